@@ -1,0 +1,34 @@
+"""The one intermediate representation that every stage reads and writes."""
+
+from compiler_core.ir.builder import Builder, Operand
+from compiler_core.ir.dims import Dim, Dims, Symbol, is_static, product, unknown
+from compiler_core.ir.graph import ABSENT, Graph, Node, Origin, Use, Value
+from compiler_core.ir.module import Module, Signature
+from compiler_core.ir.op import Builtin, Op, ShapeError
+from compiler_core.ir.types import Array, DType, Quantization, TensorType
+
+__all__ = [
+    "ABSENT",
+    "Array",
+    "Builder",
+    "Builtin",
+    "DType",
+    "Dim",
+    "Dims",
+    "Graph",
+    "Module",
+    "Node",
+    "Op",
+    "Operand",
+    "Origin",
+    "Quantization",
+    "ShapeError",
+    "Signature",
+    "Symbol",
+    "TensorType",
+    "Use",
+    "Value",
+    "is_static",
+    "product",
+    "unknown",
+]

@@ -1,0 +1,41 @@
+"""Finds arrays with equal bytes, without reading all of those that are plainly different."""
+
+import hashlib
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from compiler_core.ir.types import Array
+
+Item = TypeVar("Item")
+
+_SAMPLED = 64
+
+
+def glance(array: Array) -> Hashable:
+    """Equal for equal arrays, and cheap whatever their size. It tells small arrays apart fully."""
+    step = max(1, array.size // _SAMPLED)
+    sample = array if step == 1 else array.flat[np.arange(0, array.size, step)]
+    return array.dtype, array.shape, sample.tobytes()
+
+
+class ArrayPool(Generic[Item]):
+    def __init__(self) -> None:
+        self._lone: dict[Hashable, tuple[Array, Item] | None] = {}
+        self._by_digest: dict[Hashable, Item] = {}
+
+    def first(self, array: Array, item: Item, kind: Hashable = None) -> Item:
+        """The item that came with the first equal array of this kind; `item` if there is none."""
+        key = kind, glance(array)
+        lone = self._lone.setdefault(key, (array, item))
+        if lone is not None:
+            if lone[0] is array or array.size < 2 * _SAMPLED:
+                return lone[1]
+            self._lone[key] = None
+            self._by_digest[key, _digest(lone[0])] = lone[1]
+        return self._by_digest.setdefault((key, _digest(array)), item)
+
+
+def _digest(array: Array) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(array).data).digest()

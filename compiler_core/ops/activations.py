@@ -1,0 +1,164 @@
+"""Activations and normalizations."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import ClassVar
+
+import numpy as np
+
+from compiler_core.ir import Array, Builtin, Op, TensorType, Value
+from compiler_core.ops.rules import broadcast, require, require_rank
+from compiler_core.ops.unary import Unary
+
+
+class Clamp(Unary):
+    """Limits x to fixed bounds."""
+
+    bounds: ClassVar[tuple[float, float]]
+
+    def evaluate(self, x: Array) -> Array:
+        return np.asarray(np.clip(x, *self.bounds))
+
+
+class Relu(Clamp):
+    """max(x, 0)"""
+
+    builtin, bounds = Builtin("RELU"), (0.0, inf)
+
+
+class Relu6(Clamp):
+    """x clamped to [0, 6]"""
+
+    builtin, bounds = Builtin("RELU6"), (0.0, 6.0)
+
+
+class ReluN1To1(Clamp):
+    """x clamped to [-1, 1]"""
+
+    builtin, bounds = Builtin("RELU_N1_TO_1"), (-1.0, 1.0)
+
+
+class Relu0To1(Clamp):
+    """x clamped to [0, 1]"""
+
+    builtin, bounds = Builtin("RELU_0_TO_1"), (0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class LeakyRelu(Unary):
+    """x where positive, else alpha · x"""
+
+    alpha: float
+
+    builtin = Builtin("LEAKY_RELU", "LeakyRelu")
+
+    def evaluate(self, x: Array) -> Array:
+        return np.where(x > 0, x, x * self.alpha)
+
+
+class Elu(Unary):
+    """x where positive, else exp(x) - 1"""
+
+    builtin = Builtin("ELU")
+
+    def evaluate(self, x: Array) -> Array:
+        return np.where(x > 0, x, np.expm1(x))
+
+
+@dataclass(frozen=True)
+class Gelu(Unary):
+    """x · Φ(x), or its tanh approximation."""
+
+    approximate: bool = False
+
+    builtin = Builtin("GELU", "Gelu")
+
+
+class HardSwish(Unary):
+    """x · relu6(x + 3) / 6"""
+
+    builtin = Builtin("HARD_SWISH")
+
+    def evaluate(self, x: Array) -> Array:
+        return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
+
+
+class Logistic(Unary):
+    """1 / (1 + exp(-x))"""
+
+    builtin = Builtin("LOGISTIC")
+
+    def evaluate(self, x: Array) -> Array:
+        return np.asarray(1 / (1 + np.exp(-x)))
+
+
+class Tanh(Unary):
+    """The hyperbolic tangent."""
+
+    builtin = Builtin("TANH")
+
+    def evaluate(self, x: Array) -> Array:
+        return np.asarray(np.tanh(x))
+
+
+class Prelu(Op):
+    """x where positive, else alpha · x, with a tensor alpha that broadcasts."""
+
+    builtin = Builtin("PRELU")
+
+    def infer(self, x: Value, alpha: Value) -> TensorType:
+        return x.type.with_shape(broadcast(x.shape, alpha.shape))
+
+    def evaluate(self, x: Array, alpha: Array) -> Array:
+        return np.where(x >= 0, x, x * alpha)
+
+
+@dataclass(frozen=True)
+class AlongLastAxis(Op):
+    """Normalizes each vector along the last axis."""
+
+    def infer(self, x: Value) -> TensorType:
+        require(x.rank > 0, "the input must have at least one axis")
+        return x.type
+
+
+@dataclass(frozen=True)
+class Softmax(AlongLastAxis):
+    """exp(beta · x), normalized to sum to 1 along the last axis."""
+
+    beta: float = 1.0
+
+    builtin = Builtin("SOFTMAX", "Softmax")
+
+    def evaluate(self, x: Array) -> Array:
+        scaled = x * self.beta
+        powers = np.exp(scaled - scaled.max(-1, keepdims=True, initial=-inf))
+        return np.asarray(powers / powers.sum(-1, keepdims=True))
+
+
+class LogSoftmax(AlongLastAxis):
+    """The logarithm of the softmax along the last axis."""
+
+    builtin = Builtin("LOG_SOFTMAX")
+
+
+class L2Normalization(AlongLastAxis):
+    """x / max(‖x‖, 1e-6) along the last axis."""
+
+    builtin = Builtin("L2_NORMALIZATION", "L2Norm")
+
+
+@dataclass(frozen=True)
+class LocalResponseNormalization(Op):
+    """x / (bias + alpha · Σ x²)^beta, summed over the channels within `radius`."""
+
+    radius: int
+    bias: float
+    alpha: float
+    beta: float
+
+    builtin = Builtin("LOCAL_RESPONSE_NORMALIZATION", "LocalResponseNormalization")
+
+    def infer(self, x: Value) -> TensorType:
+        require_rank(x, 4, "input")
+        return x.type
