@@ -1,0 +1,94 @@
+"""Questions that several passes ask of a graph."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.ir import Array, DType, Node, Value
+from compiler_core.rewrite import Declined
+
+# How many bytes of constants one rewrite may add to the file.
+MAX_GROWTH = 16 * 1024
+
+
+def producer(value: Value, *kinds: type) -> Node | None:
+    """The node that computes `value`, if its operator is one of `kinds`."""
+    return value.producer if isinstance(value.op, kinds) else None
+
+
+def activation_of(node: Node) -> ops.Activation:
+    return getattr(node.op, "activation", ops.Activation.NONE)
+
+
+def is_float(value: Value) -> bool:
+    return value.dtype is DType.FLOAT32
+
+
+def scalar(value: Value, beside: Value) -> float | None:
+    """The number in a one-element constant that does not add axes to `beside`."""
+    if value.data is None or value.data.size != 1 or value.rank > beside.rank:
+        return None
+    return float(value.data.item()) if value.type.quantization is None else None
+
+
+def with_scalar(node: Node) -> tuple[Value, float] | None:
+    """A binary node's variable operand and its scalar one. The scalar is second, or commutes."""
+    a, b = node.inputs
+    if (number := scalar(b, a)) is not None:
+        return a, number
+    if isinstance(node.op, ops.Binary) and node.op.commutes:
+        return None if (number := scalar(a, b)) is None else (b, number)
+    return None
+
+
+@dataclass(frozen=True)
+class ChannelConstant:
+    """linear(x, weights, bias) combined with one number for each output channel."""
+
+    linear: Node
+    op: ops.Linear
+    numbers: Array
+    # Zeros if the operator has none.
+    bias: Array
+    constant_is_first: bool
+
+    def inputs(self, weights: Value | Array, bias: Array) -> list[Value | Array]:
+        x, _, *between = self.linear.inputs[: self.op.bias_position]
+        return [x, weights, *between, bias]
+
+    def scaled_weights(self, factors: Array) -> Array | Declined:
+        weights = self.linear.inputs[1]
+        if weights.data is None or not is_float(weights):
+            return Declined("the weights are not a float32 constant")
+        if len(weights.uses) > 1 and weights.data.nbytes > MAX_GROWTH:
+            return Declined("the weights are shared, and a second copy would grow the file")
+        along = [-1 if axis == self.op.channel_axis else 1 for axis in range(weights.rank)]
+        return np.asarray(weights.data * factors.reshape(along))
+
+
+def channel_constant(node: Node) -> ChannelConstant | Declined | None:
+    """Match a binary node whose operands are a convolution or dense layer, and a constant."""
+    constant_is_first = node.inputs[0].data is not None
+    result, constant = node.inputs[::-1] if constant_is_first else node.inputs
+    linear = result.producer
+    if constant.data is None or linear is None or not isinstance(linear.op, ops.Linear):
+        return None
+    depth, bias = result.shape[-1], linear.op.bias_of(linear)
+    if not is_float(result):
+        return Declined(f"the tensors are {result.dtype}, and merging would round differently")
+    if linear.op.activation is not ops.Activation.NONE:
+        return Declined("an activation lies between them")
+    if len(result.uses) > 1:
+        return Declined(f"the result of {linear} is also used elsewhere")
+    if constant.rank > result.rank or (depth == 1 and constant.data.size > 1):
+        return Declined("the constant widens the result")
+    if any(size != 1 for size in constant.shape[:-1]):
+        return Declined("the constant varies along an axis other than the channels")
+    if not isinstance(depth, int):
+        return Declined("the number of channels is open")
+    if bias is not None and (bias.data is None or not is_float(bias)):
+        return Declined("the bias is not a float32 constant")
+    numbers = np.broadcast_to(constant.data.ravel(), depth)
+    old_bias = np.zeros(depth, np.float32) if bias is None else np.ravel(np.asarray(bias.data))
+    return ChannelConstant(linear, linear.op, numbers, old_bias, constant_is_first)

@@ -1,0 +1,142 @@
+"""The worklist that runs rules to a fixed point."""
+
+import heapq
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from compiler_core.errors import CompileError, ErrorCode, excerpt
+from compiler_core.ir import Graph, Module, Node, Op
+from compiler_core.ir.check import BrokenGraph, check_module
+from compiler_core.passlog import PassLog
+from compiler_core.rewrite.rewriter import Change, Rewriter
+from compiler_core.rewrite.rule import Rule
+
+# Far above what rules that end ever need, so passing it means that they undo each other.
+_REWRITES_PER_NODE = 50
+_SPARE_REWRITES = 1000
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    rule: str
+    node: str
+    tensor: str
+
+
+def run_rules(
+    module: Module,
+    rules: Sequence[Rule],
+    log: PassLog,
+    phase: str = "optimize",
+    stop_after: int | None = None,
+) -> list[Rewrite]:
+    """Rewrite `module` in place, and return what was done, in order.
+
+    Runs are repeatable, so `stop_after` gives the module as it stood after that many rewrites.
+    """
+    run = _Run(rules, log, phase, stop_after)
+    done: set[Graph] = set()
+    while graphs := [graph for graph in module.graphs if graph not in done]:
+        for graph in graphs:
+            run.settle(graph)
+        done.update(graphs)
+    run.summarize()
+    try:
+        check_module(module)
+    except BrokenGraph as error:
+        names = ", ".join(sorted({rewrite.rule for rewrite in run.history})) or "the importer"
+        raise CompileError(
+            ErrorCode.INTERNAL_ERROR, f"The graph is broken after {names}: {error}."
+        ) from error
+    return run.history
+
+
+class _Run:
+    def __init__(self, rules: Sequence[Rule], log: PassLog, phase: str, stop: int | None) -> None:
+        self.rules = sorted(rules, key=lambda rule: (rule.priority, rule.name))
+        self.log, self.phase, self.stop = log, phase, stop
+        self.history: list[Rewrite] = []
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.declined: Counter[str] = Counter()
+        self.by_root: dict[type[Op], list[Rule]] = {}
+
+    def settle(self, graph: Graph) -> None:
+        """Sweep until a sweep changes nothing. Only that sweep's refusals are final, and logged."""
+        cap = len(self.history) + _REWRITES_PER_NODE * len(graph) + _SPARE_REWRITES
+        edit = Rewriter(graph)
+        while True:
+            before = len(self.history)
+            refusals = self._sweep(edit, cap)
+            if len(self.history) == before:
+                break
+        for rule, node, reason in refusals:
+            self.declined[rule.name] += 1
+            self.log.declined(self.phase, rule.name, node, reason)
+
+    def _sweep(self, edit: Rewriter, cap: int) -> list[tuple[Rule, Node, str]]:
+        refusals = []
+        queued = set(edit.graph)
+        queue = sorted((node.place, node) for node in queued)
+        while queue and len(self.history) != self.stop:
+            _, node = heapq.heappop(queue)
+            queued.remove(node)
+            if node not in edit.graph:
+                continue
+            for rule in self._rules_for(type(node.op)):
+                outcome = self._try(rule, node, edit)
+                if isinstance(outcome, str):
+                    refusals.append((rule, node, outcome))
+                elif outcome is not None:
+                    self._record(rule, node, outcome, cap)
+                    for touched in outcome.touched:
+                        if touched not in queued and touched in edit.graph:
+                            queued.add(touched)
+                            heapq.heappush(queue, (touched.place, touched))
+                    break
+        return refusals
+
+    def _rules_for(self, root: type[Op]) -> list[Rule]:
+        if root not in self.by_root:
+            self.by_root[root] = [rule for rule in self.rules if issubclass(root, rule.roots)]
+        return self.by_root[root]
+
+    def _try(self, rule: Rule, node: Node, edit: Rewriter) -> Change | str | None:
+        started = time.perf_counter()
+        try:
+            edit.begin(node)
+            declined = rule.apply(node, edit)
+            change = edit.finish(node)
+        except (CompileError, MemoryError):
+            raise
+        except Exception as error:
+            raise CompileError(
+                ErrorCode.INTERNAL_ERROR,
+                f"The pass {rule.name} failed on {node}: {excerpt(error)}. "
+                "This is a fault in Graphkiln; turning off that knob avoids it.",
+            ) from error
+        self.seconds[rule.name] += time.perf_counter() - started
+        return change or (declined.reason if declined else None)
+
+    def _record(self, rule: Rule, node: Node, change: Change, cap: int) -> None:
+        self.history.append(Rewrite(rule.name, node.name, change.tensor))
+        self.log.rewrote(self.phase, rule.name, change.removed, change.added)
+        if len(self.history) > cap:
+            looping = " and ".join(sorted({rewrite.rule for rewrite in self.history[-100:]}))
+            raise CompileError(
+                ErrorCode.INTERNAL_ERROR,
+                f"The passes do not settle: {looping} kept rewriting near {node}. "
+                "This is a fault in Graphkiln; turning off that knob avoids it.",
+            )
+
+    def summarize(self) -> None:
+        rewrites = Counter(rewrite.rule for rewrite in self.history)
+        for rule in self.rules:
+            self.log.summary(
+                self.phase,
+                rule.name,
+                rewrites=rewrites[rule.name],
+                declined=self.declined[rule.name],
+                seconds=round(self.seconds[rule.name], 4),
+            )

@@ -1,0 +1,130 @@
+"""The one way in which rules change a graph, so that every change is seen and logged."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from compiler_core.ir import Builder, Graph, Node, Op, Operand, Origin, Value
+from compiler_core.ir.check import BrokenGraph
+
+
+@dataclass
+class Change:
+    removed: list[Node]
+    added: list[Node]
+    # Nodes whose surroundings changed, and on which a rule may now match.
+    touched: list[Node]
+    # The first tensor that is now computed differently.
+    tensor: str
+
+
+class Rewriter(Builder):
+    """Build the new nodes, then `replace` the old value. Whatever that orphans is removed."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        # For rules that compare nodes across the graph. Entries may be stale.
+        self.memo: dict[Hashable, Any] = {}
+        self._created: list[Node] = []
+        self._fresh: set[Value] = set()
+        self._retired: list[Node] = []
+        self._replaced: list[Value] = []
+        self._touched: list[Node] = []
+
+    def node(self, op: Op, inputs: Sequence[Operand]) -> Node:
+        node = super().node(op, inputs)
+        self._created.append(node)
+        self._fresh.update(node.outputs)
+        return node
+
+    def variant(
+        self, node: Node, op: Op | None = None, inputs: Sequence[Operand] | None = None
+    ) -> Node:
+        """A new node like `node`, with its name and quantization, but this op or these inputs."""
+        root_origin, self.origin = self.origin, node.origin
+        copy = self.node(op or node.op, node.inputs if inputs is None else inputs)
+        self.origin = root_origin
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            new.type = replace(new.type, dtype=old.dtype, quantization=old.type.quantization)
+        return copy
+
+    def rebuild(
+        self, node: Node, op: Op | None = None, inputs: Sequence[Operand] | None = None
+    ) -> None:
+        """Replace `node` by its variant."""
+        for old, new in zip(node.outputs, self.variant(node, op, inputs).outputs, strict=True):
+            self.replace(old, new)
+        self.remove(node)
+
+    def replace(self, old: Value, new: Value) -> None:
+        """Make every user of `old` read `new`, which must hold the same elements."""
+        if not old.type.agrees_with(new.type):
+            raise BrokenGraph(f"{old} was replaced by {new}, which has another type")
+        if new in self._fresh or (new.data is not None and not new.uses):
+            self._fresh.discard(new)
+            _inherit(new, old)
+        elif new.source is None:
+            new.source = old.source
+        for user, position in list(old.uses):
+            if user is not new.producer:
+                user.set_input(position, new)
+                self._touched.append(user)
+        self._replaced.append(old)
+
+    def remove(self, node: Node) -> None:
+        """Remove a node whose outputs nothing reads, even if it has effects."""
+        if any(output.uses for output in node.outputs):
+            raise BrokenGraph(f"{node} was removed while still in use")
+        self._retired.append(node)
+
+    def begin(self, root: Node) -> None:
+        self.origin, self._beside = root.origin, root
+
+    def finish(self, root: Node) -> Change | None:
+        """Collect what the rule did at `root`, or None if it changed nothing."""
+        if not (self._created or self._replaced or self._retired):
+            return None
+        created, replaced = self._created, self._replaced
+        orphans = [*created, *(old.producer for old in replaced if old.producer)]
+        gone = self._sweep(orphans)
+        new = set(created)
+        removed = sorted((node for node in gone if node not in new), key=lambda node: node.place)
+        added = [node for node in created if node in self.graph]
+        merged = tuple(node.origin for node in [root, *removed])
+        for node in added:
+            node.origin = Origin(node.name, merged)
+        change = None
+        if replaced or removed:
+            tensor = replaced[0].name if replaced else root.name
+            change = Change(removed or [root], added, [*added, *self._touched], tensor)
+        self._created, self._replaced, self._retired, self._touched = [], [], [], []
+        self._fresh = set()
+        return change
+
+    def _sweep(self, orphans: list[Node]) -> list[Node]:
+        forced = set(self._retired)
+        pending, gone = [*orphans, *self._retired], []
+        while pending:
+            node = pending.pop()
+            if node not in self.graph or not (node.is_unused or node in forced):
+                continue
+            self.graph.remove_node(node)
+            gone.append(node)
+            for value in node.inputs:
+                if value.producer:
+                    pending.append(value.producer)
+                if len(value.uses) == 1:  # A guard on being the only user may now hold.
+                    self._touched += value.users
+        return gone
+
+
+def _inherit(new: Value, old: Value) -> None:
+    """A value made to stand for another takes its name and all that was known about it."""
+    new.name, new.source = old.name, old.source
+    if new.data is None:
+        new.carried = old.carried
+        if new.content is None:
+            new.content = old.content
+        if new.type.ranked and old.type.ranked:
+            pairs = zip(new.shape, old.shape, strict=True)
+            new.type = new.type.with_shape(a if isinstance(a, int) else b for a, b in pairs)

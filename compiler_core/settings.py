@@ -1,0 +1,129 @@
+"""A job's settings. The API validates with this module, so it must not import a framework."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from compiler_core.errors import CompileError, ErrorCode, suggest
+from compiler_core.passes import PASSES
+
+Name = Annotated[str, Field(min_length=1, max_length=4096)]
+Size = Annotated[StrictInt, Field(ge=-1, lt=2**31)]
+
+_KNOB_SPELLINGS = {
+    spelling: name for name, rule in PASSES.items() for spelling in (name, *rule.aliases)
+}
+
+
+class StrictModel(BaseModel):
+    """Refuses an unknown key, and suggests the nearest."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                hint = suggest(str(key), cls.model_fields)
+                if key in _KNOB_SPELLINGS:
+                    hint = "It is a knob, and belongs under 'knobs'."
+                raise ValueError(f"Unknown setting {key!r}. {hint}")
+        return given
+
+
+class QuantizationSettings(StrictModel):
+    mode: Literal["none"] = "none"
+    """Tensors keep the types that they have in the source."""
+
+
+def _describe_knobs(schema: dict[str, Any]) -> None:
+    schema["additionalProperties"] = False
+    schema["properties"] = {
+        spelling: {"type": "boolean", "description": f"Another spelling of `{name}`."}
+        for spelling, name in _KNOB_SPELLINGS.items()
+    } | {
+        name: {"type": "boolean", "default": rule.default, "description": rule.summary}
+        for name, rule in PASSES.items()
+    }
+
+
+class Settings(StrictModel):
+    """Every setting is optional."""
+
+    targets: list[Literal["tflite"]] = Field(default=["tflite"], min_length=1)
+    """The artifacts to make."""
+
+    inputs: list[Name] | None = Field(default=None, min_length=1)
+    """Tensors at which the graph starts, in order. By default, the model's own inputs."""
+
+    outputs: list[Name] | None = Field(default=None, min_length=1)
+    """Tensors at which the graph ends, in order. By default, the model's own outputs."""
+
+    input_shapes: dict[Name, list[Size | None]] = {}
+    """Pins open dimensions of inputs. `null` or `-1` leaves a dimension as it is."""
+
+    knobs: dict[str, StrictBool] = Field(default={}, json_schema_extra=_describe_knobs)
+    """Turns single passes on or off."""
+
+    quantization: QuantizationSettings = QuantizationSettings()
+
+    allow_unverified: StrictBool = False
+    """Lets a job succeed whose result cannot be checked. A result found wrong still fails."""
+
+    timeout_seconds: float | None = Field(default=None, gt=0, allow_inf_nan=False, strict=True)
+    """The job's deadline. By default, and at most, the server's limit."""
+
+    @field_validator("inputs", "outputs")
+    @classmethod
+    def _distinct(cls, names: list[str] | None) -> list[str] | None:
+        if names and len(set(names)) < len(names):
+            raise ValueError("A name is listed twice; list each once.")
+        return names
+
+    @field_validator("knobs")
+    @classmethod
+    def _canonical_knobs(cls, given: dict[str, bool]) -> dict[str, bool]:
+        knobs: dict[str, bool] = {}
+        for spelling, value in given.items():
+            name = knob_name(spelling)
+            if knobs.setdefault(name, value) != value:
+                raise ValueError(f"The knob {name!r} is set both on and off, under two spellings.")
+        return knobs
+
+    def in_force(self) -> dict[str, Any]:
+        """With every default written out."""
+        knobs = {name: rule.default for name, rule in PASSES.items()} | self.knobs
+        return self.model_dump(mode="json") | {"knobs": knobs}
+
+
+def knob_name(spelling: str) -> str:
+    if spelling not in _KNOB_SPELLINGS:
+        raise ValueError(f"Unknown knob {spelling!r}. {suggest(spelling, _KNOB_SPELLINGS)}")
+    return _KNOB_SPELLINGS[spelling]
+
+
+def parse_settings(given: Mapping[str, Any] | str | bytes) -> Settings:
+    """Settings from a mapping or from JSON, with every fault in one message."""
+    try:
+        if isinstance(given, str | bytes):
+            return Settings.model_validate_json(given)
+        return Settings.model_validate(given)
+    except ValidationError as error:
+        faults = (
+            f"{'.'.join(map(str, ('settings', *fault['loc'])))!a}: "
+            + fault["msg"].removeprefix("Value error, ").removesuffix(".")
+            for fault in error.errors()[:10]
+        )
+        message = " ".join(fault if fault.endswith("?") else f"{fault}." for fault in faults)
+        raise CompileError(ErrorCode.INVALID_SETTINGS, message) from None
