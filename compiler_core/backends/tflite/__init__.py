@@ -1,0 +1,1 @@
+"""TFLite files: how our operators are stored, and the writer."""

@@ -1,0 +1,78 @@
+"""The bytes of a TFLite file.
+
+Flatbuffer offsets point forwards, so a vector can be appended to a finished buffer and linked in
+by patching one offset. Weights are written that way, straight from their arrays, without ever
+being gathered in memory.
+"""
+
+import copy
+import struct
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+
+from compiler_core.backends.tflite.schema import IDENTIFIER, schema
+from compiler_core.ir import Array
+
+_ALIGNMENT = 16
+# A flatbuffer cannot pass 2 GiB. Weights beyond that are addressed by file offset instead.
+MAX_FLATBUFFER_BYTES = 2**31 - 1
+# Byte positions of fields in their tables' vtables.
+_BUFFER_DATA, _BUFFER_OFFSET = 4, 6
+
+
+def write_model(model: Any, path: Path, attachments: Mapping[str, bytes] | None = None) -> None:
+    """Write a ModelT whose buffers hold arrays of any dtype and layout."""
+    arrays: list[Array | None] = [
+        buffer.data if buffer.data is not None and buffer.data.size else None
+        for buffer in model.buffers
+    ]
+    head = _pack(model, arrays, by_offset=False)
+    payload = sum(array.nbytes + 2 * _ALIGNMENT for array in arrays if array is not None)
+    if by_offset := len(head) + payload > MAX_FLATBUFFER_BYTES:
+        head = _pack(model, arrays, by_offset=True)
+
+    root = schema.Model.GetRootAs(head, 0)
+    with path.open("wb") as file:
+        file.seek(len(head))
+        for index, array in enumerate(arrays):
+            if array is None:
+                continue
+            start = (file.tell() + 4 + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+            if by_offset:
+                struct.pack_into("<Q", head, _field(root.Buffers(index), _BUFFER_OFFSET), start)
+            else:
+                link = _field(root.Buffers(index), _BUFFER_DATA)
+                struct.pack_into("<I", head, link, start - 4 - link)
+            length = b"" if by_offset else struct.pack("<I", array.nbytes)
+            file.write(length.rjust(start - file.tell(), b"\0"))
+            file.write(np.ascontiguousarray(array).data)
+        file.seek(0)
+        file.write(head)
+    if attachments:
+        with zipfile.ZipFile(path, "a") as archive:
+            for name, content in attachments.items():
+                archive.writestr(zipfile.ZipInfo(name), content)  # Stored, and dated 1980.
+
+
+def _pack(model: Any, arrays: list[Array | None], by_offset: bool) -> bytearray:
+    def placeholder(array: Array | None) -> Any:
+        if array is None:
+            return schema.BufferT()
+        if by_offset:
+            return schema.BufferT(offset=1, size=array.nbytes)
+        return schema.BufferT(data=np.zeros(0, np.uint8))
+
+    skeleton = copy.copy(model)
+    skeleton.buffers = [placeholder(array) for array in arrays]
+    builder = flatbuffers.Builder(1 << 16)
+    builder.Finish(skeleton.Pack(builder), file_identifier=IDENTIFIER)
+    return bytearray(builder.Output())
+
+
+def _field(table: Any, slot: int) -> int:
+    return int(table._tab.Pos + table._tab.Offset(slot))

@@ -1,0 +1,21 @@
+"""An optimized module to a TFLite file that can be run."""
+
+from pathlib import Path
+
+from compiler_core.backends.tflite.legalize import legalize
+from compiler_core.backends.tflite.runner import LiteRtRunner
+from compiler_core.backends.tflite.writer import write_tflite
+from compiler_core.ir import Module
+from compiler_core.passlog import PassLog
+
+
+def emit_tflite(module: Module, path: Path, log: PassLog) -> LiteRtRunner:
+    """Legalizes `module` in place. The runner keeps its own files beside `path`."""
+    legalize(module, log)
+    written = write_tflite(module, path)
+    indices = {
+        (subgraph, value.source): tensor
+        for value, (subgraph, tensor) in written.locations.items()
+        if value.source
+    }
+    return LiteRtRunner(path, written.tables, indices, path.parent)

@@ -1,0 +1,137 @@
+"""Loads a Keras model, and traces it as `model.predict` would."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from compiler_core.errors import CompileError, ErrorCode, excerpt
+from compiler_core.importers.detection import Format, Found
+from compiler_core.importers.keras.screening import APPLICATION_LAYERS, screen
+from compiler_core.importers.source import Source
+from compiler_core.importers.tensorflow.convert import convert
+from compiler_core.importers.tensorflow.flatten import FlatGraph
+from compiler_core.importers.tensorflow.nodes import Ref
+from compiler_core.importers.tensorflow.program import Entry, Program, cut
+from compiler_core.ir import Array
+from compiler_core.limits import Limits
+from compiler_core.settings import Settings
+
+
+def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Source:
+    saved_by = screen(found)
+    layer_outputs: dict[str, Ref] = {}
+    try:
+        model = _load_model(found, scratch)
+        if settings.inputs or settings.outputs:
+            _record_outputs(model, layer_outputs)
+        function, entry = _trace(model)
+    except (CompileError, MemoryError):
+        raise
+    except Exception as error:  # Keras raises every kind for a file that it dislikes.
+        raise _cannot_load(error, saved_by) from error
+    graph_def, variables = _with_captures(function.graph)
+    graph = FlatGraph(graph_def, limits)
+    entry = cut(graph, entry, settings, layer_outputs)
+    return convert(Program("keras", graph, [entry], lambda node: variables[node.name]), settings)
+
+
+def _load_model(found: Found, scratch: Path) -> Any:
+    keras.backend.clear_session(free_memory=False)  # Generated names then repeat from run to run.
+    path = found.path
+    if found.format is Format.KERAS_H5:  # Keras goes by the suffix.
+        (path := scratch / "model.h5").symlink_to(found.path.resolve())
+    return keras.saving.load_model(str(path), APPLICATION_LAYERS, compile=False, safe_mode=True)
+
+
+def _cannot_load(error: BaseException, saved_by: str) -> CompileError:
+    while error.__context__:  # The outer errors only repeat the whole configuration.
+        error = error.__context__
+    if saved_by.startswith(("1.", "2.")):
+        return CompileError(
+            ErrorCode.UNSUPPORTED_MODEL,
+            f"Keras {saved_by!r} saved this file, and Keras 3 cannot load it "
+            f"({excerpt(error, 200)}). Export it as a SavedModel with the Keras that saved it.",
+        )
+    return CompileError(
+        ErrorCode.INVALID_MODEL,
+        f"Keras cannot load or call the model ({excerpt(error, 300)}). Build it with an Input "
+        "layer and save it again, or upload the SavedModel from `model.export()`.",
+    )
+
+
+def _trace(model: Any) -> tuple[Any, Entry]:
+    is_sequential = isinstance(model, keras.Sequential)
+    structure = model.inputs[0] if is_sequential and len(model.inputs) == 1 else model.input
+    input_names = _names(structure, [tensor.name for tensor in model.inputs])
+    layer_names = (
+        [model.layers[-1].name] * len(model.outputs) if is_sequential else model.output_names
+    )
+    output_names: list[str] = []
+
+    def call(*inputs: Any) -> Any:
+        outputs = model(keras.tree.pack_sequence_as(structure, inputs), training=False)
+        output_names[:] = _names(outputs, layer_names)
+        return keras.tree.flatten(outputs)
+
+    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in model.inputs]
+    function = tf.function(call, autograph=False).get_concrete_function(*specs)
+    inputs, outputs = (
+        {name: Ref.parse(tensor.name) for name, tensor in zip(names, tensors, strict=False)}
+        for names, tensors in ((input_names, function.inputs), (output_names, function.outputs))
+    )
+    return function, Entry("serving_default", inputs, outputs)
+
+
+def _names(structure: Any, defaults: list[str]) -> list[str]:
+    """A dictionary's keys, else the layers' names, numbered where they repeat."""
+    paths = [path for path, _ in keras.tree.flatten_with_path(structure)]
+    names: dict[str, None] = {}
+    for position, (path, default) in enumerate(zip(paths, defaults, strict=True)):
+        name = "_".join(map(str, path)) if isinstance(structure, dict) else default
+        while name in names:
+            name += f"_{position}"
+        names[name] = None
+    return list(names)
+
+
+def _layers(model: Any) -> Iterator[Any]:
+    for layer in getattr(model, "layers", ()):
+        yield layer
+        yield from _layers(layer)
+
+
+def _record_outputs(model: Any, outputs: dict[str, Ref]) -> None:
+    """Have each layer note the tensor that it gives, so that users can cut at a layer's name."""
+
+    def record(layer: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
+        result = call(*args, **kwargs)
+        for port, tensor in enumerate(keras.tree.flatten(result)):
+            if tf.is_symbolic_tensor(tensor):
+                outputs[str(Ref(layer.name, port))] = Ref.parse(tensor.name)
+        return result
+
+    for layer in dict.fromkeys(_layers(model)):
+        layer.call = partial(record, layer, layer.call)
+
+
+def _with_captures(graph: Any) -> tuple[Any, dict[str, Array]]:
+    """The traced GraphDef, with variables and constants where it had placeholders for them."""
+    graph_def, variables = graph.as_graph_def(), {}
+    by_handle = {id(variable.handle): variable for variable in graph.variables}
+    protos = {proto.name: proto for proto in graph_def.node}
+    for outside, placeholder in graph.captures:
+        proto = protos[placeholder.op.name]
+        if (variable := by_handle.get(id(outside))) is not None:
+            proto.op, variables[proto.name] = "VarHandleOp", np.asarray(variable)
+            proto.attr["dtype"].type = variable.dtype.as_datatype_enum
+            proto.attr["shape"].shape.CopyFrom(variable.shape.as_proto())
+        elif proto.op == "Placeholder" and outside.dtype != tf.resource:
+            proto.op = "Const"
+            proto.attr.pop("shape", None)
+            proto.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(outside.numpy()))
+    return graph_def, variables

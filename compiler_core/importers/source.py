@@ -1,0 +1,82 @@
+"""What an importer gives the rest of the compiler."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from compiler_core.errors import CompileError, ErrorCode, listed, suggest
+from compiler_core.ir import Dim, Dims, Module, Symbol
+from compiler_core.running import Runner
+
+_CUT_THEM_OFF = "Cut them off with `inputs` and `outputs`, or export the model without them."
+
+
+@dataclass
+class Source:
+    format: str
+    module: Module
+    # The source framework, running the source model.
+    reference: Runner
+    importer: str = "native"
+    # Signatures that did not convert, with the reason for each.
+    dropped_signatures: dict[str, str] = field(default_factory=dict)
+    # Anything else of the source that the artifact lacks.
+    notes: list[str] = field(default_factory=list)
+
+
+def check_names(given: Iterable[str], known: Iterable[str], setting: str, what: str) -> None:
+    candidates = list(known)
+    for name in given:
+        if name not in candidates:
+            raise CompileError(
+                ErrorCode.UNKNOWN_TENSOR,
+                f"`{setting}` names {name!r}, which is not {what}. {suggest(name, candidates)}",
+            )
+
+
+def unlisted_inputs(names: Iterable[str]) -> CompileError:
+    return CompileError(
+        ErrorCode.INVALID_SETTINGS,
+        f"The outputs also depend on {listed(names)}. Add that to `inputs`, or choose other "
+        "`outputs`.",
+    )
+
+
+def input_shape(
+    name: str, declared: Sequence[Dim] | None, pinned: Sequence[int | None] | None
+) -> Dims:
+    """An input's shape, from what the model and the user say. -1 and None are open."""
+    if declared is None:
+        if pinned is None:
+            raise CompileError(
+                ErrorCode.INVALID_SETTINGS,
+                f"The model does not say what shape the input {name!r} has. Give it in "
+                "`input_shapes`, with null for dimensions that should stay open.",
+            )
+        declared = [-1] * len(pinned)
+    sizes = [-1 if size is None else size for size in pinned or ()]
+    if pinned is None:
+        sizes = [-1] * len(declared)
+    if len(sizes) != len(declared) or any(
+        isinstance(dim, int) and -1 not in (dim, size) and dim != size
+        for dim, size in zip(declared, sizes, strict=True)
+    ):
+        raise CompileError(
+            ErrorCode.INVALID_SETTINGS,
+            f"`input_shapes` gives {name!r} the shape {sizes}, but the model fixes it as "
+            f"{list(declared)}. Only open dimensions (-1) can be pinned.",
+        )
+    return tuple(
+        size if size >= 0 else _open(name, axis) if dim == -1 else dim
+        for axis, (dim, size) in enumerate(zip(declared, sizes, strict=True))
+    )
+
+
+def _open(name: str, axis: int) -> Symbol:
+    # Quoted unless plain, so that no name can pass for an expression or break a log line.
+    return Symbol.named(f"{name if name.isidentifier() else ascii(name)}.{axis}")
+
+
+def unsupported(problems: Mapping[str, Sequence[str]], remedy: str = _CUT_THEM_OFF) -> CompileError:
+    """One error for all that cannot be converted: what it is, and the nodes that have it."""
+    lines = "; ".join(f"{what} at {listed(nodes, 3)}" for what, nodes in sorted(problems.items()))
+    return CompileError(ErrorCode.UNSUPPORTED_OPERATOR, f"Not supported: {lines}. {remedy}")

@@ -1,0 +1,155 @@
+"""A GraphDef as one flat graph: function calls are inlined as a walk reaches them."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.importers.tensorflow.nodes import Ref, TfNode, invalid_graph, op_def
+from compiler_core.limits import Limits
+
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+# What an inlined call becomes. Like IdentityN, its output i is its input i.
+INLINED = "_InlinedCall"
+
+
+class FlatGraph:
+    def __init__(self, graph_def: Any, limits: Limits) -> None:
+        limits.check_nodes(len(graph_def.node))
+        self.graph_def, self._limits = graph_def, limits
+        self.functions = {f.signature.name: f for f in graph_def.library.function}
+        self.nodes: dict[str, TfNode] = {}
+        # For each node, the functions that were inlined to get to it.
+        self._callers: dict[str, tuple[str, ...]] = {}
+        for proto in graph_def.node:
+            data = [Ref.parse(name) for name in proto.input if not name.startswith("^")]
+            controls = [name[1:] for name in proto.input if name.startswith("^")]
+            self._add(TfNode(proto.name, proto.op, data, controls, proto.attr))
+        self.top_level = list(self.nodes)
+
+    def __getitem__(self, name: str) -> TfNode:
+        if name not in self.nodes:
+            raise invalid_graph(f"it refers to a node {name!r} that it does not have")
+        node = self.nodes[name]
+        if node.op in CALLS or (node.op in self.functions and op_def(node.op) is None):
+            node = self.nodes[name] = self._inline(node)
+        return node
+
+    def resolve(self, ref: Ref, fed: Collection[Ref] = ()) -> Ref:
+        """The tensor that `ref` stands for, looking through inlined calls up to what is fed."""
+        for _ in range(len(self.nodes) + 1):
+            if ref in fed or (node := self[ref.node]).op != INLINED:
+                return ref
+            if ref.port >= len(node.inputs):
+                raise invalid_graph(f"{ref.node!r} has no output {ref.port}")
+            ref = node.inputs[ref.port]
+        raise invalid_graph(f"{ref.node!r} depends on itself")
+
+    def live(self, outputs: Iterable[Ref], fed: Collection[Ref] = ()) -> list[TfNode]:
+        """The nodes whose data the outputs need, producers first unless there is a loop."""
+
+        def producers(refs: Iterable[Ref]) -> Iterator[str]:
+            resolved = (self.resolve(ref, fed) for ref in refs)
+            return (ref.node for ref in resolved if ref not in fed)
+
+        order: list[TfNode] = []
+        seen: set[str] = set()
+        stack: list[tuple[TfNode | None, Iterator[str]]] = [(None, producers(outputs))]
+        while stack:
+            node, pending = stack[-1]
+            name = next((name for name in pending if name not in seen), None)
+            if name is not None:
+                seen.add(name)
+                stack.append((self[name], producers(self[name].inputs)))
+            elif stack.pop() and node:
+                order.append(node)
+        return order
+
+    def reachable(self, names: Iterable[str], fed: Collection[Ref] = ()) -> list[TfNode]:
+        """All that TensorFlow might run for these nodes: by data, by control, or in a call."""
+        found = list(dict.fromkeys(names))
+        seen = set(found)
+        for name in found:
+            node = self[name]
+            for other in [*(ref.node for ref in node.inputs if ref not in fed), *node.controls]:
+                if other not in seen:
+                    seen.add(other)
+                    found.append(other)
+        return [self.nodes[name] for name in found]
+
+    def nested(self, nodes: Iterable[TfNode]) -> Iterator[TfNode]:
+        """The nodes of every function that these nodes hold as an attribute, at any depth."""
+        pending, seen = list(nodes), set()
+        while pending:
+            node = pending.pop()
+            for name in [node.op, *function_names(node.attributes)]:
+                if name in self.functions and name not in seen:
+                    seen.add(name)
+                    for proto in self.functions[name].node_def:
+                        inner = TfNode(f"{node.name}/{proto.name}", proto.op, [], [], proto.attr)
+                        pending.append(inner)
+                        yield inner
+
+    def _add(self, node: TfNode) -> None:
+        if node.name in self.nodes:
+            raise invalid_graph(f"two nodes are named {node.name!r}")
+        self.nodes[node.name] = node
+
+    def _inline(self, call: TfNode) -> TfNode:
+        name = call["f"].name if call.op in CALLS else call.op
+        callers = self._callers.get(call.name, ())
+        if name not in self.functions:
+            raise invalid_graph(f"{call.name!r} calls a function {name!r} that it does not have")
+        if name in callers:
+            raise CompileError(
+                ErrorCode.UNSUPPORTED_MODEL,
+                f"The function {name!r} calls itself. Write the recursion as a loop.",
+            )
+        function = self.functions[name]
+        self._limits.check_nodes(len(self.nodes) + len(function.node_def))
+        prefix = call.name
+        while any(f"{prefix}/{proto.name}" in self.nodes for proto in function.node_def):
+            prefix += "_"
+        body = {
+            proto.name: TfNode(f"{prefix}/{proto.name}", proto.op, [], [], proto.attr)
+            for proto in function.node_def
+        }
+        parameters = (argument.name for argument in function.signature.input_arg)
+        arguments = dict(zip(parameters, call.inputs, strict=False))
+
+        def ref(text: str) -> Ref:
+            try:
+                if ":" not in text:
+                    return arguments[text]
+                producer, output, index = text.split(":")
+                return Ref(body[producer].name, self._port(body[producer], output) + int(index))
+            except (KeyError, ValueError):
+                raise invalid_graph(f"the function {name!r} has no tensor {text!r}") from None
+
+        for proto in function.node_def:
+            node = body[proto.name]
+            node.inputs = [ref(text) for text in proto.input if not text.startswith("^")]
+            self._callers[node.name] = (*callers, name)
+            self._add(node)
+        results = [ref(function.ret.get(arg.name, "")) for arg in function.signature.output_arg]
+        also_run = [*call.controls, *(ref.node for ref in call.inputs)]
+        also_run += [node.name for node in body.values()]
+        return TfNode(call.name, INLINED, results, also_run, {})
+
+    def _port(self, node: TfNode, output: str) -> int:
+        """The first port of a named output."""
+        definition = op_def(node.op) or getattr(self.functions.get(node.op), "signature", None)
+        if definition is None or definition.output_arg[0].name == output:
+            return 0
+        types = node.argument_types(definition.output_arg)
+        return sum(len(types[name]) for name in list(types)[: list(types).index(output)])
+
+
+def function_names(attributes: Any) -> list[str]:
+    names = []
+    for value in attributes.values():
+        kind = value.WhichOneof("value")
+        if kind == "func":
+            names.append(value.func.name)
+        elif kind == "list":
+            names += [function.name for function in value.list.func]
+    return names

@@ -1,0 +1,224 @@
+"""Constants, and operators that move elements without changing them."""
+
+from collections.abc import Sequence
+
+from compiler_core import ops
+from compiler_core.importers.registry import Unsupported, known_int, known_ints
+from compiler_core.importers.tensorflow.lowerings.table import lowers
+from compiler_core.importers.tensorflow.nodes import TfNode, to_array, to_shape
+from compiler_core.ir import Builder, ShapeError, Value, is_static
+from compiler_core.ops import compose
+from compiler_core.ops.compose import int32
+from compiler_core.ops.rules import same_dim
+
+
+@lowers("Const")
+def const(b: Builder, node: TfNode) -> Value:
+    return b.constant(to_array(node["value"]))
+
+
+@lowers("ReadVariableOp")
+def read_variable(b: Builder, node: TfNode, value: Value) -> Value:
+    return value
+
+
+@lowers("Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "CheckNumerics")
+@lowers("PlaceholderWithDefault", "GuaranteeConst")
+def identity(b: Builder, node: TfNode, *inputs: Value) -> Sequence[Value]:
+    # A constant stays one: later lowerings may need its elements, whatever the knobs say.
+    return [x if x.data is not None else b(ops.Identity(), x) for x in inputs]
+
+
+@lowers("EnsureShape")
+def ensure_shape(b: Builder, node: TfNode, x: Value) -> Value:
+    y = b(ops.Identity(), x)
+    if (shape := to_shape(node["shape"])) is not None:
+        pairs = zip(x.shape, shape, strict=True)
+        y.type = y.type.with_shape(d if s < 0 else same_dim(d, s, "the sizes") for d, s in pairs)
+    return y
+
+
+@lowers("Shape", "ShapeN")
+def shape(b: Builder, node: TfNode, *inputs: Value) -> Sequence[Value]:
+    return [b(ops.Shape(node.dtype("out_type")), x) for x in inputs]
+
+
+@lowers("Size")
+def size(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.ReduceProd((0,)), b(ops.Shape(node.dtype("out_type")), x))
+
+
+@lowers("Rank")
+def rank(b: Builder, node: TfNode, x: Value) -> Value:
+    return b.ints(x.rank)
+
+
+@lowers("Reshape")
+def reshape(b: Builder, node: TfNode, x: Value, shape: Value) -> Value:
+    if shape.rank == 0:  # Early versions allowed a scalar for a vector of one.
+        shape = b(ops.Reshape(), shape, b.ints([1]))
+    return b(ops.Reshape(), x, int32(b, shape))
+
+
+@lowers("Squeeze")
+def squeeze(b: Builder, node: TfNode, x: Value) -> Value:
+    axes = node["squeeze_dims"]
+    if not axes and not is_static(x.shape):
+        raise Unsupported("no axes named and open dimensions (pin them with `input_shapes`)")
+    axes = axes or [axis for axis, dim in enumerate(x.shape) if dim == 1]
+    return b(ops.Squeeze(tuple(axes)), x) if axes else x
+
+
+@lowers("ExpandDims")
+def expand_dims(b: Builder, node: TfNode, x: Value, axis: Value) -> Value:
+    return b(ops.ExpandDims(known_int(axis, "an axis")), x)
+
+
+@lowers("Transpose")
+def transpose(b: Builder, node: TfNode, x: Value, perm: Value) -> Value:
+    axes = known_ints(perm, "a permutation")
+    return b(ops.Transpose(tuple(axis + x.rank if axis < 0 else axis for axis in axes)), x)
+
+
+@lowers("ConcatV2")
+def concat(b: Builder, node: TfNode, *inputs: Value) -> Value:
+    return b(ops.Concat(known_int(inputs[-1], "an axis")), *inputs[:-1])
+
+
+@lowers("Concat")
+def concat_axis_first(b: Builder, node: TfNode, axis: Value, *parts: Value) -> Value:
+    return concat(b, node, *parts, axis)
+
+
+@lowers("Pack")
+def pack(b: Builder, node: TfNode, *parts: Value) -> Value:
+    return b(ops.Pack(node["axis"]), *parts)
+
+
+@lowers("Unpack")
+def unpack(b: Builder, node: TfNode, x: Value) -> Sequence[Value]:
+    return b.node(ops.Unpack(node["axis"], node["num"]), [x]).outputs
+
+
+@lowers("Split")
+def split(b: Builder, node: TfNode, axis: Value, x: Value) -> Sequence[Value]:
+    return b.node(ops.Split(known_int(axis, "an axis"), node["num_split"]), [x]).outputs
+
+
+@lowers("SplitV")
+def split_sizes(b: Builder, node: TfNode, x: Value, sizes: Value, axis: Value) -> Sequence[Value]:
+    op = ops.SplitV(known_int(axis, "an axis"), node["num_split"])
+    return b.node(op, [x, int32(b, sizes)]).outputs
+
+
+@lowers("Slice")
+def slice_box(b: Builder, node: TfNode, x: Value, begin: Value, size: Value) -> Value:
+    return b(ops.Slice(), x, int32(b, begin), int32(b, size)) if x.rank else x
+
+
+@lowers("StridedSlice")
+def strided_slice(b: Builder, node: TfNode, x: Value, *bounds: Value) -> Value:
+    """Spells out the ellipsis and adds new axes afterwards, which every TFLite version can run."""
+    if bounds[0].rank != 1 or not isinstance(count := bounds[0].shape[0], int):
+        raise Unsupported("an open number of indices")
+
+    def has(mask: str, entry: int | None) -> bool:
+        return entry is not None and bool(node[f"{mask}_mask"] >> entry & 1)
+
+    entries: list[int | None] = list(range(count))
+    ellipsis = next((entry for entry in range(count) if has("ellipsis", entry)), count)
+    del entries[ellipsis : ellipsis + 1]
+    spanned = x.rank - sum(not has("new_axis", entry) for entry in entries)
+    if spanned < 0:
+        raise ShapeError(f"there are more indices than {x.type} has axes")
+    entries[ellipsis:ellipsis] = [None] * spanned  # None takes a whole axis.
+
+    if axes := [entry for entry in entries if not has("new_axis", entry)]:
+        begin, end, shrink = (
+            sum(1 << i for i, e in enumerate(axes) if has(mask, e) or (e is None and whole))
+            for mask, whole in (("begin", True), ("end", True), ("shrink_axis", False))
+        )
+        vectors = [
+            _arranged(b, int32(b, v), axes, fill) for v, fill in zip(bounds, (0, 0, 1), strict=True)
+        ]
+        x = b(ops.StridedSlice(begin & ~shrink, end & ~shrink, shrink), x, *vectors)
+    kept = [entry for entry in entries if has("new_axis", entry) or not has("shrink_axis", entry)]
+    for axis, entry in enumerate(kept):
+        if has("new_axis", entry):
+            x = b(ops.ExpandDims(axis), x)
+    return x
+
+
+def _arranged(b: Builder, vector: Value, entries: list[int | None], fill: int) -> Value:
+    if vector.shape == (len(entries),) and entries == list(range(len(entries))):
+        return vector
+    return compose.vector(
+        b, [fill if e is None else compose.element(b, vector, e) for e in entries]
+    )
+
+
+@lowers("Gather", "GatherV2", "ResourceGather")
+def gather(b: Builder, node: TfNode, x: Value, indices: Value, axis: Value | None = None) -> Value:
+    paired = node.get("batch_dims", 0)
+    paired += indices.rank if paired < 0 else 0
+    return b(ops.Gather(paired if axis is None else known_int(axis, "an axis"), paired), x, indices)
+
+
+@lowers("GatherNd", "ResourceGatherNd")
+def gather_nd(b: Builder, node: TfNode, x: Value, indices: Value) -> Value:
+    if node.get("bad_indices_policy", "") == "IGNORE":
+        raise Unsupported("ignored bad indices")
+    return b(ops.GatherNd(), x, indices)
+
+
+@lowers("ReverseV2")
+def reverse(b: Builder, node: TfNode, x: Value, axes: Value) -> Value:
+    return b(ops.Reverse(known_ints(axes, "axes")), x)
+
+
+@lowers("Pad", "PadV2")
+def pad(b: Builder, node: TfNode, x: Value, paddings: Value, *fill: Value) -> Value:
+    return b(ops.PadV2() if fill else ops.Pad(), x, int32(b, paddings), *fill) if x.rank else x
+
+
+@lowers("MirrorPad")
+def mirror_pad(b: Builder, node: TfNode, x: Value, paddings: Value) -> Value:
+    mode = ops.Mirror.REFLECT if node["mode"] == "REFLECT" else ops.Mirror.SYMMETRIC
+    return b(ops.MirrorPad(mode), x, int32(b, paddings))
+
+
+@lowers("Tile")
+def tile(b: Builder, node: TfNode, x: Value, multiples: Value) -> Value:
+    return b(ops.Tile(), x, multiples) if x.rank else x
+
+
+@lowers("BroadcastTo")
+def broadcast_to(b: Builder, node: TfNode, x: Value, shape: Value) -> Value:
+    return b(ops.BroadcastTo(), x, shape)
+
+
+@lowers("BroadcastArgs")
+def broadcast_args(b: Builder, node: TfNode, first: Value, second: Value) -> Value:
+    return b(ops.BroadcastArgs(), first, second)
+
+
+@lowers("Fill")
+def fill(b: Builder, node: TfNode, shape: Value, scalar: Value) -> Value:
+    return b(ops.Fill(), shape, scalar)
+
+
+@lowers("ZerosLike", "OnesLike")
+def fill_like(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.Fill(), b(ops.Shape(), x), b.like(x, node.op == "OnesLike"))
+
+
+@lowers("Range")
+def number_range(b: Builder, node: TfNode, start: Value, limit: Value, delta: Value) -> Value:
+    return b(ops.Range(), start, limit, delta)
+
+
+@lowers("OneHot")
+def one_hot(b: Builder, node: TfNode, indices: Value, depth: Value, *values: Value) -> Value:
+    if indices.dtype.numpy.itemsize < 4:
+        indices = int32(b, indices)
+    return b(ops.OneHot(node["axis"]), indices, depth, *values)

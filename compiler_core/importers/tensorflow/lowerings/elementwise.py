@@ -1,0 +1,161 @@
+"""Arithmetic, comparisons and activations."""
+
+from functools import reduce
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.importers.tensorflow.lowerings.table import lowers
+from compiler_core.importers.tensorflow.nodes import TfNode
+from compiler_core.ir import Builder, Op, Value
+from compiler_core.ops import compose
+
+_SAME_MEANING: dict[str, Op] = {
+    "Abs": ops.Abs(),
+    "Add": ops.Add(),
+    "AddV2": ops.Add(),
+    "Ceil": ops.Ceil(),
+    "Cos": ops.Cos(),
+    "Div": ops.Div(),
+    "Elu": ops.Elu(),
+    "Equal": ops.Equal(),
+    "Erf": ops.Erf(),
+    "Erfc": ops.Erfc(),
+    "Exp": ops.Exp(),
+    "Floor": ops.Floor(),
+    "FloorDiv": ops.FloorDiv(),
+    "FloorMod": ops.FloorMod(),
+    "Greater": ops.Greater(),
+    "GreaterEqual": ops.GreaterEqual(),
+    "Less": ops.Less(),
+    "LessEqual": ops.LessEqual(),
+    "Log": ops.Log(),
+    "LogSoftmax": ops.LogSoftmax(),
+    "LogicalAnd": ops.LogicalAnd(),
+    "LogicalNot": ops.LogicalNot(),
+    "LogicalOr": ops.LogicalOr(),
+    "Maximum": ops.Maximum(),
+    "Minimum": ops.Minimum(),
+    "Mul": ops.Mul(),
+    "Neg": ops.Neg(),
+    "NotEqual": ops.NotEqual(),
+    "Pow": ops.Pow(),
+    "RealDiv": ops.Div(),
+    "Rsqrt": ops.Rsqrt(),
+    "SelectV2": ops.Select(),
+    "Sigmoid": ops.Logistic(),
+    "Sign": ops.Sign(),
+    "Sin": ops.Sin(),
+    "Softmax": ops.Softmax(),
+    "Sqrt": ops.Sqrt(),
+    "SquaredDifference": ops.SquaredDifference(),
+    "Sub": ops.Sub(),
+    "Tanh": ops.Tanh(),
+}
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+@lowers(*_SAME_MEANING)
+def same_meaning(b: Builder, node: TfNode, *inputs: Value) -> Value:
+    return b(_SAME_MEANING[node.op], *inputs)
+
+
+@lowers("Relu", "Relu6")
+def relu(b: Builder, node: TfNode, x: Value) -> Value:
+    if x.dtype.is_float:
+        return b(ops.Relu() if node.op == "Relu" else ops.Relu6(), x)
+    positive = b(ops.Maximum(), x, b.like(x, 0))
+    return positive if node.op == "Relu" else b(ops.Minimum(), positive, b.like(x, 6))
+
+
+@lowers("Square")
+def square(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.Square(), x) if x.dtype.is_float else b(ops.Mul(), x, x)
+
+
+@lowers("Round", "Rint")
+def round_to_even(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.Round(), x) if x.dtype.is_float else x
+
+
+@lowers("Cast")
+def cast(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.Cast(node.dtype("DstT")), x)
+
+
+@lowers("AddN")
+def add_n(b: Builder, node: TfNode, *terms: Value) -> Value:
+    return reduce(lambda total, term: b(ops.Add(), total, term), terms)
+
+
+@lowers("Reciprocal", "Inv")
+def reciprocal(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.Div(), b.like(x, 1), x)
+
+
+@lowers("DivNoNan", "MulNoNan")
+def zero_where_second_is_zero(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    zero = b.like(x, 0)
+    result = b(ops.Div() if node.op == "DivNoNan" else ops.Mul(), x, y)
+    return b(ops.Select(), b(ops.Equal(), y, zero), zero, result)
+
+
+@lowers("ClipByValue")
+def clip(b: Builder, node: TfNode, x: Value, low: Value, high: Value) -> Value:
+    return b(ops.Maximum(), b(ops.Minimum(), x, high), low)
+
+
+@lowers("Select")
+def select_rows(b: Builder, node: TfNode, condition: Value, x: Value, y: Value) -> Value:
+    if condition.rank == 1 and x.rank > 1:  # Unlike SelectV2, a vector picks whole rows.
+        condition = b(ops.Reshape(), condition, b.ints([-1] + [1] * (x.rank - 1)))
+    return b(ops.Select(), condition, x, y)
+
+
+@lowers("IsNan")
+def is_nan(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.NotEqual(), x, x)
+
+
+@lowers("IsInf", "IsFinite")
+def is_inf_or_finite(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.Equal() if node.op == "IsInf" else ops.Less(), b(ops.Abs(), x), b.like(x, np.inf))
+
+
+@lowers("Tan")
+def tan(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.Div(), b(ops.Sin(), x), b(ops.Cos(), x))
+
+
+@lowers("Log1p")
+def log1p(b: Builder, node: TfNode, x: Value) -> Value:
+    return compose.log1p(b, x)
+
+
+@lowers("Expm1")
+def expm1(b: Builder, node: TfNode, x: Value) -> Value:
+    # exp(x) - 1 = tanh(x / 2) · (exp(x) + 1), which does not cancel near 0.
+    half = b(ops.Tanh(), b(ops.Mul(), x, b.like(x, 0.5)))
+    return b(ops.Mul(), half, b(ops.Add(), b(ops.Exp(), x), b.like(x, 1)))
+
+
+@lowers("LeakyRelu")
+def leaky_relu(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.LeakyRelu(node["alpha"]), x)
+
+
+@lowers("Selu")
+def selu(b: Builder, node: TfNode, x: Value) -> Value:
+    negative = b(ops.Elu(), b(ops.Minimum(), x, b.like(x, 0)))
+    unscaled = b(ops.Add(), b(ops.Relu(), x), b(ops.Mul(), negative, b.like(x, _SELU_ALPHA)))
+    return b(ops.Mul(), unscaled, b.like(x, _SELU_SCALE))
+
+
+@lowers("Softplus")
+def softplus(b: Builder, node: TfNode, x: Value) -> Value:
+    return compose.softplus(b, x)
+
+
+@lowers("Softsign")
+def softsign(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.Div(), x, b(ops.Add(), b(ops.Abs(), x), b.like(x, 1)))

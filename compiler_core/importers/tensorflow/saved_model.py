@@ -1,0 +1,95 @@
+"""Loads a SavedModel, TF1 or TF2, from its MetaGraphDef and checkpoint. None of it is run."""
+
+from pathlib import Path
+from typing import Any
+
+from tensorflow.core.protobuf import saved_model_pb2
+
+from compiler_core.errors import CompileError, ErrorCode, listed
+from compiler_core.importers.detection import Found
+from compiler_core.importers.source import Source
+from compiler_core.importers.tensorflow.checkpoint import Checkpoint
+from compiler_core.importers.tensorflow.convert import convert
+from compiler_core.importers.tensorflow.flatten import FlatGraph
+from compiler_core.importers.tensorflow.nodes import Ref, to_shape
+from compiler_core.importers.tensorflow.program import Entry, Program, cut
+from compiler_core.importers.tensorflow.protos import read_proto
+from compiler_core.importers.tensorflow.variables import Variables
+from compiler_core.limits import Limits
+from compiler_core.settings import Settings
+
+DEFAULT = "serving_default"
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+
+def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Source:
+    with found.path.open("rb") as file:
+        is_text = file.read(1) not in (b"\x08", b"\x12")  # The tags of its two fields.
+    meta = _serving_graph(read_proto(saved_model_pb2.SavedModel(), found.path, is_text))
+    graph = FlatGraph(meta.graph_def, limits)
+    entries, dropped = _entries(meta)
+    checkpoint = Checkpoint(found.path.parent, graph, meta.saver_def.restore_op_name)
+    roots = [ref.node for entry in entries for ref in entry.outputs.values()]
+    variables = Variables(graph, checkpoint, roots, _init_ops(meta))
+    if not entries and not settings.outputs:
+        raise CompileError(
+            ErrorCode.UNSUPPORTED_MODEL,
+            f"The SavedModel has no usable signature. {' '.join(dropped.values())} Save it with "
+            "`signatures=`, or name tensors in `inputs` and `outputs`.",
+        )
+    first, *others = entries or [Entry(DEFAULT, None, {})]
+    if DEFAULT in dropped:
+        raise CompileError(ErrorCode.UNSUPPORTED_MODEL, dropped[DEFAULT])
+    required = first.key == DEFAULT or bool(settings.inputs or settings.outputs)
+    entries = [cut(graph, first, settings, {}), *others]
+    source = convert(
+        Program("savedmodel", graph, entries, variables.read, dropped, required), settings
+    )
+    source.notes += variables.notes
+    return source
+
+
+def _serving_graph(saved: Any) -> Any:
+    tags = [set(meta.meta_info_def.tags) for meta in saved.meta_graphs]
+    serving = [i for i, t in enumerate(tags) if t == {"serve"}] or [
+        i for i, t in enumerate(tags) if "serve" in t or len(tags) == 1
+    ]
+    if len(serving) != 1:
+        raise CompileError(
+            ErrorCode.UNSUPPORTED_MODEL,
+            f"The SavedModel's graphs are tagged {listed(','.join(sorted(t)) for t in tags)}. "
+            "Export it with one graph tagged 'serve'.",
+        )
+    return saved.meta_graphs[serving[0]]
+
+
+def _entries(meta: Any) -> tuple[list[Entry], dict[str, str]]:
+    """In a fixed order, which a protobuf map lacks: the default first, then by name."""
+    entries, dropped = [], {}
+    for key in sorted(meta.signature_def, key=lambda key: (key != DEFAULT, key)):
+        signature = meta.signature_def[key]
+        tensors = [*signature.inputs.values(), *signature.outputs.values()]
+        if key.startswith("__saved_model_"):
+            continue
+        if not signature.outputs or not all(info.name for info in tensors):
+            dropped[key] = f"The signature {key!r} has no outputs, or has sparse or ragged tensors."
+            continue
+        inputs, outputs = (
+            {name: Ref.parse(side[name].name) for name in sorted(side)}
+            for side in (signature.inputs, signature.outputs)
+        )
+        shapes = {
+            Ref.parse(info.name): to_shape(info.tensor_shape)
+            for info in signature.inputs.values()
+            if info.HasField("tensor_shape")
+        }
+        entries.append(Entry(key, inputs, outputs, shapes))
+    return entries, dropped
+
+
+def _init_ops(meta: Any) -> list[str]:
+    collections = [meta.collection_def[k] for k in _INIT_COLLECTIONS if k in meta.collection_def]
+    names = [name for collection in collections for name in collection.node_list.value]
+    if "__saved_model_init_op" in meta.signature_def:
+        names += [i.name for i in meta.signature_def["__saved_model_init_op"].outputs.values()]
+    return [Ref.parse(name).node for name in names]

@@ -1,0 +1,60 @@
+"""Loads a TFLite file as a source."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from compiler_core.backends.tflite.container import write_model
+from compiler_core.backends.tflite.runner import LiteRtRunner
+from compiler_core.backends.tflite.schema import text
+from compiler_core.importers.detection import Found
+from compiler_core.importers.source import Source, check_names
+from compiler_core.importers.tflite.interface import cut, ensure_signature
+from compiler_core.importers.tflite.parsing import parse_tflite, read_attachments
+from compiler_core.importers.tflite.reader import Pins, read_module, tensor_key
+from compiler_core.limits import Limits
+from compiler_core.settings import Settings
+
+_BY_INDEX = "it refers to tensors or operators by their old positions"
+_STALE_METADATA = {"OfflineMemoryAllocation": _BY_INDEX, "model_control_dependencies": _BY_INDEX}
+
+
+def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Source:
+    model, path, stale = parse_tflite(found.path, limits), found.path, dict(_STALE_METADATA)
+    ensure_signature(model)
+    if settings.inputs or settings.outputs:
+        interface = list(model.subgraphs[0].inputs), list(model.subgraphs[0].outputs)
+        cut(model, settings.inputs, settings.outputs)
+        if interface != (model.subgraphs[0].inputs, model.subgraphs[0].outputs):
+            stale["TFLITE_METADATA"] = "it describes the inputs and outputs from before the cut"
+        write_model(model, path := scratch / "cut.tflite")
+
+    indices = {
+        (s, tensor_key(s, t)): t
+        for s, subgraph in enumerate(model.subgraphs)
+        for t in range(len(subgraph.tensors))
+    }
+    reference = LiteRtRunner(path, model, indices, scratch)
+    module = read_module(model, _pins(model, settings), cache(reference.loads))
+    module.attachments = read_attachments(found.path, limits)
+    notes = [
+        f"The metadata entry {name!r} was dropped, because {stale[name]}."
+        for name, _ in module.metadata
+        if name in stale
+    ]
+    module.metadata = [entry for entry in module.metadata if entry[0] not in stale]
+    return Source("tflite", module, reference, notes=notes)
+
+
+def _pins(model: Any, settings: Settings) -> Pins:
+    """An input goes by its key in a signature, or by its tensor's name."""
+    places: dict[str, list[tuple[int, int]]] = {}
+    for signature in model.signatureDefs:
+        tensors = model.subgraphs[signature.subgraphIndex].tensors
+        for entry in signature.inputs:
+            for name in (entry.name, tensors[entry.tensorIndex].name):
+                places.setdefault(text(name), []).append(
+                    (signature.subgraphIndex, entry.tensorIndex)
+                )
+    check_names(settings.input_shapes, places, "input_shapes", "an input")
+    return {place: shape for name, shape in settings.input_shapes.items() for place in places[name]}
