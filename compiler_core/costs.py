@@ -1,0 +1,50 @@
+"""What a module costs to run. Open dimensions count as 1."""
+
+import math
+from collections import Counter
+from typing import Any
+
+from compiler_core.ir import Graph, Module, Node, Value
+
+
+def measure(module: Module) -> dict[str, Any]:
+    counts = Counter(node.op.name for node in module.nodes())
+    return {
+        "operators": counts.total(),
+        "operators_by_type": dict(counts.most_common()),
+        "macs": sum(map(macs, module.nodes())),
+        "peak_memory_bytes": max(peak_memory(signature.graph) for signature in module.signatures),
+    }
+
+
+def macs(node: Node) -> int:
+    if not node.outputs:
+        return 0
+    return node.op.macs([_sizes(value) for value in node.inputs], _sizes(node.outputs[0]))
+
+
+def peak_memory(graph: Graph) -> int:
+    """The most bytes of inputs and computed tensors that are alive at once, in our order."""
+    uses_left: dict[Value, int] = {value: len(value.uses) for value in graph.inputs}
+    alive = peak = sum(map(byte_size, graph.inputs))
+    for node in graph.ordered():
+        uses_left |= {value: len(value.uses) for value in node.outputs}
+        alive += sum(map(byte_size, node.outputs))
+        peak = max(peak, alive)
+        alive -= sum(byte_size(value) for value in node.outputs if not value.uses)
+        for value in node.inputs:
+            if value in uses_left:
+                uses_left[value] -= 1
+                alive -= 0 if uses_left[value] else byte_size(value)
+    return peak
+
+
+def byte_size(value: Value) -> int:
+    return math.prod(_sizes(value)) * (value.dtype.numpy.itemsize if value.dtype.in_numpy else 1)
+
+
+def _sizes(value: Value) -> tuple[int, ...]:
+    return tuple(
+        dim if isinstance(dim, int) else max(1, sum(factor for _, factor in dim.terms))
+        for dim in value.shape
+    )

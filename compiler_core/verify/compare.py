@@ -1,0 +1,98 @@
+"""Whether two tensors agree."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from compiler_core.ir import Array
+
+# An element may be off by this share of the largest magnitude in its slice.
+TOLERANCE = 1e-3
+# Rounding comes from the sums before a slice, so a slice that is almost zero still gets this
+# share of the whole tensor's peak. A slice of a few elements may be small by chance, and gets more.
+_FLOOR, _FLOOR_OF_FEW, _FEW = 1e-6, 1e-5, 16
+# Our rounding may exceed by this much what the source's own does when its inputs move by an ulp.
+_NOISE_MARGIN = 16
+
+
+@dataclass(frozen=True)
+class Difference:
+    # The largest error, as a share of the expected tensor's largest magnitude.
+    error: float
+    # Why they do not agree; None if they do.
+    fault: str | None = None
+
+
+def compare(expected: Array, actual: Array, noise: Array | None = None) -> Difference:
+    """Floats agree within tolerance, and all else exactly. `noise` widens each slice's bound."""
+    if (expected.dtype.kind, expected.shape) != (actual.dtype.kind, actual.shape) or (
+        expected.dtype != actual.dtype and expected.dtype.kind in "biufc"
+    ):
+        return Difference(
+            np.inf, f"it is {_spell(actual)}, but the source gives {_spell(expected)}"
+        )
+    if np.array_equal(expected, actual):
+        return Difference(0.0)
+    if expected.dtype.kind not in "fc":
+        return _mismatch(expected, actual, np.asarray(expected != actual), np.inf)
+
+    errors = _errors(expected, actual)
+    magnitudes = np.where(np.isfinite(expected), np.abs(expected), 0)
+    # The lowest float marks masked positions, and says nothing about the range of the rest.
+    magnitudes = np.where(magnitudes < np.finfo(expected.dtype).max / 2, magnitudes, 0)
+    peak, precision = float(magnitudes.max()), np.finfo(expected.dtype)
+    share = max(TOLERANCE, 2 * float(precision.eps))
+    allowed = np.asarray(share * peak)
+    for peaks in _slice_peaks(magnitudes):
+        floor = peak * (_FLOOR if expected.size >= _FEW * peaks.size else _FLOOR_OF_FEW)
+        allowed = np.minimum(allowed, np.maximum(share * peaks, floor))
+    allowed = np.maximum(allowed, precision.tiny)
+    if noise is not None:
+        allowed = allowed + _NOISE_MARGIN * reduce(np.minimum, _slice_peaks(noise), noise.max())
+    worst = float(errors.max()) / peak if peak else float(errors.max())
+    if (errors <= allowed).all():
+        return Difference(worst)
+    return _mismatch(expected, actual, np.where(errors > allowed, errors, 0), worst)
+
+
+def spread(first: Array, second: Array) -> Array | None:
+    """How far apart two results of the source are, if they are floats of one shape."""
+    if first.shape != second.shape or first.dtype.kind not in "fc":
+        return None
+    return np.nan_to_num(_errors(first, second), posinf=0)
+
+
+def _errors(expected: Array, actual: Array) -> Array:
+    with np.errstate(all="ignore"):
+        # Kernels may store an infinity as the largest float.
+        errors = np.abs(_saturated(expected) - _saturated(actual))
+    # Where the source gives NaN, kernels disagree on what follows, and no answer is wrong.
+    return np.where(np.isnan(expected), 0, np.where(np.isnan(errors), np.inf, errors))
+
+
+def _saturated(array: Array) -> Array:
+    return np.asarray(np.nan_to_num(array, nan=np.nan))
+
+
+def _slice_peaks(magnitudes: Array) -> list[Array]:
+    """For each axis, the peak of every slice across it, shaped to broadcast."""
+    axes = range(magnitudes.ndim)
+    return [magnitudes.max(tuple(a for a in axes if a != axis), keepdims=True) for axis in axes]
+
+
+def _mismatch(expected: Array, actual: Array, excess: Array, error: float) -> Difference:
+    at = np.unravel_index(excess.argmax(), excess.shape)
+    return Difference(
+        error,
+        f"{np.count_nonzero(excess)} of {excess.size} elements differ; at {[int(i) for i in at]} "
+        f"it is {_number(actual[at])}, but the source gives {_number(expected[at])}",
+    )
+
+
+def _number(element: object) -> str:
+    return f"{element:.7g}" if isinstance(element, np.inexact | np.integer) else ascii(str(element))
+
+
+def _spell(array: Array) -> str:
+    return f"{array.dtype}{list(array.shape)}"
