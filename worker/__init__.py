@@ -1,0 +1,1 @@
+"""Jobs: configuration, records, files, the queue and the sandboxed run."""

@@ -1,0 +1,61 @@
+"""The Celery app. A message holds only a job's id, so losing or doubling one is safe."""
+
+import logging
+
+from celery import Celery
+from kombu.exceptions import KombuError
+
+from worker.config import Config
+
+RUN_JOB = "graphkiln.run_job"
+
+_POLL_SECONDS = 0.05
+
+logger = logging.getLogger(__name__)
+
+
+def make_celery(config: Config) -> Celery:
+    celery = Celery("graphkiln", set_as_current=False)
+    celery.conf.update(
+        task_default_queue="graphkiln",
+        task_ignore_result=True,
+        accept_content=["json"],
+        # Leases do what late acknowledgement would, and a worker outlives its broker this way.
+        task_acks_late=False,
+        task_publish_retry=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+    )
+    if config.broker_url:
+        celery.conf.update(
+            broker_url=config.broker_url,
+            broker_transport_options={"socket_connect_timeout": 2},
+            worker_disable_prefetch=True,
+        )
+    else:
+        messages = str(config.folder("messages"))
+        celery.conf.update(
+            broker_url="filesystem://localhost",
+            broker_transport_options={
+                "data_folder_in": messages,
+                "data_folder_out": messages,
+                "control_folder": str(config.folder("exchanges")),
+                "polling_interval": _POLL_SECONDS,
+            },
+            # This transport's loop would notice a free slot only every two seconds.
+            worker_prefetch_multiplier=0,
+        )
+    return celery
+
+
+def publish(celery: Celery, job_id: str) -> None:
+    """Never fails: the job is on record, and the sweeper publishes it again."""
+    try:
+        with celery.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            celery.send_task(RUN_JOB, [job_id], connection=connection)
+    except (KombuError, OSError) as error:
+        logger.warning("job %s is accepted, but the broker is away: %s", job_id, error)

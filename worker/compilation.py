@@ -1,0 +1,169 @@
+"""A compilation in the sandbox, seen from outside. The worker and the local CLI both use it."""
+
+import json
+import logging
+import os
+import re
+import signal
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import IO
+
+from pydantic import BaseModel, Field, ValidationError
+
+from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.report import REPORT, mark_failed, new_report, write_report
+from compiler_core.settings import Settings
+from worker.config import Config
+from worker.sandbox.host import ProcessLost, Sandbox
+from worker.sandbox.protocol import Ending, Request, Verdict
+
+ENTRY = "worker.sandbox.entry:compile_job"
+
+_ARTIFACT_NAME = re.compile(r"[a-z][a-z0-9_.]{0,63}")
+_KEPT_ON_FAILURE = ("passes.jsonl", "passes.log", REPORT)
+_MAX_REPORT_BYTES = 2**26
+
+logger = logging.getLogger(__name__)
+
+
+class Interrupted(Exception):
+    """The caller asked for the run to stop."""
+
+
+class _Message(BaseModel):
+    """From the job's process, which has read the upload and is not to be trusted."""
+
+    stage: str | None = Field(default=None, pattern=r"^[a-z_]{1,32}$")
+    done: bool = False
+    code: ErrorCode | None = None
+    message: str = ""
+    dropped_signatures: dict[str, str] = {}
+
+
+@dataclass
+class Outcome:
+    # None if the job succeeded.
+    error: CompileError | None
+    stage: str | None = None
+    dropped_signatures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Compilation:
+    model: Path
+    samples: Path | None
+    settings: Settings
+    config: Config
+    # From `Sandbox.folder`.
+    folder: Path
+
+    def __post_init__(self) -> None:
+        self._seconds = self.config.deadline_seconds(self.settings)
+        self._out = self.folder / "out"
+        self._out.mkdir()
+
+    def run(
+        self, sandbox: Sandbox, on_stage: Callable[[str], None], should_stop: Callable[[], bool]
+    ) -> Outcome:
+        """Raises Interrupted or ProcessLost."""
+        last, stage = _Message(), "start"
+
+        def receive(line: bytes) -> None:
+            nonlocal last, stage
+            try:
+                last = _Message.model_validate_json(line)
+            except ValidationError:
+                return
+            if last.stage:
+                on_stage(stage := last.stage)
+
+        verdict = sandbox.run(self._request(), receive, should_stop)
+        if verdict.ending is Ending.STOPPED:
+            raise Interrupted
+        if not last.done or last.code is ErrorCode.INTERNAL_ERROR:
+            logger.warning("the job's process ended with %s, and wrote %r", verdict, verdict.output)
+        if last.done:
+            printable = "".join(c if c.isprintable() else "?" for c in last.message)
+            error = CompileError(last.code, printable) if last.code else None
+            return Outcome(error, stage, last.dropped_signatures)
+        error = self._explain(verdict, stage)
+        self._close_report(error)
+        return Outcome(error, stage)
+
+    def artifacts(self, failed: bool) -> Iterator[tuple[str, IO[bytes]]]:
+        for name in sorted(os.listdir(self._out)):
+            wanted = name in _KEPT_ON_FAILURE if failed else _ARTIFACT_NAME.fullmatch(name)
+            if wanted and (file := _open_regular(self._out / name)):
+                with file:
+                    yield name, file
+
+    def _request(self) -> Request:
+        inputs = {"model": self.model, "samples": self.samples}
+        paths = {name: str(path.resolve()) for name, path in inputs.items() if path}
+        return Request(
+            entry=ENTRY,
+            arguments={
+                **paths,
+                "out": str(self._out),
+                "settings": self.settings.model_dump(mode="json"),
+                "limits": asdict(self.config.limits),
+            },
+            folder=str(self.folder),
+            readable=list(paths.values()),
+            writable=[str(self._out)],
+            seconds=self._seconds,
+            memory_bytes=self.config.max_memory_bytes,
+        )
+
+    def _explain(self, verdict: Verdict, stage: str) -> CompileError:
+        if verdict.ending is Ending.TIMEOUT:
+            return CompileError(
+                ErrorCode.TIMEOUT,
+                f"The job passed its deadline of {self._seconds:g} s in the stage {stage!r}. Raise "
+                "`timeout_seconds`, or have the operator raise GRAPHKILN_MAX_SECONDS.",
+            )
+        if verdict.ending is Ending.OUT_OF_MEMORY or "std::bad_alloc" in verdict.output:
+            return CompileError(
+                ErrorCode.OUT_OF_MEMORY,
+                f"The job needed more than {self.config.max_memory_bytes:,} bytes of memory in the "
+                f"stage {stage!r}. Pin smaller `input_shapes`, or have the operator raise "
+                "GRAPHKILN_MAX_MEMORY_BYTES.",
+            )
+        if -verdict.status in (signal.SIGKILL, signal.SIGTERM):
+            raise ProcessLost("its process was killed from outside")
+        how = (
+            signal.strsignal(-verdict.status) if verdict.status < 0 else f"status {verdict.status}"
+        )
+        return CompileError(
+            ErrorCode.CRASHED,
+            f"The job's process crashed ({how}) in the stage {stage!r}. A damaged model can do "
+            "that to TensorFlow or LiteRT: check that it runs there, and export it again.",
+        )
+
+    def _close_report(self, error: CompileError) -> None:
+        """The process could not record its own end."""
+        report = new_report(self.settings)
+        if file := _open_regular(self._out / REPORT):
+            with file:
+                try:
+                    report |= json.loads(file.read(_MAX_REPORT_BYTES))
+                except (ValueError, TypeError):
+                    logger.warning("the job left a report that is not a JSON object")
+        mark_failed(report, error.code, error.message)
+        write_report(report, self.folder)  # Where the job could plant no link.
+        (self.folder / REPORT).replace(self._out / REPORT)
+
+
+def _open_regular(path: Path) -> IO[bytes] | None:
+    """Never through a link, which could point at a file that only we can read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return None
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return os.fdopen(descriptor, "rb")
+    os.close(descriptor)
+    return None

@@ -1,0 +1,1 @@
+"""Alembic migrations; `worker.database` runs them at every start."""

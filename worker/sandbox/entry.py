@@ -1,0 +1,38 @@
+"""What runs inside the sandbox."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from compiler_core.errors import CompileError
+from compiler_core.importers.loading import import_frameworks
+from compiler_core.limits import Limits
+from compiler_core.pipeline import compile_model
+from compiler_core.settings import parse_settings
+
+
+def preload() -> None:
+    import_frameworks()
+
+
+def compile_job(
+    send: Callable[..., None],
+    model: str,
+    out: str,
+    settings: dict[str, Any],
+    limits: dict[str, int],
+    samples: str | None = None,
+) -> None:
+    try:
+        report = compile_model(
+            Path(model),
+            Path(out),
+            parse_settings(settings),
+            Path(samples) if samples else None,
+            Limits(**limits),
+            on_stage=lambda stage: send(stage=stage),
+        )
+    except CompileError as error:
+        send(done=True, code=error.code, message=error.message)
+    else:
+        send(done=True, dropped_signatures=report["dropped_signatures"])

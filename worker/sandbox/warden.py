@@ -1,0 +1,97 @@
+"""Forks one job, and holds it to its limits from outside."""
+
+import json
+import os
+import pkgutil
+import resource
+import select
+import signal
+import socket
+import sys
+import tempfile
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import psutil
+
+from worker.sandbox.confinement import confine
+from worker.sandbox.protocol import Ending, Request, Verdict
+
+_CHECK_SECONDS = 0.05
+_OUTPUT_KEPT = 2000
+# Resident memory is polled. This bound, on memory reserved, stops one huge allocation between
+# polls, and is loose because threads reserve much that they never touch.
+_RESERVATION_FACTOR, _RESERVATION_SLACK = 2, 2**31
+
+
+def watch_job(channel: socket.socket, messages: socket.socket) -> None:
+    with channel.makefile("rb") as lines:
+        if not (line := lines.readline()):
+            return
+    request = Request.model_validate_json(line)
+    output = Path(request.folder, "output.txt")
+    if not output.parent.is_dir():  # The host gave up while the fork server was starting.
+        return
+    exited, alive = os.pipe()
+    if (pid := os.fork()) == 0:
+        channel.close()
+        os.close(exited)
+        _run_job(request, messages, output)
+    messages.close()
+    os.close(alive)
+
+    ending = _wait(request, pid, channel, exited)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    os.kill(pid, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with suppress(OSError):  # The host may be gone, and the folder with it.
+        with output.open("rb") as file:
+            file.seek(max(0, output.stat().st_size - _OUTPUT_KEPT))
+            text = file.read().decode(errors="replace")
+        verdict = Verdict(ending=ending, status=status, output=text)
+        channel.sendall(verdict.model_dump_json().encode() + b"\n")
+
+
+def _wait(request: Request, pid: int, channel: socket.socket, exited: int) -> Ending:
+    deadline, job = time.monotonic() + request.seconds, psutil.Process(pid)
+    while True:
+        ready = select.select([channel.fileno(), exited], [], [], _CHECK_SECONDS)[0]
+        if ready:
+            return Ending.EXITED if exited in ready else Ending.STOPPED
+        if time.monotonic() > deadline:
+            return Ending.TIMEOUT
+        with suppress(psutil.Error):
+            if job.memory_info().rss > request.memory_bytes:
+                return Ending.OUT_OF_MEMORY
+
+
+def _run_job(request: Request, messages: socket.socket, output: Path) -> NoReturn:
+    def send(**message: Any) -> None:
+        messages.sendall(json.dumps(message).encode() + b"\n")
+
+    status = 1
+    try:
+        os.setsid()
+        printed = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(printed, 1)
+        os.dup2(printed, 2)
+        (scratch := Path(request.folder, "tmp")).mkdir()
+        os.chdir(scratch)
+        os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(ValueError):  # A lower limit is already in force.
+            reserved = request.memory_bytes * _RESERVATION_FACTOR + _RESERVATION_SLACK
+            resource.setrlimit(resource.RLIMIT_DATA, (reserved, reserved))
+        entry = pkgutil.resolve_name(request.entry)
+        confine(request.readable, [str(scratch), *request.writable])
+        entry(send, **request.arguments)
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stderr.flush()
+        os._exit(status)
