@@ -1,0 +1,146 @@
+"""Streams a multipart request into the file store, without holding it in memory or on disk."""
+
+from dataclasses import dataclass, field
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+from starlette.requests import ClientDisconnect
+
+from app.api.problems import ApiError
+from compiler_core.errors import suggest
+from worker.files import CHUNK, FileStore, FileWriter
+from worker.tables import StoredFile
+
+_MAX_TEXT_BYTES = 2**20
+_MAX_NAME = 255
+
+
+@dataclass
+class Form:
+    files: dict[str, StoredFile] = field(default_factory=dict)
+    texts: dict[str, bytearray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FormReader:
+    store: FileStore
+    # Files are stored as FOLDER/FIELD. The caller removes the folder if it refuses the request.
+    folder: str
+    file_fields: tuple[str, ...]
+    text_fields: tuple[str, ...]
+    max_bytes: int
+
+    async def read(self, request: Request) -> Form:
+        kind, options = parse_options_header(request.headers.get("content-type"))
+        if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
+            raise ApiError(
+                415, "not_multipart", "Send multipart/form-data, as `curl -F model=@FILE` does."
+            )
+        self._check_size(int(request.headers.get("content-length", 0)))
+        parts, pending, received = _Parts(self), bytearray(), 0
+        try:
+            parser = parts.parser(options[b"boundary"])
+            async for chunk in request.stream():
+                self._check_size(received := received + len(chunk))
+                pending += chunk
+                if len(pending) >= CHUNK or not chunk:  # The stream ends with an empty chunk.
+                    await run_in_threadpool(parser.write, bytes(pending))
+                    pending.clear()
+        except (FormParserError, ClientDisconnect) as error:
+            raise _malformed() from error
+        finally:
+            parts.close()
+        if not parts.is_complete:
+            raise _malformed()
+        return parts.form
+
+    def _check_size(self, size: int) -> None:
+        if size > self.max_bytes:
+            raise ApiError(
+                413,
+                "upload_too_large",
+                f"The request is larger than {self.max_bytes:,} bytes. Send the model as a zip, "
+                "or have the operator raise GRAPHKILN_MAX_UPLOAD_BYTES.",
+            )
+
+
+def _malformed() -> ApiError:
+    return ApiError(
+        400, "malformed_upload", "The multipart body is damaged or cut short. Send it again."
+    )
+
+
+class _Parts:
+    """The parser's callbacks."""
+
+    def __init__(self, reader: FormReader) -> None:
+        self.form, self.is_complete = Form(), False
+        self._reader = reader
+        self._headers: list[bytearray] = []
+        self._field, self._has_filename = "", False
+        self._writer: FileWriter | None = None
+
+    def parser(self, boundary: bytes) -> MultipartParser:
+        return MultipartParser(
+            boundary,
+            {
+                "on_part_begin": self._headers.clear,
+                "on_header_begin": lambda: self._headers.extend([bytearray(), bytearray()]),
+                "on_header_field": lambda data, start, end: self._headers[-2].extend(
+                    data[start:end]
+                ),
+                "on_header_value": lambda data, start, end: self._headers[-1].extend(
+                    data[start:end]
+                ),
+                "on_headers_finished": self._begin,
+                "on_part_data": self._data,
+                "on_part_end": self._end,
+                "on_end": lambda: setattr(self, "is_complete", True),
+            },
+        )
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+    def _begin(self) -> None:
+        pairs = zip(self._headers[::2], self._headers[1::2], strict=True)
+        headers = {bytes(name).lower(): bytes(value) for name, value in pairs}
+        options = parse_options_header(headers.get(b"content-disposition"))[1]
+        reader, name = self._reader, options.get(b"name", b"").decode(errors="replace")
+        fields = reader.file_fields + reader.text_fields
+        if name not in fields:
+            raise ApiError(
+                422, "invalid_request", f"Unknown form field {name!r}. {suggest(name, fields)}"
+            )
+        if name in self.form.files or name in self.form.texts:
+            raise ApiError(
+                422,
+                "invalid_request",
+                f"The field {name!r} is given twice. Send one; a folder goes as zip or tar.",
+            )
+        self._field, self._has_filename = name, bool(options.get(b"filename"))
+        if name in reader.text_fields:
+            self.form.texts[name] = bytearray()
+        else:
+            filename = options.get(b"filename", b"").decode(errors="replace")[-_MAX_NAME:]
+            self._writer = reader.store.create(f"{reader.folder}/{name}", filename or name)
+
+    def _data(self, data: bytes, start: int, end: int) -> None:
+        if self._writer:
+            self._writer.write(data[start:end])
+            return
+        self.form.texts[self._field] += data[start:end]
+        if len(self.form.texts[self._field]) > _MAX_TEXT_BYTES:
+            raise ApiError(
+                413, "upload_too_large", f"The field {self._field!r} is larger than 1 MiB."
+            )
+
+    def _end(self) -> None:
+        if self._writer:
+            stored, self._writer = self._writer.finish(), None
+            if stored["size"] or self._has_filename:  # Else it is a form's file input, left empty.
+                self.form.files[self._field] = stored

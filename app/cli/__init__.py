@@ -1,0 +1,1 @@
+"""The `graphkiln` command. Each subcommand imports what it needs, so that all start quickly."""

@@ -1,0 +1,15 @@
+import click
+
+from app.cli.compile import compile_command
+from app.cli.serve import serve, worker
+from compiler_core import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="graphkiln")
+def main() -> None:
+    """Compile neural networks to verified, optimized TFLite files."""
+
+
+for command in (compile_command, serve, worker):
+    main.add_command(command)

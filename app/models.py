@@ -1,0 +1,115 @@
+"""The JSON that the API returns. The server and the client share these."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+_EXAMPLE_ID = "5f0c1d7e9b2a4c6d8e3f7a1b2c4d6e8f"
+_EXAMPLE_JOB: dict[str, Any] = {
+    "id": _EXAMPLE_ID,
+    "status": "succeeded",
+    "stage": None,
+    "error": None,
+    "model": {"name": "tiny_cnn.pbtxt", "size": 5120, "sha256": "9c1185a5" * 8},
+    "samples": None,
+    "settings": {"knobs": {"fuse_relu": False}},
+    "attempts": 1,
+    "dropped_signatures": {},
+    "created_at": "2027-01-04T09:30:00Z",
+    "started_at": "2027-01-04T09:30:00Z",
+    "finished_at": "2027-01-04T09:30:01Z",
+    "artifacts": [
+        {
+            "name": "model.tflite",
+            "size": 2048,
+            "sha256": "4e074085" * 8,
+            "url": f"/v1/jobs/{_EXAMPLE_ID}/artifacts/model.tflite",
+        }
+    ],
+}
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class File(Document):
+    name: str
+    size: int
+    sha256: str
+
+
+class Artifact(File):
+    url: str
+    """The path to download it from, on this server."""
+
+
+class JobError(Document):
+    code: str
+    """Stable, for programs."""
+    message: str
+    """The cause and the remedy, for people."""
+
+
+class Job(Document):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE_JOB]})
+
+    id: str
+    status: JobStatus
+    stage: str | None
+    """The stage that is running, or that the job stopped in."""
+    error: JobError | None
+    model: File
+    samples: File | None
+    settings: dict[str, Any]
+    """As submitted. `report.json` has them with the defaults filled in."""
+    attempts: int
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    artifacts: list[Artifact]
+    """A failed job keeps its log and its report."""
+    dropped_signatures: dict[str, str]
+    """A SavedModel's signatures that did not convert, each with the reason."""
+
+    @property
+    def is_final(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class JobPage(Document):
+    jobs: list[Job]
+    """Newest first."""
+    next_cursor: str | None
+    """Pass it as `cursor` for the next page. Null on the last."""
+
+
+class Knob(Document):
+    name: str
+    default: bool
+    summary: str
+    description: str
+    aliases: list[str]
+
+
+class KnobList(Document):
+    knobs: list[Knob]
+
+
+class Health(Document):
+    status: Literal["ok"] = "ok"
+
+
+class Problem(Document):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    """Stable, for programs."""
+    detail: str
+    """The cause and the remedy, for people."""
