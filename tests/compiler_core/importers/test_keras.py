@@ -1,0 +1,101 @@
+import json
+import zipfile
+
+import h5py
+import keras
+import numpy as np
+import pytest
+
+from tests.helpers.compiling import assert_close, compile_file, normal, refusal
+from tests.helpers.tf_models import small_cnn
+
+
+def save(model, path):
+    model.save(path)
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_a_cnn_under_any_name(tmp_path, suffix):
+    model, x = small_cnn(), normal(3, 8, 8, 3)
+    compiled = compile_file(save(model, tmp_path / f"m.{suffix}").rename(tmp_path / "MODEL.BIN"))
+    assert compiled.operators == ["CONV_2D", "MAX_POOL_2D", "RESHAPE", "FULLY_CONNECTED", "SOFTMAX"]
+    assert_close(compiled.run(image=x)["label"], model(x))
+
+
+def test_the_same_file_gives_the_same_bytes(tmp_path):
+    path = save(small_cnn(), tmp_path / "m.keras")
+    assert compile_file(path).model.read_bytes() == compile_file(path).model.read_bytes()
+
+
+def test_named_inputs_and_outputs_with_an_embedding(tmp_path):
+    ids, gain = keras.Input((5,), dtype="int32", name="ids"), keras.Input((1,), name="gain")
+    pooled = keras.layers.GlobalAveragePooling1D()(keras.layers.Embedding(7, 4)(ids))
+    outputs = {"b": keras.layers.Dropout(0.5)(pooled) * gain, "a": keras.ops.gelu(pooled + 1)}
+    model = keras.Model({"tokens": ids, "gain": gain}, outputs)
+    inputs = {"tokens": np.int32([[6, 0, 3, 3, 1]]), "gain": normal(1, 1)}
+    actual = compile_file(save(model, tmp_path / "m.keras")).run(**inputs)
+    for name, expected in model(inputs).items():
+        assert_close(actual[name], expected)
+
+
+def test_a_cut_at_layer_names(tmp_path):
+    model, x = small_cnn(), normal(2, 6, 6, 4)
+    compiled = compile_file(save(model, tmp_path / "m.keras"), inputs=["conv"], outputs=["relu"])
+    assert_close(compiled.run(conv=x)["relu"], model.get_layer("relu")(model.get_layer("norm")(x)))
+
+
+def test_weights_alone(tmp_path):
+    small_cnn().save_weights(path := tmp_path / "m.weights.h5")
+    assert "model.save(" in refusal(path, "weights_only").error.message
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_a_lambda_never_runs(tmp_path, suffix):
+    marker = tmp_path / "ran"
+    layer = keras.layers.Lambda(
+        lambda x, p=str(marker): (open(p, "w").close(), x)[1], (3,), name="sneaky"
+    )
+    path = save(keras.Sequential([keras.Input((3,)), layer]), tmp_path / f"m.{suffix}")
+    marker.unlink(missing_ok=True)
+    assert "'sneaky'" in refusal(path, "unsafe_model").error.message
+    assert not marker.exists()
+
+
+def edited(path, edit):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    config = json.loads(members["config.json"])
+    edit(config["config"]["layers"][1])
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (members | {"config.json": json.dumps(config)}).items():
+            archive.writestr(name, content)
+    return path
+
+
+def function(module, name):
+    return {"module": module, "class_name": "function", "config": name, "registered_name": name}
+
+
+@pytest.mark.parametrize(
+    ("edit", "code"),
+    [
+        (lambda layer: layer.update(module="mine", class_name="Custom"), "unsupported_operator"),
+        (lambda layer: layer.update(module="mine"), "unsupported_operator"),
+        (lambda layer: layer.update(class_name="TFSMLayer"), "unsafe_model"),
+        (
+            lambda layer: layer["config"].update(activation=function("keras.utils", "get_file")),
+            "unsupported_operator",
+        ),
+        (lambda layer: layer["config"].update(filters="many"), "invalid_model"),
+    ],
+)
+def test_only_keras_own_layers_and_functions_load(tmp_path, edit, code):
+    refusal(edited(save(small_cnn(), tmp_path / "m.keras"), edit), code)
+
+
+def test_weights_may_not_come_from_another_file(tmp_path):
+    path = save(small_cnn(), tmp_path / "m.h5")
+    with h5py.File(path, "a") as file:
+        file.create_dataset("leak", (4,), "f4", external=[(str(tmp_path / "secret"), 0, 16)])
+    assert "'leak'" in refusal(path, "unsafe_model").error.message

@@ -1,0 +1,154 @@
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.helpers import litert
+from tests.helpers.compiling import assert_close, compile_file, normal, refusal
+from tests.helpers.tf_models import concrete
+
+v1 = tf.compat.v1
+
+
+class Model(tf.Module):
+    def __init__(self):
+        # One shape for both, so that only values can tell a mix-up.
+        self.first, self.second = (tf.Variable(normal(40, 40, seed=seed)) for seed in (1, 2))
+
+    @tf.function(autograph=False)
+    def inner(self, x):
+        return tf.nn.relu(x @ self.first, name="hidden") @ self.second
+
+    def predict(self, x):
+        return {"scores": self.inner(x), "best": tf.argmax(self.inner(x), 1)}
+
+    def embed(self, ids):
+        rows = tf.gather(self.first, ids)
+        return {"rows": rows, "corner": self.second.gather_nd([[0, 1]]) + rows[:, 0]}
+
+
+def save(folder, model, **functions):
+    shapes = {"embed": tf.TensorSpec([None], tf.int32)}
+    signatures = {k: concrete(f, shapes.get(k, (None, 40))) for k, f in functions.items()}
+    tf.saved_model.save(model, str(folder / "saved"), signatures)
+    return folder / "saved"
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    model = Model()
+    return save(
+        tmp_path_factory.mktemp("saved"),
+        model,
+        serving_default=model.predict,
+        also=lambda x: {"scores": -model.inner(x)},
+        embed=model.embed,
+        exotic=lambda x: {"y": tf.math.lgamma(x) + tf.math.zeta(x, x)},
+    )
+
+
+def test_signatures_convert_or_are_listed_and_share_their_weights(saved):
+    compiled, x = compile_file(saved), normal(3, 40)
+    loaded = tf.saved_model.load(str(saved)).signatures
+    for key, inputs in [
+        ("serving_default", {"x": x}),
+        ("also", {"x": x}),
+        ("embed", {"ids": np.int32([3, 39])}),
+    ]:
+        actual = compiled.run(key, **inputs)
+        for name, expected in loaded[key](**inputs).items():
+            assert_close(actual[name], expected)
+    assert "Zeta" in compiled.report["dropped_signatures"]["exotic"]
+    large = [
+        b
+        for b in litert.tables(compiled.model).buffers
+        if b.data is not None and len(b.data) == 6400
+    ]
+    assert len(large) == 3  # Both matrices transposed, and the first as it is for the lookup.
+
+
+def test_a_cut_inside_a_function(saved):
+    message = refusal(saved, "unknown_tensor", outputs=["hidden"]).error.message
+    name = next(part for part in message.split("'") if part.endswith("/hidden"))
+    x = normal(3, 40)
+    hidden = compile_file(saved, outputs=[name]).run("serving_default", x=x)[name]
+    assert_close(hidden, np.maximum(x @ normal(40, 40, seed=1), 0))
+
+
+def test_the_default_signature_must_convert(tmp_path):
+    path = save(tmp_path, tf.Module(), serving_default=lambda x: tf.math.zeta(x, x), other=tf.tanh)
+    assert "Zeta" in refusal(path, "unsupported_operator").error.message
+
+
+@pytest.mark.parametrize("writer", ["serving_default", "train"])
+def test_a_variable_that_any_signature_writes_is_no_constant(tmp_path, writer):
+    model = Model()
+    functions = {
+        "serving_default": model.predict,
+        writer: lambda x: model.first.assign_add(x[:1] + model.second),
+    }
+    assert (
+        "state is not supported"
+        in refusal(save(tmp_path, model, **functions), "unsupported_model").error.message
+    )
+
+
+@pytest.mark.parametrize(
+    ("damage", "code"),
+    [
+        (lambda data: shutil.rmtree(data.parent), "invalid_model"),
+        (lambda data: data.write_bytes(data.read_bytes()[:100]), "invalid_model"),
+        (
+            lambda data: data.write_text("version https://git-lfs.github.com/spec/v1\n"),
+            "git_lfs_pointer",
+        ),
+        (lambda data: (data.parents[1] / "saved_model.pb").unlink(), "weights_only"),
+    ],
+)
+def test_missing_or_damaged_parts(saved, tmp_path, damage, code):
+    copy = shutil.copytree(saved, tmp_path / "copy")
+    damage(copy / "variables" / "variables.data-00000-of-00001")
+    refusal(copy, code)
+
+
+def save_v1(folder, main_op=lambda gain: None, as_text=False):
+    """y = x @ weights * gain, with `weights` in partitions, and a gain that was saved as 3."""
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 4], "input")
+        weights = v1.get_variable(
+            "w", [4, 2], partitioner=v1.fixed_size_partitioner(2), use_resource=False
+        )
+        gain = v1.get_variable("gain", initializer=2.0, use_resource=True)
+        y = x @ weights * gain
+        session.run(v1.global_variables_initializer())
+        session.run(gain.assign(3.0))
+        builder = v1.saved_model.Builder(str(folder / "saved"))
+        signature = v1.saved_model.predict_signature_def({"x": x}, {"y": y})
+        builder.add_meta_graph_and_variables(
+            session, ["serve"], {"serving_default": signature}, main_op=main_op(gain)
+        )
+        builder.save(as_text)
+        return folder / "saved", session.run(y, {x: normal(3, 4)})
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_tf1_with_partitioned_and_reference_variables(tmp_path, as_text):
+    path, expected = save_v1(tmp_path, as_text=as_text)
+    assert_close(compile_file(path).run(x=normal(3, 4))["y"], expected)
+
+
+def test_an_init_op_that_assigns_a_constant_counts_as_it_does_in_tensorflow(tmp_path):
+    path, expected = save_v1(tmp_path, lambda gain: tf.group(gain.assign(6.0)))
+    assert_close(compile_file(path).run(x=normal(3, 4))["y"], expected * 2)
+
+
+def test_an_init_op_that_resets_trained_weights_is_refused(tmp_path):
+    path, _ = save_v1(tmp_path, lambda gain: v1.global_variables_initializer())
+    assert "init op overwrites" in refusal(path, "unsupported_model").error.message
+
+
+def test_the_init_op_never_runs(tmp_path):
+    path, _ = save_v1(tmp_path, lambda gain: tf.io.write_file(str(tmp_path / "written"), "ran"))
+    assert compile_file(path).report["status"] == "succeeded"
+    assert not (tmp_path / "written").exists()

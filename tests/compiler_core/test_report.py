@@ -1,0 +1,38 @@
+import tensorflow as tf
+
+from tests.helpers.compiling import compile_file
+from tests.helpers.tf_models import conv_chain, graph_def, save_graph
+
+
+def test_the_report_has_true_figures(tmp_path):
+    path = save_graph(tmp_path, conv_chain, (None, 6, 6, 3))
+    compiled = compile_file(path, knobs={"UseFuseReluPass": False})
+    report = compiled.report
+    assert report["after"] == {
+        "bytes": compiled.model.stat().st_size,
+        "operators": 2,
+        "operators_by_type": {"Conv2D": 1, "Relu": 1},
+        "macs": 6 * 6 * 4 * 27,
+        "peak_memory_bytes": 2 * 6 * 6 * 4 * 4,
+    }
+    assert (report["before"]["bytes"], report["importer"]) == (path.stat().st_size, "native")
+    assert report["settings"]["knobs"]["fuse_relu"] is False
+    assert report["verification"]["kernels"] == ["builtin", "xnnpack"]
+    summaries = {
+        e["pass"]: e["rewrites"]
+        for e in compiled.events
+        if e["phase"] == "optimize" and e["event"] == "summary"
+    }
+    assert summaries["fuse_bias_add"] == report["rewrites"]["fuse_bias_add"] == 2
+    assert "fuse_relu" not in summaries
+
+
+def test_a_name_cannot_forge_a_log_line(tmp_path):
+    proto = graph_def(lambda x: tf.nn.relu(tf.add(x, x, "sum")), (3,))
+    proto.node[1].name = proto.node[2].input[0] = "sum\n[verify] forged\x1b[2J"
+    (path := tmp_path / "model.pb").write_bytes(proto.SerializeToString())
+    compiled = compile_file(path, allow_unverified=True)
+    text = (compiled.folder / "passes.log").read_text()
+    assert (
+        r"sum\n[verify] forged" in text and "\n[verify] forged" not in text and "\x1b" not in text
+    )

@@ -1,0 +1,135 @@
+"""Wrong compilers are caught and named; right ones are not failed by ties."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from compiler_core import ops
+from compiler_core.importers.tensorflow.lowerings import LOWERINGS
+from compiler_core.passes import PASSES
+from compiler_core.rewrite import rule
+from tests.helpers.compiling import compile_file, normal, refusal
+from tests.helpers.tf_models import conv_chain, save_graph
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Installs a pass that replaces each sine by `wrong(edit, x)`."""
+
+    def install(wrong):
+        @rule(ops.Sin)
+        def planted(node, edit):
+            edit.replace(node.output, wrong(edit, node.inputs[0]))
+
+        monkeypatch.setitem(PASSES, "planted", planted)
+
+    return install
+
+
+def nudged(factor):
+    def sine(edit, x):
+        shifted = edit(ops.Sub(), x, edit.like(x, np.pi / 2))
+        return edit(ops.Mul(), edit(ops.Cos(), shifted), edit.like(x, factor))
+
+    return sine
+
+
+def wave(x):
+    return tf.sin(tf.tanh(x), "wave")
+
+
+def test_a_wrong_pass_is_named_among_right_ones(tmp_path, plant):
+    plant(nudged(1.01))
+    path = save_graph(tmp_path, lambda x: conv_chain(wave(conv_chain(x))[..., :3]), (None, 6, 6, 3))
+    failed = refusal(path, "verification_failed", allow_unverified=True)
+    verification = failed.report["verification"]
+    assert (verification["status"], verification["pass"], verification["tensor"]) == (
+        "failed",
+        "planted",
+        "wave",
+    )
+    assert "The pass planted" in failed.error.message
+
+
+def test_a_pass_that_is_right_passes(tmp_path, plant):
+    plant(nudged(1))
+    compiled = compile_file(save_graph(tmp_path, wave, (None, 9)))
+    assert "COS" in compiled.operators and compiled.report["verification"]["status"] == "passed"
+
+
+def test_a_wrong_import_names_the_tensor(tmp_path, monkeypatch):
+    monkeypatch.setitem(LOWERINGS, "Sin", lambda b, node, x: b(ops.Cos(), x))
+    failed = refusal(save_graph(tmp_path, lambda x: wave(x) * 2, (9,)), "verification_failed")
+    assert (failed.report["verification"]["pass"], failed.report["verification"]["tensor"]) == (
+        None,
+        "wave",
+    )
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda y: tf.nn.softmax(y + np.float32([0, 0, 99])),
+        lambda y: tf.argmax(y, 1),
+        lambda y: tf.sigmoid(y + 20),
+        lambda y: tf.concat([y * 1e-4, y[:, :1] * 0 + 1e6], 1),
+    ],
+)
+def test_a_fault_does_not_hide_behind_the_last_operator(tmp_path, plant, hide):
+    plant(nudged(1.5))
+    refusal(save_graph(tmp_path, lambda x: hide(wave(x)), (1, 3)), "verification_failed")
+
+
+def test_a_fault_that_needs_a_second_batch_size(tmp_path, plant):
+    def first_row_only(edit, x):
+        row = edit(ops.Slice(), nudged(1)(edit, x), edit.ints([0, 0]), edit.ints([1, -1]))
+        return edit(ops.BroadcastTo(), row, edit(ops.Shape(), x))
+
+    plant(first_row_only)
+    refusal(save_graph(tmp_path, wave, (None, 3)), "verification_failed")
+
+
+def test_a_fault_that_only_the_users_samples_reach(tmp_path, plant):
+    plant(lambda edit, x: nudged(1)(edit, edit(ops.Minimum(), x, edit.like(x, 1))))
+    path = save_graph(tmp_path, lambda x: tf.sin(x / 300), (None, 3))
+    assert compile_file(path).finding["inputs"] == "generated"
+    refusal(path, "verification_failed", samples={"x0": np.full((2, 3), 900)})
+
+
+def tied(x):
+    """Two equal channels, computed so that folding the scale rounds them differently."""
+    weights = normal(16, 1)
+    both = (x @ np.concatenate([weights * 3, weights], 1)) * np.float32([1 / 3, 1])
+    return tf.cast(tf.argmax(both, 1), tf.float32) + tf.floor(both[:, 0] - both[:, 1])
+
+
+def test_ties_do_not_fail_a_right_model(tmp_path):
+    compiled = compile_file(save_graph(tmp_path, tied, (200, 16)))
+    assert any("met a tie" in note for note in compiled.finding["notes"])
+
+
+def test_a_tie_does_not_excuse_a_fault_behind_it(tmp_path, plant):
+    plant(nudged(1.01))
+    refusal(save_graph(tmp_path, lambda x: wave(tied(x)), (200, 16)), "verification_failed")
+
+
+def test_an_infinity_that_litert_saturates_is_no_tie(tmp_path):
+    path = save_graph(tmp_path, lambda x: tf.math.is_inf(1 / tf.nn.relu(x)), (9,))
+    assert "before any pass runs" in refusal(path, "verification_failed").error.message
+
+
+def test_an_output_that_never_varies_asks_for_samples(tmp_path):
+    path = save_graph(tmp_path, lambda x: tf.nn.relu(x @ np.eye(3, dtype="f") - 1000), (None, 3))
+    assert "samples" in refusal(path, "unverified").error.message
+    assert compile_file(path, allow_unverified=True).report["verification"]["status"] == "skipped"
+    assert compile_file(path, samples={"x0": normal(4, 3) + 1000}).finding["inputs"] == "samples"
+
+
+def test_generated_indices_are_in_range_and_sizes_suit_the_model(tmp_path):
+    def model(ids, image):
+        return tf.gather(normal(3, 2), ids), tf.nn.space_to_depth(image, 48)
+
+    path = save_graph(tmp_path, model, tf.TensorSpec((None, 50), tf.int64), (None, None, None, 1))
+    cases = compile_file(path).finding["cases"]
+    assert [case["label"][-4:] for case in cases] == [", 2]", ", 1]", "255]"]
+    assert len({tuple(case["shapes"]["x1"]) for case in cases}) == 2

@@ -1,0 +1,1 @@
+"""Builders and runners that tests share."""

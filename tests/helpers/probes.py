@@ -1,0 +1,65 @@
+"""Entries that tests run inside the sandbox. Each touches only what its test set up."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+
+def attempt(send, secret, port, parent):
+    def connect(kind):
+        with socket.socket(type=kind) as client:
+            client.connect(("127.0.0.1", port))
+
+    def thread():
+        (worker := threading.Thread()).start()
+        worker.join()
+
+    actions = {
+        "read": lambda: Path(secret).read_text(),
+        "list": lambda: os.listdir(Path(secret).parent),
+        "write": lambda: Path(secret).with_name("new").write_text("x"),
+        "chmod": lambda: os.chmod(secret, 0o666),
+        "link": lambda: os.link(secret, "link"),
+        "tcp": lambda: connect(socket.SOCK_STREAM),
+        "udp": lambda: connect(socket.SOCK_DGRAM),
+        "spawn": lambda: subprocess.run([sys.executable, "-c", ""], check=True),
+        "signal": lambda: os.kill(parent, 0),
+        "parent_environment": lambda: Path(f"/proc/{parent}/environ").read_bytes(),
+        "own_folder": lambda: Path("scratch").write_text("x"),
+        "thread": thread,
+    }
+    allowed = []
+    for name, action in actions.items():
+        try:
+            action()
+            allowed.append(name)
+        except OSError:
+            pass
+    send(allowed=allowed, environment=Path("/proc/self/environ").read_text() + str(os.environ))
+
+
+def sleep(send, **_):
+    send(pid=os.getpid())
+    time.sleep(60)
+
+
+def hoard(send, **_):
+    kept = [b"x" * 2**24 for _ in range(40)]
+    time.sleep(30)
+    send(kept=len(kept))
+
+
+def crash(send, **_):
+    send(stage="verify")
+    signal.raise_signal(signal.SIGSEGV)
+
+
+def plant_link(send, out, model, **_):
+    os.symlink(model, Path(out, "model.tflite"))
+    Path(out, "passes.log").write_text("real")
+    send(done=True)

@@ -1,0 +1,100 @@
+import json
+import os
+import socket
+from contextlib import closing
+
+import psutil
+import pytest
+
+from compiler_core.settings import Settings
+from tests.helpers.service import ROOT
+from worker import compilation
+from worker.config import Config
+from worker.sandbox.confinement import missing_confinement
+from worker.sandbox.host import Sandbox
+from worker.sandbox.protocol import Ending, Request
+
+
+@pytest.fixture(scope="module")
+def sandbox(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT))
+        patch.setenv("GRAPHKILN_BROKER_URL", "redis://:hunter2@localhost")
+        with closing(Sandbox(tmp_path_factory.mktemp("work"))) as sandbox:
+            yield sandbox
+
+
+def run(sandbox, name, stop_at_first_message=False, **arguments):
+    messages = []
+    with sandbox.folder() as folder:
+        request = Request(
+            entry=f"tests.helpers.probes:{name}",
+            arguments=arguments,
+            folder=str(folder),
+            readable=[],
+            writable=[],
+            seconds=30,
+            memory_bytes=2**30,
+        )
+        verdict = sandbox.run(
+            request,
+            lambda line: messages.append(json.loads(line)),
+            lambda: stop_at_first_message and bool(messages),
+        )
+    return verdict, messages
+
+
+def test_a_job_has_its_folder_and_nothing_else(sandbox):
+    if missing := missing_confinement():
+        pytest.skip(missing)
+    with sandbox.folder() as other_job, socket.create_server(("127.0.0.1", 0)) as listener:
+        (secret := other_job / "model").write_text("weights")
+        port = listener.getsockname()[1]
+        _, (seen,) = run(sandbox, "attempt", secret=str(secret), port=port, parent=os.getpid())
+    assert seen["allowed"] == ["own_folder", "thread"]
+    assert "hunter2" not in seen["environment"]
+
+
+def test_a_stopped_job_is_gone(sandbox):
+    verdict, (started,) = run(sandbox, "sleep", stop_at_first_message=True)
+    assert verdict.ending is Ending.STOPPED and not psutil.pid_exists(started["pid"])
+
+
+@pytest.fixture
+def compile_with(sandbox, monkeypatch, tmp_path):
+    def compile_with(name, settings=None, **config):
+        monkeypatch.setattr(compilation, "ENTRY", f"tests.helpers.probes:{name}")
+        (model := tmp_path / "model").write_text("not an artifact")
+        with sandbox.folder() as folder:
+            job = compilation.Compilation(
+                model, None, settings or Settings(), Config(**config), folder
+            )
+            outcome = job.run(sandbox, lambda stage: None, lambda: False)
+            return outcome, {name: file.read() for name, file in job.artifacts(bool(outcome.error))}
+
+    return compile_with
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "code", "words"),
+    [
+        ("sleep", {"settings": Settings(timeout_seconds=0.3)}, "timeout", "0.3 s"),
+        ("hoard", {"max_memory_bytes": 2**28}, "out_of_memory", "268,435,456"),
+        ("crash", {}, "crashed", "(Segmentation fault) in the stage 'verify'"),
+    ],
+)
+def test_a_job_that_is_killed_still_has_a_report(compile_with, name, options, code, words):
+    outcome, artifacts = compile_with(name, **options)
+    assert outcome.error.code == code and words in outcome.error.message
+    assert json.loads(artifacts["report.json"])["error"]["code"] == code
+
+
+def test_a_link_is_not_collected_as_an_artifact(compile_with):
+    assert compile_with("plant_link")[1] == {"passes.log": b"real"}
+
+
+def test_folders_of_dead_workers_go_and_those_of_live_ones_stay(tmp_path):
+    (tmp_path / "sandbox-dead" / "job-1").mkdir(parents=True)
+    with closing(Sandbox(tmp_path)) as first, first.folder() as folder, closing(Sandbox(tmp_path)):
+        assert folder.exists() and not (tmp_path / "sandbox-dead").exists()
+    assert list(tmp_path.iterdir()) == []
