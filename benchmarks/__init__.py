@@ -1,0 +1,1 @@
+"""Commands that measure Graphkiln. Run each as `python -m benchmarks.NAME`."""
