@@ -29,6 +29,8 @@ class Builtin:
     order: tuple[int, ...] = ()
     # Option fields that follow from the inputs; `Op.derived_options` supplies them.
     derived: tuple[str, ...] = ()
+    # Option fields that hold the indices of `Op.subgraphs`.
+    subgraphs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,6 @@ class Op:
     """An operator and its attributes. Equal ops on the same inputs give the same outputs."""
 
     builtin: ClassVar[Builtin | None] = None
-    # Reads or writes state, or is random: never folded, merged, removed or reordered.
-    has_effects: ClassVar[bool] = False
     # How many leading inputs `evaluate` accepts as object arrays of symbolic dimensions.
     symbolic_inputs: ClassVar[int] = 0
     # `axis` counts the output's axes, which are this many more than the first input's.
@@ -50,6 +50,11 @@ class Op:
     @property
     def subgraphs(self) -> Sequence[Graph]:
         return ()
+
+    @property
+    def has_effects(self) -> bool:
+        """Reads or writes state, or is random: never folded, merged, removed or reordered."""
+        return any(node.op.has_effects for graph in self.subgraphs for node in graph)
 
     @property
     def can_evaluate(self) -> bool:

@@ -6,6 +6,7 @@
 from compiler_core.ir import Op
 from compiler_core.ops.activations import *
 from compiler_core.ops.binary import *
+from compiler_core.ops.control import *
 from compiler_core.ops.joining import *
 from compiler_core.ops.linear import *
 from compiler_core.ops.opaque import *

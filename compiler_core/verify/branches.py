@@ -12,7 +12,7 @@ _CONTROL_FLOW = ("IF", "WHILE", "STABLEHLO_CASE", "STABLEHLO_WHILE")
 
 
 def untaken_branches(signature: Signature, artifact: Runner, cases: Sequence[Case]) -> list[str]:
-    nodes = [node for node in signature.graph if node.op.name in _CONTROL_FLOW]
+    nodes = [node for node in signature.graph if node.op.name.upper() in _CONTROL_FLOW]
     watched = (value for node in nodes for value in (*node.inputs, *node.outputs))
     taps = list({value.source: None for value in watched if value.source and value.dtype.in_numpy})
     try:
@@ -28,17 +28,17 @@ def untaken_branches(signature: Signature, artifact: Runner, cases: Sequence[Cas
         node
         for graph in _called(signature.graph)
         for node in graph
-        if node.op.name in _CONTROL_FLOW
+        if node.op.name.upper() in _CONTROL_FLOW
     ]
     return notes + [f"{node}: not observed, as it is inside another graph" for node in nested]
 
 
 def _untaken(node: Node, runs: list[Run]) -> list[str]:
-    if node.op.name == "IF" and runs and (key := node.inputs[0].source) in runs[0].taps:
+    if node.op.name.upper() == "IF" and runs and (key := node.inputs[0].source) in runs[0].taps:
         taken = {bool(run.taps[str(key)].all()) for run in runs}
         sides = {True: "then", False: "else"}
         return [f"the {name} branch never ran" for side, name in sides.items() if side not in taken]
-    if node.op.name == "WHILE" and runs:
+    if node.op.name.upper() == "WHILE" and runs:
         pairs = [(a.source, b.source) for a, b in zip(node.inputs, node.outputs, strict=True)]
         moved = any(
             not np.array_equal(run.taps[str(before)], run.taps[str(after)])

@@ -67,7 +67,7 @@ def decode(
 ) -> tuple[Op, list[Value]]:
     """The canonical op and its inputs. Raises NotModelled rather than lose anything."""
     kind = OPS_BY_BUILTIN.get(name)
-    if kind is None or kind.builtin is None:
+    if kind is None or kind.builtin is None or kind.builtin.subgraphs:
         raise NotModelled
     builtin, values = kind.builtin, list(inputs)
     if issubclass(kind, ops.Linear) and values and values[-1] is ABSENT:

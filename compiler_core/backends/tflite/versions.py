@@ -68,6 +68,8 @@ _UNQUANTIZED_INT16 = {"ABS": 4, "ADD": 5, "MUL": 7}
 def operator_version(node: Node) -> int:
     assert node.op.builtin is not None
     name = node.op.builtin.name
+    if not (node.inputs and node.outputs):
+        return 1
     return max(1, *_for_types(node, name), *_for_attributes(node, name))
 
 

@@ -118,6 +118,8 @@ class _GraphWriter:
             number = getattr(schema.BuiltinOperator, node.op.builtin.name)
             table = schema.OperatorT(self._model.operator_code(number, operator_version(node)))
             table.inputs = [self._tensor(self._as_value(operand)) for operand in inputs]
+            for field, called in zip(node.op.builtin.subgraphs, node.op.subgraphs, strict=True):
+                setattr(options, field, self._model.graph_indices[called])
             if options is not None:
                 table.builtinOptions = options
                 table.builtinOptionsType = getattr(

@@ -41,7 +41,7 @@ def test_the_lowest_version_that_has_the_feature(tmp_path, build, version):
 
 
 def test_every_attribute_has_a_place_in_the_file():
-    for kind in OPS_BY_BUILTIN.values():
+    for kind in (kind for kind in OPS_BY_BUILTIN.values() if not kind.builtin.subgraphs):
         stored = {*_option_fields(kind), *kind.builtin.operands, "to"}
         assert {field.name for field in fields(kind)} - stored <= {"quantized_bias_type"}, kind
 

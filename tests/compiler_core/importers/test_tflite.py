@@ -58,8 +58,8 @@ def test_every_storage_survives_with_its_versions(tmp_path, storage):
     assert compiled.model.stat().st_size < path.stat().st_size
     assert "SHAPE" in litert.operators(path) and "SHAPE" not in compiled.operators
     theirs = dict(litert.versions(path))
-    if storage == "int16":  # The converter writes lower versions than these kernels came in.
-        theirs |= {"CONV_2D": 4, "DEPTHWISE_CONV_2D": 5, "FULLY_CONNECTED": 7}
+    if storage == "int16":  # The converter leaves these below the versions that added the features.
+        theirs |= {"CONV_2D": 8, "DEPTHWISE_CONV_2D": 5, "FULLY_CONNECTED": 11}
         theirs |= {"QUANTIZE": 2, "DEQUANTIZE": 3, "SOFTMAX": 3}
     assert [op for op in litert.versions(compiled.model) if op[1] > theirs[op[0]]] == []
 

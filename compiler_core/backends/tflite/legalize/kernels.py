@@ -1,0 +1,68 @@
+"""Forms that TFLite's kernels lack."""
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.ir import DType, Node, Value
+from compiler_core.ops.compose import reshape_like, shape_of
+from compiler_core.rewrite import Declined, Rewriter, rule
+
+
+@rule(ops.Identity)
+def identity_as_reshape(node: Node, edit: Rewriter) -> Declined | None:
+    """TFLite has no identity."""
+    edit.replace(node.output, reshape_like(edit, node.inputs[0], node.inputs[0]))
+    return None
+
+
+@rule(ops.Conv2D, ops.DepthwiseConv2D)
+def add_zero_bias(node: Node, edit: Rewriter) -> Declined | None:
+    """The convolution kernels insist on a bias."""
+    depth = node.output.shape[3]
+    if len(node.inputs) == 2 and node.output.dtype is DType.FLOAT32 and isinstance(depth, int):
+        edit.rebuild(node, inputs=[*node.inputs, np.zeros(depth, np.float32)])
+    return None
+
+
+@rule(ops.Reverse)
+def reverse_axis_by_axis(node: Node, edit: Rewriter) -> Declined | None:
+    """Older kernels reverse one axis, and newer ones only adjacent axes."""
+    assert isinstance(node.op, ops.Reverse)
+    if len(node.op.axes) != 1:
+        x = node.inputs[0] if node.op.axes else edit(ops.Identity(), node.inputs[0])
+        for axis in node.op.axes:
+            x = edit(ops.Reverse((axis,)), x)
+        edit.replace(node.output, x)
+    return None
+
+
+@rule(ops.Binary, ops.Select)
+def flatten_high_rank(node: Node, edit: Rewriter) -> Declined | None:
+    """Elementwise kernels broadcast up to some rank; above it, broadcast first and flatten."""
+    if node.output.rank <= _max_rank(node):
+        return None
+    full = _broadcast_shape(edit, node)
+    flat = []
+    for value in node.inputs:
+        if value.data is not None and value.data.size == 1:
+            flat.append(edit.constant(value.data.reshape(()), value.type.quantization))
+            continue
+        wide = value if value.shape == node.output.shape else edit(ops.BroadcastTo(), value, full)
+        flat.append(edit(ops.Reshape(), wide, edit.ints([-1])))
+    edit.replace(node.output, edit(ops.Reshape(), edit.variant(node, inputs=flat).output, full))
+    return None
+
+
+def _max_rank(node: Node) -> int:
+    if isinstance(node.op, ops.Add | ops.Sub | ops.Mul | ops.SquaredDifference):
+        return 6
+    return 5 if isinstance(node.op, ops.Div | ops.Maximum | ops.Minimum | ops.Select) else 4
+
+
+def _broadcast_shape(edit: Rewriter, node: Node) -> Value:
+    if node.output.type.is_static:
+        return shape_of(edit, node.output)
+    total = shape_of(edit, node.inputs[0])
+    for value in node.inputs[1:]:
+        total = edit(ops.BroadcastArgs(), total, shape_of(edit, value))
+    return total
