@@ -4,18 +4,16 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     StrictBool,
     StrictInt,
     ValidationError,
     field_validator,
-    model_validator,
 )
 
 from compiler_core.errors import CompileError, ErrorCode, suggest
 from compiler_core.passes import PASSES
+from compiler_core.strict import StrictModel
 
 Name = Annotated[str, Field(min_length=1, max_length=4096)]
 Size = Annotated[StrictInt, Field(ge=-1, lt=2**31)]
@@ -23,23 +21,6 @@ Size = Annotated[StrictInt, Field(ge=-1, lt=2**31)]
 _KNOB_SPELLINGS = {
     spelling: name for name, rule in PASSES.items() for spelling in (name, *rule.aliases)
 }
-
-
-class StrictModel(BaseModel):
-    """Refuses an unknown key, and suggests the nearest."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
-                hint = suggest(str(key), cls.model_fields)
-                if key in _KNOB_SPELLINGS:
-                    hint = "It is a knob, and belongs under 'knobs'."
-                raise ValueError(f"Unknown setting {key!r}. {hint}")
-        return given
 
 
 class QuantizationSettings(StrictModel):
@@ -73,6 +54,15 @@ class Settings(StrictModel):
     input_shapes: dict[Name, list[Size | None]] = {}
     """Pins open dimensions of inputs. `null` or `-1` leaves a dimension as it is."""
 
+    signatures: list[Name] | None = Field(default=None, min_length=1)
+    """The SavedModel signatures to keep; each must convert. By default, all that do."""
+
+    bridge: StrictBool = True
+    """Lets TensorFlow's converter import a model with pure operators that Graphkiln lacks."""
+
+    layouts: dict[Name, Literal["NCHW", "NHWC"]] = {}
+    """`NHWC` moves the channels of a channels-first input or output to the last axis."""
+
     knobs: dict[str, StrictBool] = Field(default={}, json_schema_extra=_describe_knobs)
     """Turns single passes on or off."""
 
@@ -84,7 +74,12 @@ class Settings(StrictModel):
     timeout_seconds: float | None = Field(default=None, gt=0, allow_inf_nan=False, strict=True)
     """The job's deadline. By default, and at most, the server's limit."""
 
-    @field_validator("inputs", "outputs")
+    @classmethod
+    def hint(cls, unknown_key: str) -> str:
+        is_knob = unknown_key in _KNOB_SPELLINGS
+        return "It is a knob, and belongs under 'knobs'." if is_knob else super().hint(unknown_key)
+
+    @field_validator("inputs", "outputs", "signatures")
     @classmethod
     def _distinct(cls, names: list[str] | None) -> list[str] | None:
         if names and len(set(names)) < len(names):
