@@ -1,6 +1,8 @@
 """Errors that users see: a stable code, and a message with the cause and the remedy."""
 
 import difflib
+import errno
+import logging
 from collections.abc import Iterable
 from enum import StrEnum
 from itertools import islice
@@ -63,3 +65,20 @@ def excerpt(error: BaseException, limit: int = 400) -> str:
     words = " ".join(str(error).split()) or type(error).__name__
     printable = "".join(c if c.isprintable() else "?" for c in words[:limit])
     return printable + ("…" if len(words) > limit else "")
+
+
+def as_compile_error(error: Exception) -> CompileError:
+    if isinstance(error, CompileError):
+        return error
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return CompileError(
+            ErrorCode.OUT_OF_MEMORY,
+            "The job ran out of memory. Pin smaller `input_shapes`, or have the operator raise "
+            "GRAPHKILN_MAX_MEMORY_BYTES.",
+        )
+    logging.getLogger(__name__).error("The compiler failed", exc_info=error)
+    return CompileError(
+        ErrorCode.INTERNAL_ERROR,
+        f"Graphkiln failed with {type(error).__name__}: {excerpt(error)}. Please report it, "
+        "with the model if you can.",
+    )

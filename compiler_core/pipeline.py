@@ -1,7 +1,5 @@
 """import → optimize → emit → verify → report."""
 
-import errno
-import logging
 import shutil
 import tempfile
 import time
@@ -13,7 +11,7 @@ from pathlib import Path
 
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.costs import measure
-from compiler_core.errors import CompileError, ErrorCode, excerpt
+from compiler_core.errors import CompileError, ErrorCode, as_compile_error
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.source import Source
 from compiler_core.ir import Module
@@ -38,8 +36,6 @@ from compiler_core.verify.judge import Mismatch
 from compiler_core.verify.verifier import verify
 
 TFLITE = "model.tflite"
-
-logger = logging.getLogger(__name__)
 
 
 def compile_model(
@@ -66,7 +62,7 @@ def compile_model(
             job.run(model, samples)
             report["status"] = "succeeded"
         except Exception as error:
-            failure = _as_compile_error(error)
+            failure = as_compile_error(error)
             mark_failed(report, failure.code, failure.message)
             log.summary("report", "job", error=failure.code.value, message=failure.message)
             if failure is error:
@@ -76,23 +72,6 @@ def compile_model(
             report["versions"] |= framework_versions()
             write_report(report, out)
     return report
-
-
-def _as_compile_error(error: Exception) -> CompileError:
-    if isinstance(error, CompileError):
-        return error
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
-        return CompileError(
-            ErrorCode.OUT_OF_MEMORY,
-            "The job ran out of memory. Pin smaller `input_shapes`, or have the operator raise "
-            "GRAPHKILN_MAX_MEMORY_BYTES.",
-        )
-    logger.error("The compiler failed", exc_info=error)
-    return CompileError(
-        ErrorCode.INTERNAL_ERROR,
-        f"Graphkiln failed with {type(error).__name__}: {excerpt(error)}. Please report it, "
-        "with the model if you can.",
-    )
 
 
 @dataclass

@@ -13,7 +13,7 @@ from compiler_core.settings import Settings
 
 REPORT = "report.json"
 
-_FRAMEWORKS = ("ai_edge_litert", "tensorflow", "keras", "numpy")
+_FRAMEWORKS = ("ai_edge_litert", "tensorflow", "keras", "tf_keras", "onnx", "onnxruntime", "numpy")
 
 Report = dict[str, Any]
 

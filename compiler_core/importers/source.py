@@ -76,7 +76,15 @@ def _open(name: str, axis: int) -> Symbol:
     return Symbol.named(f"{name if name.isidentifier() else ascii(name)}.{axis}")
 
 
+class UnsupportedOperators(CompileError):
+    def __init__(self, problems: Mapping[str, Sequence[str]], remedy: str) -> None:
+        lines = (f"{what} at {listed(nodes, 3)}" for what, nodes in sorted(problems.items()))
+        super().__init__(
+            ErrorCode.UNSUPPORTED_OPERATOR, f"Not supported: {'; '.join(lines)}. {remedy}"
+        )
+        self.problems = problems
+
+
 def unsupported(problems: Mapping[str, Sequence[str]], remedy: str = _CUT_THEM_OFF) -> CompileError:
     """One error for all that cannot be converted: what it is, and the nodes that have it."""
-    lines = "; ".join(f"{what} at {listed(nodes, 3)}" for what, nodes in sorted(problems.items()))
-    return CompileError(ErrorCode.UNSUPPORTED_OPERATOR, f"Not supported: {lines}. {remedy}")
+    return UnsupportedOperators(problems, remedy)

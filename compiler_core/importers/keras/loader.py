@@ -1,5 +1,6 @@
 """Loads a Keras model, and traces it as `model.predict` would."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_core.errors import CompileError, ErrorCode, excerpt
-from compiler_core.importers.detection import Format, Found
-from compiler_core.importers.keras.screening import APPLICATION_LAYERS, screen
+from compiler_core.importers.detection import Found
+from compiler_core.importers.keras.files import read_configuration
+from compiler_core.importers.keras.libraries import KERAS_2, KERAS_3
+from compiler_core.importers.keras.screening import screen
+from compiler_core.importers.outline import Outline
 from compiler_core.importers.source import Source
 from compiler_core.importers.tensorflow.convert import convert
 from compiler_core.importers.tensorflow.flatten import FlatGraph
@@ -23,44 +27,40 @@ from compiler_core.settings import Settings
 
 
 def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Source:
-    saved_by = screen(found)
+    configuration = read_configuration(found)
+    library = KERAS_2 if configuration.is_keras_2 else KERAS_3
+    screen(configuration, library)
     layer_outputs: dict[str, Ref] = {}
     try:
-        model = _load_model(found, scratch)
+        model = library.load(found, scratch)
         if settings.inputs or settings.outputs:
             _record_outputs(model, layer_outputs)
         function, entry = _trace(model)
     except (CompileError, MemoryError):
         raise
     except Exception as error:  # Keras raises every kind for a file that it dislikes.
-        raise _cannot_load(error, saved_by) from error
+        raise _cannot_load(error, configuration.saved_by) from error
     graph_def, variables = _with_captures(function.graph)
     graph = FlatGraph(graph_def, limits)
     entry = cut(graph, entry, settings, layer_outputs)
     return convert(Program("keras", graph, [entry], lambda node: variables[node.name]), settings)
 
 
-def _load_model(found: Found, scratch: Path) -> Any:
-    keras.backend.clear_session(free_memory=False)  # Generated names then repeat from run to run.
-    path = found.path
-    if found.format is Format.KERAS_H5:  # Keras goes by the suffix.
-        (path := scratch / "model.h5").symlink_to(found.path.resolve())
-    return keras.saving.load_model(str(path), APPLICATION_LAYERS, compile=False, safe_mode=True)
+def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
+    """The layers by class. Inputs and outputs are known only once the model has loaded."""
+    configs = (e.config for e in read_configuration(found).entries() if isinstance(e.config, dict))
+    layers = (layer for config in configs for layer in config.get("layers") or ())
+    return Outline("keras", [], Counter(str(layer["class_name"]) for layer in layers))
 
 
 def _cannot_load(error: BaseException, saved_by: str) -> CompileError:
     while error.__context__:  # The outer errors only repeat the whole configuration.
         error = error.__context__
-    if saved_by.startswith(("1.", "2.")):
-        return CompileError(
-            ErrorCode.UNSUPPORTED_MODEL,
-            f"Keras {saved_by!r} saved this file, and Keras 3 cannot load it "
-            f"({excerpt(error, 200)}). Export it as a SavedModel with the Keras that saved it.",
-        )
     return CompileError(
         ErrorCode.INVALID_MODEL,
-        f"Keras cannot load or call the model ({excerpt(error, 300)}). Build it with an Input "
-        "layer and save it again, or upload the SavedModel from `model.export()`.",
+        f"Keras cannot load or call this model, saved by version {saved_by!r} "
+        f"({excerpt(error, 300)}). Build it with an Input layer and save it again, or upload the "
+        "SavedModel from `model.export()`.",
     )
 
 

@@ -1,13 +1,15 @@
 """Loads a TFLite file as a source."""
 
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from compiler_core.backends.tflite.container import write_model
 from compiler_core.backends.tflite.runner import LiteRtRunner
-from compiler_core.backends.tflite.schema import text
+from compiler_core.backends.tflite.schema import operator_label, text
 from compiler_core.importers.detection import Found
+from compiler_core.importers.outline import Outline
 from compiler_core.importers.source import Source, check_names
 from compiler_core.importers.tflite.interface import cut, ensure_signature
 from compiler_core.importers.tflite.parsing import parse_tflite, read_attachments
@@ -58,3 +60,11 @@ def _pins(model: Any, settings: Settings) -> Pins:
                 )
     check_names(settings.input_shapes, places, "input_shapes", "an input")
     return {place: shape for name, shape in settings.input_shapes.items() for place in places[name]}
+
+
+def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
+    """Without signatures: a file that is valid always loads, and the module has them."""
+    model = parse_tflite(found.path, limits)
+    operators = (operator for subgraph in model.subgraphs for operator in subgraph.operators)
+    labels = (operator_label(model.operatorCodes[operator.opcodeIndex]) for operator in operators)
+    return Outline("tflite", [], Counter(labels))

@@ -5,6 +5,8 @@ import h5py
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
+import tf_keras
 
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.tf_models import small_cnn
@@ -99,3 +101,34 @@ def test_weights_may_not_come_from_another_file(tmp_path):
     with h5py.File(path, "a") as file:
         file.create_dataset("leak", (4,), "f4", external=[(str(tmp_path / "secret"), 0, 16)])
     assert "'leak'" in refusal(path, "unsafe_model").error.message
+
+
+def keras_2_model():
+    """Keras 3 loads neither its TensorFlow functions nor its depthwise layer's configuration."""
+    image = tf_keras.Input((6, 6, 2), name="image")
+    x = tf_keras.layers.DepthwiseConv2D(3, bias_initializer="normal")(image * 2 - 1)
+    x = tf.nn.swish(tf.concat([x[:, 1:], x[:, :1]], 1))
+    return tf_keras.Model(image, tf_keras.layers.Dense(3, "tanh", name="head")(x))
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_a_keras_2_file(tmp_path, suffix):
+    model, x = keras_2_model(), normal(3, 6, 6, 2)
+    assert_close(compile_file(save(model, tmp_path / f"m.{suffix}")).run(image=x)["head"], model(x))
+
+
+def test_a_keras_2_lambda_never_runs(tmp_path):
+    marker = tmp_path / "ran"
+    layer = tf_keras.layers.Lambda(lambda x, p=str(marker): (open(p, "w").close(), x)[1])
+    path = save(tf_keras.Sequential([tf_keras.Input((3,)), layer]), tmp_path / "m.h5")
+    marker.unlink()
+    refusal(path, "unsafe_model")
+    assert not marker.exists()
+
+
+def test_a_keras_2_function_layer_may_only_build_operators(tmp_path):
+    path = save(keras_2_model(), tmp_path / "m.h5")
+    with h5py.File(path, "a") as file:
+        config = file.attrs["model_config"]
+        file.attrs["model_config"] = config.replace('"math.multiply"', '"io.gfile.mkdir"')
+    assert "hold or call Python code" in refusal(path, "unsafe_model").error.message

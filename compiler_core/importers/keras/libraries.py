@@ -1,0 +1,65 @@
+"""Keras 3 and Keras 2. A file is loaded by the one that saved it."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import tf_keras
+from keras.src.applications import convnext, inception_resnet_v2
+from tf_keras.src.applications import convnext as convnext_2
+from tf_keras.src.applications import inception_resnet_v2 as inception_resnet_v2_2
+
+from compiler_core.importers.detection import Format, Found
+
+_COMMON = ("layers", "activations", "initializers", "regularizers", "constraints")
+# A nested model's compile settings are loaded even when the outer model's are not.
+_TRAINING = ("losses", "metrics", "optimizers")
+
+
+@dataclass(frozen=True)
+class Library:
+    package: Any
+    # Where the classes and functions that a file may name are.
+    namespaces: tuple[Any, ...]
+    # Keras's applications use these layers, but Keras does not export them.
+    application_layers: dict[str, type]
+
+    def load(self, found: Found, scratch: Path) -> Any:
+        path = found.path
+        if found.format is Format.KERAS_H5:  # Keras goes by the suffix.
+            (path := scratch / "model.h5").symlink_to(found.path.resolve())
+        elif self.package is tf_keras:  # It reads no folders.
+            packed = shutil.make_archive(str(scratch / "model"), "zip", found.path)
+            path = Path(packed).rename(scratch / "model.keras")
+        # Generated names then repeat from run to run.
+        if self.package is keras:
+            keras.backend.clear_session(free_memory=False)
+        else:
+            tf_keras.backend.reset_uids()
+        return self.package.models.load_model(
+            str(path), self.application_layers, compile=False, safe_mode=True
+        )
+
+
+def _library(package: Any, more: tuple[Any, ...], *layers: type) -> Library:
+    spaces = [getattr(package, name) for name in (*_COMMON, *_TRAINING)]
+    spaces += [package.optimizers.schedules, *more]
+    return Library(package, tuple(spaces), {layer.__name__: layer for layer in layers})
+
+
+KERAS_3 = _library(
+    keras,
+    (keras.ops, keras.dtype_policies),
+    convnext.LayerScale,
+    convnext.StochasticDepth,
+    inception_resnet_v2.CustomScaleLayer,
+)
+KERAS_2 = _library(
+    tf_keras,
+    (tf_keras.mixed_precision,),
+    convnext_2.LayerScale,
+    convnext_2.StochasticDepth,
+    inception_resnet_v2_2.CustomScaleLayer,
+)
