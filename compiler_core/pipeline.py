@@ -37,6 +37,8 @@ from compiler_core.verify.verifier import verify
 
 TFLITE = "model.tflite"
 
+_LARGE_BYTES = 2**28
+
 
 def compile_model(
     model: Path,
@@ -149,7 +151,9 @@ class _Compilation:
             kernels=list(Kernels),
             tolerance=TOLERANCE,
         )
-        findings = verify(module, source.reference, artifact, samples)
+        # Each thread holds its own repacked copy of the weights.
+        threads = 2 if self.report["after"]["bytes"] < _LARGE_BYTES else 0
+        findings = verify(module, source.reference, artifact, samples, threads=threads)
         obstacles = " ".join(f"{f.signature!r}: {f.obstacle}" for f in findings if f.obstacle)
         worst = max((error for f in findings for error in f.errors.values()), default=None)
         status = "skipped" if self.settings.allow_unverified else "unverified"

@@ -1,8 +1,10 @@
 """Judges an artifact on one set of inputs."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from functools import reduce
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,7 +17,7 @@ _JITTER = 2.0**-22
 _JITTERED_RUNS = 3
 
 
-@dataclass
+@dataclass(eq=False)
 class Case:
     label: str
     # Consecutive calls; several for a model with state.
@@ -55,22 +57,32 @@ class Judge:
         """`signature` is the artifact's."""
         self.key, self.probes = signature.key, Probes.of(signature)
         self.reference, self.artifact = reference, artifact
-        self._latest: tuple[Case, list[Run]] | None = None
+        self._expected: WeakKeyDictionary[Case, list[Run]] = WeakKeyDictionary()
+        self._started: dict[tuple[Case, Kernels], Future[list[Run]]] = {}
 
     def expect(self, case: Case, kernels: Kernels = Kernels.BUILTIN) -> list[Run]:
         """The source's results. Raises CannotRun if it refuses the case."""
         if kernels is not Kernels.BUILTIN and self.reference.follows_kernels:
             return self.reference.run(self.key, case.calls, kernels)
-        if self._latest is None or self._latest[0] is not case:
+        if case not in self._expected:
             taps = _keys(self.probes.witnesses)
-            self._latest = case, self.reference.run(self.key, case.calls, kernels, taps)
-        return self._latest[1]
+            self._expected[case] = self.reference.run(self.key, case.calls, kernels, taps)
+        return self._expected[case]
+
+    def start(self, case: Case, kernels: Kernels, pool: Executor) -> None:
+        """Run the artifact in the background, for `check` to find."""
+        run = pool.submit(self._run_artifact, case, kernels, self._inner(kernels))
+        self._started[case, kernels] = run
+
+    def _inner(self, kernels: Kernels) -> list[Value]:
+        # XNNPACK gets the very file that users download; reading inner tensors takes a copy.
+        return self.probes.witnesses if kernels is Kernels.BUILTIN else []
 
     def check(self, case: Case, kernels: Kernels) -> Agreement:
         """Raises Mismatch, unless a tie, randomness or rounding explains what differs."""
-        # XNNPACK gets the very file that users download; reading inner tensors takes a copy.
-        inner = self.probes.witnesses if kernels is Kernels.BUILTIN else []
-        expected, actual = self.expect(case, kernels), self._run_artifact(case, kernels, inner)
+        inner, started = self._inner(kernels), self._started.pop((case, kernels), None)
+        expected = self.expect(case, kernels)
+        actual = started.result() if started else self._run_artifact(case, kernels, inner)
         differences = _differences(expected, actual, inner)
         if not _faults(differences):
             return Agreement(expected, _errors(differences))

@@ -1,8 +1,9 @@
 """Runs enough cases on each signature to prove it, or says why that cannot be done."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -62,15 +63,22 @@ def verify(
     artifact: Runner,
     samples: Samples | None,
     kernels: Sequence[Kernels] = tuple(Kernels),
+    threads: int = 0,
 ) -> list[Finding]:
-    """`module` is what `artifact` was made from. Raises Mismatch if the artifact is wrong."""
+    """`module` is what `artifact` was made from. Raises Mismatch if the artifact is wrong.
+
+    With `threads`, the artifact runs on one case while the source runs on the next.
+    """
     calls = _STATEFUL_CALLS if any(map(_keeps_state, module.nodes())) else 1
-    return [
-        _SignatureCheck(signature, Judge(signature, reference, artifact), kernels, calls).run(
-            samples
-        )
-        for signature in module.signatures
-    ]
+    pool = ThreadPoolExecutor(threads) if threads else None
+    try:
+        return [
+            _SignatureCheck(s, Judge(s, reference, artifact), kernels, calls, pool).run(samples)
+            for s in module.signatures
+        ]
+    finally:
+        if pool:
+            pool.shutdown(cancel_futures=True)
 
 
 def _keeps_state(node: Node) -> bool:
@@ -79,9 +87,15 @@ def _keeps_state(node: Node) -> bool:
 
 class _SignatureCheck:
     def __init__(
-        self, signature: Signature, judge: Judge, kernels: Sequence[Kernels], calls: int
+        self,
+        signature: Signature,
+        judge: Judge,
+        kernels: Sequence[Kernels],
+        calls: int,
+        pool: Executor | None,
     ) -> None:
         self.signature, self.judge, self.kernels, self.calls = signature, judge, kernels, calls
+        self.pool = pool
         self.finding = Finding(signature.key, generated=True)
         self.refusal = ""
         # Each tensor's extremes: whether it ever varied is all that matters.
@@ -114,15 +128,19 @@ class _SignatureCheck:
 
     def _check_samples(self, samples: Samples) -> None:
         sets = list(islice(samples.sets(self.signature), _MAX_USER_CASES * self.calls))
+        cases = []
         for start in range(0, len(sets), self.calls):
             calls = [sets[(start + call) % len(sets)] for call in range(self.calls)]
             if self._accepted(case := Case(f"sample {start}", calls)):
-                self._check(case)
+                cases.append(case)
             else:
                 self.finding.notes.append(f"{case.label} was left out: {self.refusal}")
+        for case in cases:
+            self._check(case)
 
     def _check_generated(self) -> None:
-        for case in self._generated_cases():
+        cases = self._generated_cases()
+        for case in chain(list(islice(cases, _GENERATED_CASES)), cases):
             self._check(case)
             if len(self.finding.cases) >= _GENERATED_CASES and not self._outputs_without_evidence():
                 break
@@ -162,6 +180,10 @@ class _SignatureCheck:
             if not self.refusal:
                 self.refusal = f"{self.judge.reference.name} cannot run the source: {error}"
             return False
+        # Only now: inputs that the source refuses may crash a kernel.
+        for kernels in self.kernels:
+            if self.pool:
+                self.judge.start(case, kernels, self.pool)
         return True
 
     def _check(self, case: Case) -> None:

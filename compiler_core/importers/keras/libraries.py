@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 import tf_keras
 from keras.src.applications import convnext, inception_resnet_v2
+from keras.src.backend.common import global_state
+from keras.src.saving import saving_lib
 from tf_keras.src.applications import convnext as convnext_2
 from tf_keras.src.applications import inception_resnet_v2 as inception_resnet_v2_2
 
@@ -36,11 +39,23 @@ class Library:
         # Generated names then repeat from run to run.
         if self.package is keras:
             keras.backend.clear_session(free_memory=False)
+            # Keras looks for this under a key that it never sets, and so builds a layer for each.
+            skipped = saving_lib.get_attr_skipset("Layer")
+            global_state.set_global_attribute("saving_attr_skiplist_Layer", skipped)
         else:
             tf_keras.backend.reset_uids()
-        return self.package.models.load_model(
-            str(path), self.application_layers, compile=False, safe_mode=True
-        )
+        with tf.variable_creator_scope(_without_random_start):
+            return self.package.models.load_model(
+                str(path), self.application_layers, compile=False, safe_mode=True
+            )
+
+
+def _without_random_start(create: Any, **options: Any) -> Any:
+    """A kernel is about to be overwritten from the file, so drawing its first values is waste."""
+    shape = options.get("shape")
+    if options.get("name") == "kernel" and shape is not None and callable(options["initial_value"]):
+        options["initial_value"] = lambda: tf.zeros(shape, options["dtype"])
+    return create(**options)
 
 
 def _library(package: Any, more: tuple[Any, ...], *layers: type) -> Library:
