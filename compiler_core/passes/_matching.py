@@ -17,6 +17,14 @@ def producer(value: Value, *kinds: type) -> Node | None:
     return value.producer if isinstance(value.op, kinds) else None
 
 
+def only_user(value: Value, *kinds: type) -> Node | None:
+    """The one node that reads `value`, once, if its operator is one of `kinds`."""
+    if len(value.uses) != 1:
+        return None
+    user = next(iter(value.uses)).node
+    return user if isinstance(user.op, kinds) else None
+
+
 def activation_of(node: Node) -> ops.Activation:
     return getattr(node.op, "activation", ops.Activation.NONE)
 

@@ -76,6 +76,7 @@ class _Run:
             self.log.declined(self.phase, rule.name, node, reason)
 
     def _sweep(self, edit: Rewriter, cap: int) -> list[tuple[Rule, Node, str]]:
+        edit.sweep_memo.clear()
         refusals = []
         queued = set(edit.graph)
         queue = sorted((node.place, node) for node in queued)

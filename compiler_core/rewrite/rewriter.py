@@ -25,6 +25,8 @@ class Rewriter(Builder):
         super().__init__(graph)
         # For rules that compare nodes across the graph. Entries may be stale.
         self.memo: dict[Hashable, Any] = {}
+        # Emptied before each sweep, so the last sweep, which changes nothing, sees no stale entry.
+        self.sweep_memo: dict[Hashable, Any] = {}
         self._created: list[Node] = []
         self._fresh: set[Value] = set()
         self._retired: list[Node] = []

@@ -1,0 +1,205 @@
+import numpy as np
+import pytest
+
+from compiler_core import ops
+from compiler_core.ir import DType, Quantization, Symbol
+from compiler_core.ops.compose import to_channels_first as first
+from compiler_core.ops.compose import to_channels_last as last
+from tests.helpers.nets import BATCH, Net
+
+LENGTH = Symbol.named("length")
+MARGINS = [[0, 0], [1, 2], [0, 1], [2, 0]]
+
+
+def strided(net, x):
+    bounds = net.ints([0, 1, 3, 0]), net.ints([0, 4, 0, 2]), net.ints([1, 2, -1, 1])
+    return net(ops.StridedSlice(begin_mask=0b0001, end_mask=0b0101), x, *bounds)
+
+
+def halves(net, x):
+    return net(ops.Concat(2), *net.node(ops.Split(1, 2), [x]).outputs)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda net, x: net(ops.Mul(), x, net(ops.Logistic(), x)),
+        lambda net, x: net(ops.Sub(), net.weights(4, 1, 1), x),
+        lambda net, x: net(ops.Add(), x, net.weights(4)),
+        lambda net, x: net(ops.Prelu(), x, net.weights(4, 1, 1)),
+        lambda net, x: net(ops.Mul(), x, net.input()),
+        lambda net, x: net(ops.Add(), x, first(net, net.input(BATCH, 4, 4, 4))),
+        lambda net, x: net(ops.Pad(), x, net.ints(MARGINS)),
+        lambda net, x: net(ops.PadV2(), x, net.ints(MARGINS), net.scalar(7)),
+        lambda net, x: net(ops.MirrorPad(ops.Mirror.REFLECT), x, net.ints(MARGINS)),
+        lambda net, x: net(ops.Slice(), x, net.ints([0, 1, 2, 0]), net.ints([-1, 3, 2, 4])),
+        lambda net, x: net(ops.Tile(), x, net.ints([1, 2, 1, 3])),
+        lambda net, x: net(ops.Gather(1), x, net.ints([3, 0, 2])),
+        lambda net, x: net(ops.Cumsum(2), net(ops.Reverse((1,)), x)),
+        lambda net, x: net(ops.Mul(), x, net(ops.Mean((2, 3), keep_dims=True), x)),
+        lambda net, x: net.node(ops.SplitV(1, 2), [x, net.ints([1, 3])]).outputs[1],
+        strided,
+        halves,
+    ],
+)
+def test_transposes_cancel_across(between):
+    net = Net()
+    y = last(net, between(net, first(net, net.input(BATCH, 4, 4, 4))))
+    assert "Transpose" not in net.optimize("move_transposes", y).ops
+
+
+def test_a_residual_network_keeps_one_transpose_at_each_end():
+    net = Net()
+    x = net.input(BATCH, 4, 4, 4)
+    for _ in range(4):
+        branch = net(ops.Conv2D(), last(net, x), net.weights(4, 1, 1, 4))
+        x = net(ops.Tanh(), net(ops.Add(), x, first(net, branch)))
+    left = net.optimize("move_transposes", x).ops
+    assert left.count("Transpose") == 2 and left[0] == left[-1] == "Transpose"
+
+
+def test_an_operand_of_lower_rank_follows():
+    net = Net()
+    y = net(ops.Add(), first(net, net.input(2, 4, 4, 4)), net.input(4, 4))
+    result = net.optimize("move_transposes", last(net, y))
+    assert [n.output.shape for n in result.nodes if n.op.name == "Transpose"] == [(1, 4, 4, 1)]
+
+
+@pytest.mark.parametrize(("axes", "absorbed"), [((2, 3), True), ((1,), True), ((3,), False)])
+def test_a_reduction_absorbs_a_transpose_if_the_other_axes_keep_their_order(axes, absorbed):
+    net = Net()
+    y = net(ops.Sum(axes), first(net, net.input(BATCH, 4, 4, 4)))
+    assert net.optimize("move_transposes", y).changed == absorbed
+
+
+def test_a_shape_needs_no_transpose():
+    net = Net()
+    y = net(ops.Shape(), first(net, net.input(BATCH, 2, 4, 5)))
+    assert net.optimize("move_transposes", y).ops == ["Shape", "Gather"]
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda net, x: net(ops.Add(), x, net.input(2, 4, 4, 4)),
+        lambda net, x: net(ops.Pad(), x, net.ints(MARGINS)),
+        lambda net, x: net(ops.Add(), net(ops.Transpose((0, 1, 3, 2)), net(ops.Neg(), x)), x),
+    ],
+)
+def test_a_move_never_transposes_more(after):
+    def moved(graph):
+        return sum(np.prod(n.output.shape) for n in graph if n.op.name == "Transpose")
+
+    net = Net()
+    result = net.optimize("move_transposes", after(net, first(net, net.input(2, 4, 4, 4))))
+    assert moved(result.nodes) <= moved(net.graph) and "as much" in result.reasons
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda net, x: net(ops.Softmax(), x),
+        lambda net, x: net(ops.Floor(), x),
+        lambda net, x: net(ops.Gather(1, batch_dims=1), x, net.ints([[1], [0]])),
+        lambda net, x: net(ops.Add(), x, net.input(LENGTH, BATCH, 1)),
+    ],
+)
+def test_what_depends_on_the_layout_stops_a_transpose(between):
+    net = Net()
+    y = last(net, between(net, first(net, net.input(2, 3, 3, 3))))
+    assert not net.optimize("move_transposes", y).changed
+
+
+def test_integer_results_stay_the_same_and_an_integer_mean_keeps_its_axes():
+    net, fine = Net(), Quantization((0.1,), (3,))
+    x = first(net, net.input(1, 4, 4, 4, dtype=DType.INT8, quantization=fine))
+    y = net(ops.Add(), x, x, quantization=Quantization((0.07,), (-5,)))
+    result = net.optimize("move_transposes", last(net, y), net(ops.Mean((2, 3)), y))
+    assert result.ops == ["Add", "Transpose", "Mean"]
+
+
+@pytest.mark.parametrize(
+    ("outer", "constant", "moves"),
+    [
+        ((-1, 4, 4), (4,), True),
+        ((-1, 4, 4), (4, 1), True),
+        ((-1, 16), (16,), True),
+        ((-1, 4, 4, 1, 1), (4, 1, 1), True),
+        ((-1, 2, 8), (8,), False),
+    ],
+)
+def test_reshapes_cancel_if_constants_can_follow(outer, constant, moves):
+    net = Net()
+    x = net(ops.Reshape(), net.input(BATCH, 1, 4, 4), net.ints(outer))
+    y = net(ops.Add(), x, net.weights(*constant))
+    y = net(ops.Reshape(), net(ops.Mul(), y, net(ops.Tanh(), y)), net.ints([-1, 1, 4, 4]))
+    left = net.optimize("move_reshapes", y).ops
+    assert left.count("Reshape") == (0 if moves else 2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "build", "reason"),
+    [
+        ((2, 1, 2, 2, 2), lambda net, x: net(ops.Tanh(), x), "rank 5"),
+        ((BATCH, 1, LENGTH), lambda net, x: net(ops.Tanh(), x), "two dimensions open"),
+        ((2, 1, 4), lambda net, x: net(ops.Add(), x, net.input(2, 4)), "as many reshapes"),
+    ],
+)
+def test_other_reshapes_stay(shape, build, reason):
+    net = Net()
+    result = net.optimize("move_reshapes", build(net, net(ops.Squeeze((1,)), net.input(*shape))))
+    assert not result.changed and reason in result.reasons
+
+
+def padded(net, x, before, after, fill=None):
+    margins = net.ints([[0, 0], [before, after], [before, after], [0, 0]])
+    return net(ops.Pad(), x, margins) if fill is None else net(ops.PadV2(), x, margins, fill)
+
+
+@pytest.mark.parametrize(
+    ("size", "margins", "attributes", "reason"),
+    [
+        (6, (1, 1), {}, None),
+        (LENGTH, (1, 1), {}, None),
+        (6, (2, 2), {"dilation": (2, 2)}, None),
+        (6, (0, 1), {"stride": (2, 2)}, None),
+        (6, (0, 2), {"stride": (2, 2)}, None),
+        (7, (1, 1), {"stride": (2, 2)}, None),
+        (6, (1, 1), {"stride": (2, 2)}, "not what SAME"),
+        (6, (1, 2), {}, "not what SAME"),
+        (LENGTH, (1, 1), {"stride": (2, 2)}, "size that is open"),
+        (6, (1, 1), {"padding": ops.Padding.SAME}, "of its own"),
+    ],
+)
+def test_a_padding_folds_only_if_it_equals_same(size, margins, attributes, reason):
+    net = Net()
+    x = padded(net, net.input(BATCH, size, size, 2), *margins)
+    result = net.optimize("fuse_pad", net(ops.Conv2D(**attributes), x, net.weights(4, 3, 3, 2)))
+    assert result.ops == ["Conv2D"] if reason is None else reason in result.reasons
+
+
+@pytest.mark.parametrize(
+    ("border", "pools", "folds"),
+    [
+        (lambda net, x: padded(net, x, 1, 1, net.scalar(0)), False, True),
+        (lambda net, x: padded(net, x, 1, 1, net.scalar(1)), False, False),
+        (lambda net, x: padded(net, x, 1, 1, net.input()), False, False),
+        (
+            lambda net, x: net(ops.Pad(), x, net.ints([[1, 0], [1, 1], [1, 1], [0, 0]])),
+            False,
+            False,
+        ),
+        (lambda net, x: padded(net, x, 1, 1, net.scalar(-np.inf)), True, True),
+        (lambda net, x: padded(net, net(ops.Relu(), x), 1, 1), True, True),
+        (lambda net, x: padded(net, x, 1, 1), True, False),
+    ],
+)
+def test_a_padding_folds_only_if_its_border_is_neutral(border, pools, folds):
+    net = Net()
+    x = border(net, net.input(BATCH, 5, 5, 2))
+    if pools:
+        y = net(ops.MaxPool2D(window=(3, 3)), x)
+    else:
+        y = net(ops.DepthwiseConv2D(), x, net.weights(1, 3, 3, 2))
+    result = net.optimize("fuse_pad", y)
+    assert result.changed == folds and bool(result.reasons) != folds
