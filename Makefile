@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint docs
+.PHONY: serve test test-slow lint docs
 
 serve: $(VENV)/.installed
 	$(BIN)/graphkiln serve $(ARGS)
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.installed
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -27,6 +27,9 @@ class ErrorCode(StrEnum):
     INVALID_SAMPLES = "invalid_samples"
     VERIFICATION_FAILED = "verification_failed"
     UNVERIFIED = "unverified"
+    GATE_FAILED = "gate_failed"
+    DISK_FULL = "disk_full"
+    UNCONFINED = "unconfined"
     TIMEOUT = "timeout"
     OUT_OF_MEMORY = "out_of_memory"
     CRASHED = "crashed"
@@ -75,6 +78,10 @@ def as_compile_error(error: Exception) -> CompileError:
             ErrorCode.OUT_OF_MEMORY,
             "The job ran out of memory. Pin smaller `input_shapes`, or have the operator raise "
             "GRAPHKILN_MAX_MEMORY_BYTES.",
+        )
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return CompileError(
+            ErrorCode.DISK_FULL, "The disk is full. Free some space, and submit the job again."
         )
     logging.getLogger(__name__).error("The compiler failed", exc_info=error)
     return CompileError(
