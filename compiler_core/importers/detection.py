@@ -20,6 +20,7 @@ class Format(StrEnum):
     SAVEDMODEL = auto()
     GRAPHDEF = auto()
     GRAPHDEF_TEXT = auto()
+    ONNX = auto()
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Found:
 
 
 ACCEPTED = (
-    "Graphkiln reads TFLite, Keras (.keras, .h5), SavedModel (as zip or tar) and frozen GraphDef."
+    "Graphkiln reads ONNX, TFLite, Keras (.keras, .h5), SavedModel (as zip or tar) and frozen "
+    "GraphDef."
 )
 
 _HEAD = 8192
@@ -44,7 +46,6 @@ _SIGNS = {
     Format.GRAPHDEF_TEXT: _TEXT_START + rb"(node|versions|library)\s*:?\s*[{<]",
 }
 _FOREIGN = {
-    rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]": "an ONNX model, which is not supported yet",
     rb"\x80[\x02-\x05]": "a Python pickle, which is never loaded",
     rb"GGUF": "a GGUF file",
     rb'.{8}\{"': "a safetensors file, which holds weights and no graph",
@@ -103,6 +104,10 @@ def _protobuf_format(path: Path) -> Format | None:
         return Format.GRAPHDEF
     if wire.has_layout(top, {1}, {2}) and wire.has_layout(meta_graph, set(), inner_fields):
         return Format.SAVEDMODEL
+    is_model = wire.has_layout(top, {1, 5}, {2, 3, 4, 6, 7, 8, 14, 20, 25, 26})
+    graph = wire.fields(wire.first(top, 7))
+    if is_model and wire.has_layout(graph, set(), {1, 2, 5, 10, 11, 12, 13, 14, 15, 16}):
+        return Format.ONNX
     return None
 
 
@@ -168,7 +173,7 @@ def _nothing_found(files: dict[PurePosixPath, Path], heads: dict[Path, bytes]) -
             "SavedModel and pack its whole folder, with saved_model.pb.",
         )
     if any(name.name == "data.pkl" for name in files):
-        contents = "It is a PyTorch file, which is never loaded."
+        contents = "It is a PyTorch file, which is never loaded; export it with torch.onnx.export."
     else:
         contents = f"It holds {listed(map(str, files)) or 'no files'}."
     return CompileError(

@@ -16,6 +16,7 @@ LOADERS = {
     Format.SAVEDMODEL: "compiler_core.importers.tensorflow.saved_model",
     Format.GRAPHDEF: "compiler_core.importers.tensorflow.graph_def",
     Format.GRAPHDEF_TEXT: "compiler_core.importers.tensorflow.graph_def",
+    Format.ONNX: "compiler_core.importers.onnx.loader",
 }
 
 

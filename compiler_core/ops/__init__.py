@@ -14,9 +14,12 @@ from compiler_core.ops.padding import *
 from compiler_core.ops.reductions import *
 from compiler_core.ops.rules import Activation as Activation
 from compiler_core.ops.rules import Padding as Padding
+from compiler_core.ops.selection import *
 from compiler_core.ops.shapes import *
 from compiler_core.ops.slicing import *
 from compiler_core.ops.spatial import *
+from compiler_core.ops.spectral import *
+from compiler_core.ops.state import *
 from compiler_core.ops.storage import *
 from compiler_core.ops.unary import *
 

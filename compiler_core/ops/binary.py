@@ -189,6 +189,7 @@ class Select(Op):
     """a where the condition holds, else b; all three broadcast."""
 
     builtin = Builtin("SELECT_V2")
+    symbolic_inputs = 3
 
     def infer(self, condition: Value, a: Value, b: Value) -> TensorType:
         require(condition.dtype is DType.BOOL, "the condition must be bool")

@@ -1,11 +1,16 @@
 """Small combinations of operators that importers, passes and back ends all build."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Builder, Dims, DType, Value, is_static
+from compiler_core.ir import Builder, Dims, DType, Value, is_static, unknown
+
+# A dimension: a number, or an int32 scalar computed at run time.
+Size: TypeAlias = Value | int
 
 
 def reshape_target(shape: Dims) -> list[int] | None:
@@ -45,10 +50,10 @@ def element(build: Builder, vector: Value, index: int) -> Value:
     return build(ops.StridedSlice(shrink_axis_mask=1), vector, *bounds)
 
 
-def vector(build: Builder, items: Sequence[Value | int]) -> Value:
+def vector(build: Builder, items: Sequence[Size]) -> Value:
     """An int32 vector of scalars, constant if they all are."""
-    scalars = [build.ints(item) if isinstance(item, int) else item for item in items]
-    known = [int(scalar.known) for scalar in scalars if scalar.known is not None]
+    scalars = [scalar(build, item) for item in items]
+    known = [int(item.known) for item in scalars if item.known is not None]
     return build.ints(known) if len(known) == len(scalars) else build(ops.Pack(), *scalars)
 
 
@@ -86,3 +91,55 @@ def log1p(build: Builder, x: Value) -> Value:
 def lowest(dtype: DType) -> float:
     """The number that loses every maximum."""
     return float(np.finfo(dtype.numpy).min if dtype.is_float else np.iinfo(dtype.numpy).min)
+
+
+def size_of(build: Builder, x: Value, axis: int) -> Size:
+    dim = x.shape[axis]
+    return dim if isinstance(dim, int) else element(build, build(ops.Shape(), x), axis % x.rank)
+
+
+def sizes_of(build: Builder, x: Value) -> list[Size]:
+    return [size_of(build, x, axis) for axis in range(x.rank)]
+
+
+def scalar(build: Builder, size: Size) -> Value:
+    return build.ints(size) if isinstance(size, int) else size
+
+
+def size_product(build: Builder, sizes: Sequence[Size]) -> Size:
+    total: Size = math.prod(size for size in sizes if isinstance(size, int))
+    for size in sizes:
+        if isinstance(size, Value):
+            total = size if total == 1 else build(ops.Mul(), size, scalar(build, total))
+    return total
+
+
+def reshape(build: Builder, x: Value, sizes: Sequence[Size]) -> Value:
+    """The shape is a constant unless it has several open sizes."""
+    if tuple(sizes) == x.shape:
+        return x
+    target = reshape_target(tuple(size if isinstance(size, int) else unknown() for size in sizes))
+    return build(ops.Reshape(), x, vector(build, sizes if target is None else target))
+
+
+def transpose(build: Builder, x: Value, perm: Sequence[int]) -> Value:
+    return x if list(perm) == list(range(x.rank)) else build(ops.Transpose(tuple(perm)), x)
+
+
+def move_axis(build: Builder, x: Value, source: int, target: int) -> Value:
+    perm = [axis for axis in range(x.rank) if axis != source % x.rank]
+    perm.insert(target % x.rank, source % x.rank)
+    return transpose(build, x, perm)
+
+
+def slice_axes(build: Builder, x: Value, cuts: Mapping[int, slice]) -> Value:
+    """x with Python's slicing on these axes. A bound is None, a number or an int32 scalar."""
+    every = [cuts.get(axis, slice(None)) for axis in range(x.rank)]
+    if all(cut.start in (None, 0) and cut.stop is None and cut.step in (None, 1) for cut in every):
+        return x
+    op = ops.StridedSlice(
+        begin_mask=sum(1 << axis for axis, cut in enumerate(every) if cut.start is None),
+        end_mask=sum(1 << axis for axis, cut in enumerate(every) if cut.stop is None),
+    )
+    bounds = zip(*((cut.start or 0, cut.stop or 0, cut.step or 1) for cut in every), strict=True)
+    return build(op, x, *(vector(build, items) for items in bounds))

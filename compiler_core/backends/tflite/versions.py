@@ -53,6 +53,7 @@ _BY_DTYPE: dict[str, dict[str, int]] = {
     "TOPK_V2": {"int8": 2, "int16": 3},
     "TRANSPOSE": {"int8": 2, "bool": 3, "int16": 5},
     "UNPACK": {"int8": 2, "uint8": 2, "bool": 3, "int16": 4, "float16": 5},
+    "WHERE": dict.fromkeys(("float32", "int32", "int64", "int8", "uint8", "uint32"), 2),
 }
 _DTYPE_VERSIONS = {name: row for names, row in _BY_DTYPE.items() for name in names.split()}
 

@@ -1,0 +1,56 @@
+"""Loads an ONNX model: cut it, screen it, then lower it node by node."""
+
+from pathlib import Path
+
+from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.importers.detection import Found
+from compiler_core.importers.onnx.building import Build
+from compiler_core.importers.onnx.interface import input_types
+from compiler_core.importers.onnx.model import Model, cut, read_model
+from compiler_core.importers.onnx.outcomes import InvalidNode, Refused
+from compiler_core.importers.onnx.runner import onnxruntime_runner
+from compiler_core.importers.onnx.scope import Scope
+from compiler_core.importers.onnx.screening import take_census
+from compiler_core.importers.onnx.tensors import computed_as, to_dtype
+from compiler_core.importers.source import Source, unsupported
+from compiler_core.ir import Graph, Module, Origin, Signature, Value
+from compiler_core.limits import Limits
+from compiler_core.ops.compose import cast
+from compiler_core.settings import Settings
+
+SIGNATURE = "serving_default"
+
+
+def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Source:
+    model = cut(read_model(found.path), settings.inputs, settings.outputs)
+    if problems := take_census(model, limits).unsupported:
+        raise unsupported(problems)
+    try:
+        graph = _lower(model, settings, limits)
+    except Refused as error:
+        raise unsupported(error.problems) from None
+    except InvalidNode as error:
+        raise CompileError(
+            ErrorCode.INVALID_MODEL, f"{error}. Check `input_shapes`, or export the model again."
+        ) from error
+    return Source("onnx", Module([Signature.of(SIGNATURE, graph)]), onnxruntime_runner(model))
+
+
+def _lower(model: Model, settings: Settings, limits: Limits) -> Graph:
+    graph = Graph(SIGNATURE)
+    build = Build(graph)
+    scope = Scope(build, model.opsets, model.functions, limits)
+    for name, type in input_types(model.graph.input, settings.input_shapes).items():
+        build.origin = Origin(name)
+        scope.values[name] = cast(build, graph.add_input(name, type), computed_as(type.dtype))
+    for name, array in model.weights.items():
+        build.origin = Origin(name)
+        scope.define(name, build.stored(array))
+    for slot, value in zip(model.graph.output, scope.run_graph(model.graph), strict=True):
+        if not isinstance(value, Value):
+            raise Refused({"a sequence as output": [slot.name]})
+        build.origin = Origin(slot.name)
+        if value.dtype.is_float and (code := slot.type.tensor_type.elem_type):
+            value = cast(build, value, to_dtype(code))
+        graph.add_output(slot.name, value)
+    return graph

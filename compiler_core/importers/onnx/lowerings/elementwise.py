@@ -1,0 +1,149 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+from functools import reduce
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.importers.onnx.building import Build
+from compiler_core.importers.onnx.lowerings.common import is_never_negative
+from compiler_core.importers.onnx.lowerings.table import lowers
+from compiler_core.importers.onnx.nodes import OnnxNode
+from compiler_core.importers.onnx.tensors import computed_as, to_dtype
+from compiler_core.ir import Dim, DType, Op, Value
+from compiler_core.ops import compose
+
+_DIRECT: dict[str, Op] = {
+    "Abs": ops.Abs(),
+    "Add": ops.Add(),
+    "And": ops.LogicalAnd(),
+    "Ceil": ops.Ceil(),
+    "Cos": ops.Cos(),
+    "Erf": ops.Erf(),
+    "Exp": ops.Exp(),
+    "Floor": ops.Floor(),
+    "Greater": ops.Greater(),
+    "GreaterOrEqual": ops.GreaterEqual(),
+    "HardSwish": ops.HardSwish(),
+    "Less": ops.Less(),
+    "LessOrEqual": ops.LessEqual(),
+    "Log": ops.Log(),
+    "Mul": ops.Mul(),
+    "Neg": ops.Neg(),
+    "Not": ops.LogicalNot(),
+    "Or": ops.LogicalOr(),
+    "Round": ops.Round(),
+    "Sigmoid": ops.Logistic(),
+    "Sign": ops.Sign(),
+    "Sin": ops.Sin(),
+    "Sqrt": ops.Sqrt(),
+    "Sub": ops.Sub(),
+    "Tanh": ops.Tanh(),
+    "Where": ops.Select(),
+    "Xor": ops.NotEqual(),
+}
+_VARIADIC: dict[str, Op] = {"Max": ops.Maximum(), "Min": ops.Minimum(), "Sum": ops.Add()}
+
+
+@lowers(*_DIRECT)
+def direct(build: Build, node: OnnxNode, *inputs: Value) -> Value:
+    return build(_DIRECT[node.op], *inputs)
+
+
+@lowers(*_VARIADIC)
+def variadic(build: Build, node: OnnxNode, *inputs: Value) -> Value:
+    return reduce(lambda a, b: build(_VARIADIC[node.op], a, b), inputs)
+
+
+@lowers("Mean")
+def mean(build: Build, node: OnnxNode, *inputs: Value) -> Value:
+    return build(ops.Div(), reduce(lambda a, b: build(ops.Add(), a, b), inputs), len(inputs))
+
+
+@lowers("Reciprocal")
+def reciprocal(build: Build, node: OnnxNode, x: Value) -> Value:
+    return build(ops.Div(), 1, x)
+
+
+def _holds_sizes(x: Value) -> bool:
+    if x.content is None or not x.dtype.is_integer:
+        return False
+    return all(map(is_never_negative, x.content.ravel().tolist()))
+
+
+@lowers("Div")
+def divide(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
+    """On sizes, truncating is flooring, which shape inference can follow."""
+    on_sizes = a.content is not None and a.known is None and _holds_sizes(a) and _holds_sizes(b)
+    return build(ops.FloorDiv() if on_sizes else ops.Div(), a, b)
+
+
+@lowers("Mod")
+def modulo(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
+    if not node["fmod"]:
+        return build(ops.FloorMod(), a, b)
+    rest = build(ops.FloorMod(), build(ops.Abs(), a), build(ops.Abs(), b))
+    return build(ops.Select(), build(ops.Less(), a, 0), build(ops.Neg(), rest), rest)
+
+
+@lowers("Pow")
+def power(build: Build, node: OnnxNode, x: Value, exponent: Value) -> Value:
+    single = exponent.known is not None and exponent.known.size == 1 and exponent.rank <= x.rank
+    if single and exponent.known == 2:
+        return build(ops.Mul(), x, x)
+    if single and exponent.known == 3:
+        return build(ops.Mul(), build(ops.Mul(), x, x), x)
+    dtype = DType.FLOAT32 if exponent.dtype.is_float else x.dtype
+    result = build(ops.Pow(), *(compose.cast(build, part, dtype) for part in (x, exponent)))
+    return compose.cast(build, result, x.dtype)
+
+
+@lowers("Equal")
+def equal(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
+    """PyTorch's `expand` asks whether open sizes are -1, and what follows needs the answer."""
+    result = build(ops.Equal(), a, b)
+    if (
+        a.content is not None
+        and b.content is not None
+        and object in (a.content.dtype, b.content.dtype)
+    ):
+        left, right = (part.ravel().tolist() for part in np.broadcast_arrays(a.content, b.content))
+        answers = list(map(_are_equal, left, right))
+        if None not in answers:
+            shape = np.broadcast_shapes(a.content.shape, b.content.shape)
+            return build.constant(np.array(answers, bool).reshape(shape))
+    return result
+
+
+def _are_equal(a: Dim, b: Dim) -> bool | None:
+    if isinstance(gap := a - b, int):
+        return gap == 0
+    return False if is_never_negative(gap - 1) or is_never_negative(-gap - 1) else None
+
+
+@lowers("IsNaN")
+def is_nan(build: Build, node: OnnxNode, x: Value) -> Value:
+    return build(ops.NotEqual(), x, x)
+
+
+@lowers("IsInf")
+def is_inf(build: Build, node: OnnxNode, x: Value) -> Value:
+    largest = float(np.finfo(np.float32).max)
+    above = build(ops.Greater(), x, largest if node["detect_positive"] else np.inf)
+    below = build(ops.Less(), x, -largest if node["detect_negative"] else -np.inf)
+    return build(ops.LogicalOr(), above, below)
+
+
+@lowers("Cast")
+def cast(build: Build, node: OnnxNode, x: Value) -> Value:
+    node.ignore("saturate", "round_mode")  # They are for float8.
+    dtype = to_dtype(node["to"])
+    if dtype is DType.FLOAT16:
+        x = compose.cast(build, compose.cast(build, x, DType.FLOAT32), dtype)
+    return compose.cast(build, x, computed_as(dtype))
+
+
+@lowers("CastLike")
+def cast_like(build: Build, node: OnnxNode, x: Value, model: Value) -> Value:
+    node.ignore("saturate", "round_mode")
+    return compose.cast(build, x, model.dtype)

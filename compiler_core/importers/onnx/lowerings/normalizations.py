@@ -1,0 +1,120 @@
+"""Normalizations, spelled out in arithmetic."""
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.importers.onnx.building import Build
+from compiler_core.importers.onnx.lowerings.common import fixed, from_front, per_channel
+from compiler_core.importers.onnx.lowerings.slicing import padded
+from compiler_core.importers.onnx.lowerings.table import lowers
+from compiler_core.importers.onnx.nodes import OnnxNode
+from compiler_core.importers.registry import Unsupported
+from compiler_core.ir import Value
+from compiler_core.ops import compose
+
+
+def _affine(build: Build, x: Value, scale: Value, bias: Value | None) -> Value:
+    x = build(ops.Mul(), x, scale)
+    return x if bias is None else build(ops.Add(), x, bias)
+
+
+def _inverse_rms(build: Build, x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
+    power = build(ops.Mean(axes, keep_dims=True), build(ops.Mul(), x, x))
+    return build(ops.Rsqrt(), build(ops.Add(), power, epsilon))
+
+
+def standardized(build: Build, x: Value, axes: tuple[int, ...], epsilon: float) -> list[Value]:
+    """The result, the mean and the inverse of the standard deviation."""
+    mean = build(ops.Mean(axes, keep_dims=True), x)
+    centred = build(ops.Sub(), x, mean)
+    inverse = _inverse_rms(build, centred, axes, epsilon)
+    return [build(ops.Mul(), centred, inverse), mean, inverse]
+
+
+@lowers("BatchNormalization")
+def batch_normalization(build: Build, node: OnnxNode, x: Value, *statistics: Value) -> Value:
+    node.ignore("momentum", "spatial")  # Without `spatial` the statistics have more axes.
+    if node.get("training_mode") or node.wants(1):
+        raise Unsupported("training_mode")
+    stored = [part.data.astype(np.float64) for part in statistics if part.data is not None]
+    if len(stored) == len(statistics):
+        gamma, beta, centre, spread = stored
+        with np.errstate(all="ignore"):
+            gain = gamma / np.sqrt(spread + node["epsilon"])
+        factor, offset = build.like(x, gain), build.like(x, beta - centre * gain)
+    else:
+        scale, bias, mean, variance = statistics
+        inverse = build(ops.Rsqrt(), build(ops.Add(), variance, node["epsilon"]))
+        factor = build(ops.Mul(), scale, inverse)
+        offset = build(ops.Sub(), bias, build(ops.Mul(), mean, factor))
+    if factor.rank == 1:
+        factor, offset = (per_channel(build, part, x.rank) for part in (factor, offset))
+    return _affine(build, x, factor, offset)
+
+
+@lowers("InstanceNormalization")
+def instance_normalization(build: Build, node: OnnxNode, x: Value, *affine: Value) -> Value:
+    result, _, _ = standardized(build, x, tuple(range(2, x.rank)), node["epsilon"])
+    return _affine(build, result, *(per_channel(build, part, x.rank) for part in affine))
+
+
+@lowers("GroupNormalization")
+def group_normalization(build: Build, node: OnnxNode, x: Value, *affine: Value) -> Value:
+    """Scale and bias are per group before opset 21, and per channel from then on."""
+    node.ignore("stash_type")
+    batch, *rest = sizes = compose.sizes_of(build, x)
+    groups = node["num_groups"]
+    width = compose.size_product(build, [fixed(x.shape[1], "channels") // groups, *rest[1:]])
+    rows = compose.reshape(build, x, [batch, groups, width])
+    rows, _, _ = standardized(build, rows, (2,), node["epsilon"])
+    if node.opset < 21:
+        rows = _affine(build, rows, *(per_channel(build, part, 3) for part in affine))
+        return compose.reshape(build, rows, sizes)
+    result = compose.reshape(build, rows, sizes)
+    return _affine(build, result, *(per_channel(build, part, x.rank) for part in affine))
+
+
+def _trailing_axes(node: OnnxNode, x: Value) -> tuple[int, ...]:
+    node.ignore("stash_type")
+    return tuple(range(from_front(node.get("axis", -1), x.rank), x.rank))
+
+
+@lowers("LayerNormalization")
+def layer_normalization(
+    build: Build, node: OnnxNode, x: Value, scale: Value, bias: Value | None = None
+) -> list[Value]:
+    result, *statistics = standardized(build, x, _trailing_axes(node, x), node.get("epsilon", 1e-5))
+    return [_affine(build, result, scale, bias), *statistics]
+
+
+@lowers("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_normalization(build: Build, node: OnnxNode, x: Value, scale: Value) -> Value:
+    inverse = _inverse_rms(build, x, _trailing_axes(node, x), node.get("epsilon", 1e-5))
+    return build(ops.Mul(), build(ops.Mul(), x, inverse), scale)
+
+
+@lowers("LpNormalization")
+def lp_normalization(build: Build, node: OnnxNode, x: Value) -> Value:
+    total = ops.Sum((node["axis"],), keep_dims=True)
+    if node["p"] == 1:
+        norm = build(total, build(ops.Abs(), x))
+    elif node["p"] == 2:
+        norm = build(ops.Sqrt(), build(total, build(ops.Mul(), x, x)))
+    else:
+        raise Unsupported(f"p = {node['p']}")
+    return build(ops.Div(), x, build(ops.Select(), build(ops.Equal(), norm, 0), 1, norm))
+
+
+@lowers("LRN")
+def local_response_normalization(build: Build, node: OnnxNode, x: Value) -> Value:
+    size, bias, beta = node["size"], node["bias"], node["beta"]
+    alpha = node["alpha"] / size
+    if size % 2 and x.rank == 4:
+        op = ops.LocalResponseNormalization(size // 2, bias, alpha, beta)
+        return compose.to_channels_first(build, build(op, compose.to_channels_last(build, x)))
+    squares = padded(build, build(ops.Mul(), x, x), {1: ((size - 1) // 2, size // 2)})
+    total = build.like(x, bias)
+    for offset in range(size):
+        part = compose.slice_axes(build, squares, {1: slice(offset, offset + 1 - size or None)})
+        total = build(ops.Add(), build(ops.Mul(), part, alpha), total)
+    return build(ops.Mul(), x, build(ops.Pow(), total, -beta))

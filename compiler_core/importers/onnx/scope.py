@@ -1,0 +1,171 @@
+"""Lowers the nodes of a graph, a branch or a function, keeping their tensors by name."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+)
+
+from compiler_core.errors import excerpt
+from compiler_core.importers.onnx.building import Build
+from compiler_core.importers.onnx.graphs import (
+    invalid_model,
+    name_of,
+    needed_nodes,
+    operator_of,
+    read_names,
+)
+from compiler_core.importers.onnx.lowerings import LOWERINGS
+from compiler_core.importers.onnx.model import FunctionKey, function_key, opsets_of
+from compiler_core.importers.onnx.nodes import OnnxNode
+from compiler_core.importers.onnx.outcomes import InvalidNode, Refused, Tensor, TensorList
+from compiler_core.importers.onnx.tensors import to_array
+from compiler_core.importers.registry import Unsupported
+from compiler_core.ir import Origin, ShapeError, Value
+from compiler_core.limits import Limits
+
+
+@dataclass
+class Scope:
+    build: Build
+    opsets: dict[str, int]
+    functions: Mapping[FunctionKey, FunctionProto]
+    limits: Limits
+    values: dict[str, Tensor] = field(default_factory=dict)
+    # The attributes of the call, inside a function.
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    # What the names of nodes start with. Only the main graph has none, and only its tensors can
+    # be read from the reference.
+    prefix: str = ""
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self.values:
+            raise invalid_model(f"nothing computes the tensor {name!r}")
+        return self.values[name]
+
+    def run_graph(self, graph: GraphProto) -> list[Tensor]:
+        """The graph's inputs, and all that it captures, must be in `values`."""
+        stored: dict[str, TensorProto | SparseTensorProto] = {t.name: t for t in graph.initializer}
+        stored.update((tensor.values.name, tensor) for tensor in graph.sparse_initializer)
+        for name, tensor in stored.items():
+            self.build.origin = Origin(self.prefix + name)
+            try:
+                self.define(name, self.build.stored(to_array(tensor)))
+            except Unsupported as error:
+                raise Refused({f"a constant with {error}": [name]}) from None
+            except (ValueError, IndexError) as error:
+                raise invalid_model(f"the tensor {name!r} is damaged ({excerpt(error)})") from error
+        return self._run(graph.node, [slot.name for slot in graph.output])
+
+    def run_subgraph(
+        self, build: Build, graph: GraphProto, values: Mapping[str, Tensor]
+    ) -> list[Tensor]:
+        origin = build.origin
+        try:
+            inner = replace(self, build=build, values=dict(values), prefix=f"{origin.name}/")
+            return inner.run_graph(graph)
+        finally:
+            build.origin = origin
+
+    def call(
+        self,
+        function: FunctionProto,
+        arguments: Mapping[str, AttributeProto],
+        inputs: Sequence[Tensor | None],
+    ) -> list[Tensor]:
+        given = dict(zip(function.input, inputs, strict=False))
+        inner = replace(
+            self,
+            opsets=self.opsets | opsets_of(function.opset_import),
+            values={name: value for name, value in given.items() if value is not None},
+            arguments={a.name: a for a in function.attribute_proto} | dict(arguments),
+            prefix=f"{self.build.origin.name}/",
+        )
+        absent = set(function.input) - inner.values.keys()
+        nodes = [_without_inputs(node, absent) for node in function.node]
+        return inner._run(nodes, function.output)
+
+    def define(self, name: str, value: Tensor) -> None:
+        self.values[name] = value
+        is_new = isinstance(value, Value) and value.source is None
+        if isinstance(value, Value) and is_new and (value.producer or value.data is not None):
+            value.name = self.prefix + name
+            value.source = None if self.prefix else name
+
+    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Tensor]:
+        """Goes on past a refusal, so that one error can list all that is missing."""
+        refused: dict[str, list[str]] = defaultdict(list)
+        missing: set[str] = set()
+        for proto in needed_nodes(nodes, outputs, ()):
+            if missing and missing.intersection(read_names(proto)):
+                missing.update(proto.output)
+                continue
+            try:
+                self._lower(proto)
+            except Refused as error:
+                for what, names in error.problems.items():
+                    refused[what] += names
+                missing.update(proto.output)
+            self.limits.check_nodes(len(self.build.graph))
+        if refused:
+            raise Refused(refused)
+        return [self[name] for name in outputs]
+
+    def _lower(self, proto: NodeProto) -> None:
+        label, operator = self.prefix + name_of(proto), operator_of(proto)
+        self.build.origin = Origin(label)
+        inputs = [self[name] if name else None for name in proto.input]
+        try:
+            results = self._results(OnnxNode(proto, self), inputs)
+            for position, name in enumerate(proto.output):
+                if name and position >= len(results):
+                    raise Unsupported(f"{position + 1} outputs")
+                if name:
+                    self.define(name, results[position])
+        except Unsupported as error:
+            raise Refused({f"{operator} with {error}": [label]}) from None
+        except (ShapeError, ValueError, IndexError, ZeroDivisionError, OverflowError) as error:
+            raise InvalidNode(f"{operator} {label!r} is not valid: {excerpt(error)}") from error
+
+    def _results(self, node: OnnxNode, inputs: list[Tensor | None]) -> Sequence[Tensor]:
+        if function := self.functions.get(function_key(node.proto)):
+            return self.call(function, node.attributes, inputs)
+        if (lowering := LOWERINGS.get(operator_of(node.proto))) is None:
+            raise Refused({operator_of(node.proto): [self.build.origin.name]})
+        node.check_against_schema()
+        if node.op not in _TAKE_SEQUENCES and any(isinstance(x, TensorList) for x in inputs):
+            raise Unsupported("a sequence as input")
+        results = lowering(self.build, node, *inputs)
+        if unread := node.unread():
+            raise Unsupported(f"the attribute {unread[0]!r}")
+        return [results] if isinstance(results, Value | TensorList) else results
+
+
+_TAKE_SEQUENCES = {
+    "ConcatFromSequence",
+    "Identity",
+    "Loop",
+    "SequenceAt",
+    "SequenceErase",
+    "SequenceInsert",
+    "SequenceLength",
+}
+
+
+def _without_inputs(node: NodeProto, absent: Iterable[str]) -> NodeProto:
+    """An optional input that a call leaves out is left out wherever the function passes it on."""
+    if not set(absent).intersection(node.input):
+        return node
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    copy.input[:] = ["" if name in absent else name for name in node.input]
+    return copy

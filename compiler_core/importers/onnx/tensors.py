@@ -1,0 +1,123 @@
+"""ONNX's element types and stored tensors, including those kept in files beside the model."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.importers.detection import refuse_placeholder
+from compiler_core.importers.registry import Unsupported
+from compiler_core.ir import Array, DType
+
+_DTYPES: dict[int, DType] = {
+    helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype
+    for dtype in DType
+    if dtype.in_numpy and dtype.numpy.kind != "c"
+}
+# Numbers that a wider NumPy type holds exactly.
+_WIDENED: dict[int, type[np.generic]] = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
+
+
+def to_dtype(code: int) -> DType:
+    if code not in _DTYPES:
+        known = code in TensorProto.DataType.values()
+        raise Unsupported(f"the type {TensorProto.DataType.Name(code).lower() if known else code}")
+    return _DTYPES[code]
+
+
+def is_plain(tensor: TensorProto) -> bool:
+    return tensor.data_type in _DTYPES
+
+
+def computed_as(dtype: DType) -> DType:
+    """LiteRT's float kernels are all float32."""
+    return DType.FLOAT32 if dtype.is_float else dtype
+
+
+def to_array(tensor: TensorProto | SparseTensorProto) -> Array:
+    if isinstance(tensor, SparseTensorProto):
+        values, indices = to_array(tensor.values), to_array(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        if indices.ndim > 1:
+            indices = np.asarray(np.ravel_multi_index(tuple(indices.T), dense.shape))
+        dense.put(indices, values)
+        return dense
+    if tensor.data_type in _WIDENED:
+        return numpy_helper.to_array(tensor).astype(_WIDENED[tensor.data_type])
+    to_dtype(tensor.data_type)
+    return numpy_helper.to_array(tensor)
+
+
+def is_external(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def external_bytes(tensor: TensorProto, folder: Path) -> Array:
+    """The tensor's bytes, mapped from a file in the model's folder."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    relative = PurePosixPath(location.replace("\\", "/"))
+    if relative.is_absolute() or PureWindowsPath(location).drive or ".." in relative.parts:
+        raise CompileError(
+            ErrorCode.UNSAFE_MODEL,
+            f"The tensor {tensor.name!r} is stored in {location!r}, outside the model's folder. "
+            "Save the model with its external data beside it.",
+        )
+    path = folder / relative
+    if not path.is_file():
+        raise CompileError(
+            ErrorCode.INVALID_MODEL,
+            f"The model keeps its weights in the file {location!r}, which is not beside it. "
+            "Pack the model and that file into one zip or tar archive, and upload that.",
+        )
+    if not path.resolve().is_relative_to(folder.resolve()) or path.stat().st_nlink > 1:
+        raise CompileError(
+            ErrorCode.UNSAFE_MODEL,
+            f"The weights file {location!r} is a link. Put a copy of the file in its place.",
+        )
+    refuse_placeholder(path, repr(location))
+    content = np.asarray(np.memmap(path, mode="r"))
+    start = int(entries.get("offset") or 0)
+    end = start + int(entries.get("length") or _stored_size(tensor))
+    if not 0 <= start <= end <= len(content):
+        raise CompileError(
+            ErrorCode.INVALID_MODEL,
+            f"The file {location!r} is too short to hold the tensor {tensor.name!r}. Upload the "
+            "weights that were saved with this model.",
+        )
+    return content[start:end]
+
+
+def element_count(tensor: TensorProto) -> int:
+    return math.prod(tensor.dims)
+
+
+def _stored_size(tensor: TensorProto) -> int:
+    count = element_count(tensor)
+    if tensor.data_type in _WIDENED:
+        return (count + 1) // 2
+    return count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+
+
+def embed_external_data(message: Message, folder: Path) -> None:
+    """Afterwards nothing in the message names a file, so no library that reads it opens one."""
+    for tensor in _tensors_in(message):
+        if is_external(tensor):
+            tensor.raw_data = external_bytes(tensor, folder).tobytes()
+            tensor.data_location = TensorProto.DEFAULT
+        tensor.ClearField("external_data")
+
+
+def _tensors_in(message: Any) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(inner)
