@@ -123,6 +123,12 @@ class Minimum(Binary):
     builtin, function, commutes = Builtin("MINIMUM"), np.minimum, True
 
 
+class Atan2(Binary):
+    """The angle of the point (b, a)."""
+
+    builtin, function = Builtin("ATAN2"), np.arctan2
+
+
 class SquaredDifference(Binary):
     """(a - b)²"""
 

@@ -128,6 +128,39 @@ class GatherNd(Op):
         return np.asarray(x[tuple(_in_range(indices[..., axis], x.shape[axis]) for axis in axes)])
 
 
+class ScatterNd(Op):
+    """Zeros of the given shape, with updates added at coordinates as GatherNd reads them."""
+
+    builtin = Builtin("SCATTER_ND")
+
+    def infer(self, indices: Value, updates: Value, shape: Value) -> TensorType:
+        result = updates.type.with_shape(sizes(dims_in(shape), "the output"))
+        picked = GatherNd().infer(Value(result), indices)
+        same_shape(picked.shape, updates.shape, "the updates and the places that they fill")
+        return result
+
+    def evaluate(self, indices: Array, updates: Array, shape: Array) -> Array:
+        result, axes = np.zeros(shape, updates.dtype), range(indices.shape[-1])
+        np.add.at(result, tuple(_in_range(indices[..., a], shape[a]) for a in axes), updates)
+        return result
+
+
+@dataclass(frozen=True)
+class ReverseSequence(Op):
+    """For each index of `batch_dim`, reverses as many elements of `seq_dim` as its length says."""
+
+    seq_dim: int
+    batch_dim: int = 0
+
+    builtin = Builtin("REVERSE_SEQUENCE", "ReverseSequence")
+
+    def infer(self, x: Value, lengths: Value) -> TensorType:
+        axes = {self.seq_dim, self.batch_dim} & set(range(x.rank))
+        require(len(axes) == 2, f"the sequence and batch axes must be two axes of {x.type}")
+        same_shape((x.shape[self.batch_dim],), lengths.shape, "the batch and the lengths")
+        return x.type
+
+
 @dataclass(frozen=True)
 class Reverse(Op):
     """Reverses `axes`."""

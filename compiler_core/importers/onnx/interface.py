@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from onnx import ValueInfoProto
 
 from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.importers.onnx.tensors import to_dtype
+from compiler_core.importers.onnx.tensors import to_dtype, type_name
+from compiler_core.importers.outline import TensorOutline
 from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.source import check_names, input_shape, unsupported
 from compiler_core.ir import Dim, DType, Symbol, TensorType
@@ -33,6 +34,16 @@ def input_types(
         shape = input_shape(slot.name, declared[slot.name], pins.get(slot.name))
         types[slot.name] = TensorType(_dtype(slot), tuple(agreed.get(dim, dim) for dim in shape))
     return types
+
+
+def stated(slot: ValueInfoProto) -> TensorOutline:
+    """What the file says of an input or output, whether or not we can convert it."""
+    tensor, outline = slot.type.tensor_type, TensorOutline(slot.name)
+    if tensor.elem_type:
+        outline.dtype = type_name(tensor.elem_type)
+    if tensor.HasField("shape"):
+        outline.shape = [dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim]
+    return outline
 
 
 def _shared_names(slots: Sequence[ValueInfoProto]) -> set[str]:

@@ -5,13 +5,14 @@ from pathlib import Path
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.detection import Found
 from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.interface import input_types
+from compiler_core.importers.onnx.interface import input_types, stated
 from compiler_core.importers.onnx.model import Model, cut, read_model
 from compiler_core.importers.onnx.outcomes import InvalidNode, Refused
 from compiler_core.importers.onnx.runner import onnxruntime_runner
 from compiler_core.importers.onnx.scope import Scope
 from compiler_core.importers.onnx.screening import take_census
 from compiler_core.importers.onnx.tensors import computed_as, to_dtype
+from compiler_core.importers.outline import Outline, SignatureOutline
 from compiler_core.importers.source import Source, unsupported
 from compiler_core.ir import Graph, Module, Origin, Signature, Value
 from compiler_core.limits import Limits
@@ -34,6 +35,15 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
             ErrorCode.INVALID_MODEL, f"{error}. Check `input_shapes`, or export the model again."
         ) from error
     return Source("onnx", Module([Signature.of(SIGNATURE, graph)]), onnxruntime_runner(model))
+
+
+def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
+    model = cut(read_model(found.path), None, None)
+    census, graph = take_census(model, limits), model.graph
+    signature = SignatureOutline(
+        SIGNATURE, [*map(stated, graph.input)], [*map(stated, graph.output)]
+    )
+    return Outline("onnx", [signature], census.operators, dict(census.unsupported))
 
 
 def _lower(model: Model, settings: Settings, limits: Limits) -> Graph:

@@ -61,11 +61,9 @@ class OnnxNode:
         for name, formal in zip(inputs, schema.inputs, strict=False):
             if not name and formal.option == defs.OpSchema.FormalParameterOption.Single:
                 raise ShapeError(f"it lacks the input {formal.name}")
-        for name, formal_attribute in schema.attributes.items() if self.attributes else ():
-            if (
-                name in self.attributes
-                and self.attributes[name].type != formal_attribute.type.value
-            ):
+        stated: dict[str, Any] = schema.attributes if self.attributes else {}
+        for name, attribute in self.attributes.items():
+            if name in stated and attribute.type != stated[name].type:
                 raise ShapeError(f"the attribute {name!r} has the wrong type")
 
     @property

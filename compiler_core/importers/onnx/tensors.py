@@ -23,10 +23,14 @@ _DTYPES: dict[int, DType] = {
 _WIDENED: dict[int, type[np.generic]] = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
 
 
+def type_name(code: int) -> str:
+    known = code in TensorProto.DataType.values()
+    return str(_DTYPES.get(code) or (TensorProto.DataType.Name(code).lower() if known else code))
+
+
 def to_dtype(code: int) -> DType:
     if code not in _DTYPES:
-        known = code in TensorProto.DataType.values()
-        raise Unsupported(f"the type {TensorProto.DataType.Name(code).lower() if known else code}")
+        raise Unsupported(f"the type {type_name(code)}")
     return _DTYPES[code]
 
 

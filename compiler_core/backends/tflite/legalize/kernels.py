@@ -66,3 +66,14 @@ def _broadcast_shape(edit: Rewriter, node: Node) -> Value:
     for value in node.inputs[1:]:
         total = edit(ops.BroadcastArgs(), total, shape_of(edit, value))
     return total
+
+
+@rule(ops.Atan2)
+def broadcast_for_atan2(node: Node, edit: Rewriter) -> Declined | None:
+    """The kernel does not broadcast."""
+    if node.inputs[0].shape != node.inputs[1].shape:
+        full = _broadcast_shape(edit, node)
+        a, b = (edit(ops.BroadcastTo(), value, full) for value in node.inputs)
+        b.type = a.type
+        edit.rebuild(node, inputs=[a, b])
+    return None
