@@ -4,7 +4,7 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -54,32 +54,35 @@ class Samples:
         groups = [*self._sets.values()] or [self._stacked]
         return bool(signature.inputs) and any(signature.inputs.keys() <= g.keys() for g in groups)
 
-    def sets(self, signature: Signature) -> Iterator[Tensors]:
-        """Each whole set of inputs, in the model's own shapes and dtypes."""
-        inputs = signature.input_values
-        for group in self._groups(signature):
-            yield {
-                name: _converted(name, group[name], value.type) for name, value in inputs.items()
-            }
-
-    def _groups(self, signature: Signature) -> Iterator[Tensors]:
+    def count(self, signature: Signature) -> int:
+        """How many sets of inputs there are."""
         if self._sets:
-            yield from (self._sets[index] for index in sorted(self._sets))
-            return
-        parts = {
-            name: _batches(self._stacked[name], value)
-            for name, value in signature.input_values.items()
-        }
-        counts = {name: len(batches) for name, batches in parts.items() if len(batches) != 1}
+            return len(self._sets)
+        sizes = {name: len(batches) for name, batches in self._parts(signature).items()}
+        counts = {name: size for name, size in sizes.items() if size != 1}
         if len(set(counts.values())) > 1 or 0 in counts.values():
             raise _invalid(
                 f"The inputs need equally many samples, and at least one, but have {counts}."
             )
-        for index in range(max(counts.values(), default=1)):
-            yield {
-                name: batches[index if name in counts else 0, ...]
-                for name, batches in parts.items()
+        return max(counts.values(), default=1)
+
+    def sets(self, signature: Signature, indices: Iterable[int] | None = None) -> Iterator[Tensors]:
+        """Whole sets of inputs, in the model's own shapes and dtypes; by default all, in order."""
+        inputs, numbers = signature.input_values, sorted(self._sets)
+        parts = {} if numbers else self._parts(signature)
+        for index in range(self.count(signature)) if indices is None else indices:
+            # An input with one sample has it in every set.
+            stacked = {
+                name: part[index if len(part) > 1 else 0, ...] for name, part in parts.items()
             }
+            group = self._sets[numbers[index]] if numbers else stacked
+            yield {
+                name: _converted(name, group[name], value.type) for name, value in inputs.items()
+            }
+
+    def _parts(self, signature: Signature) -> Tensors:
+        inputs = signature.input_values
+        return {name: _batches(self._stacked[name], value) for name, value in inputs.items()}
 
     def _check(self, signature: Signature) -> None:
         for group in [*self._sets.values()] or [self._stacked]:
