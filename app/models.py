@@ -6,16 +6,21 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+JobKind = Literal["compile", "inspect"]
 
 _EXAMPLE_ID = "5f0c1d7e9b2a4c6d8e3f7a1b2c4d6e8f"
 _EXAMPLE_JOB: dict[str, Any] = {
     "id": _EXAMPLE_ID,
+    "kind": "compile",
     "status": "succeeded",
     "stage": None,
     "error": None,
     "model": {"name": "tiny_cnn.pbtxt", "size": 5120, "sha256": "9c1185a5" * 8},
     "samples": None,
     "settings": {"knobs": {"fuse_relu": False}},
+    "labels": {"commit": "4f2a9c1"},
+    "cached": False,
+    "webhook": None,
     "attempts": 1,
     "dropped_signatures": {},
     "created_at": "2027-01-04T09:30:00Z",
@@ -47,6 +52,25 @@ class Artifact(File):
     """The path to download it from, on this server."""
 
 
+class Upload(File):
+    id: str
+    """Give it as a job's `model_id` or `samples_id`."""
+    created_at: datetime
+
+
+class UploadPage(Document):
+    files: list[Upload]
+    """Newest first."""
+    next_cursor: str | None
+    """Pass it as `cursor` for the next page. Null on the last."""
+
+
+class Webhook(Document):
+    url: str
+    status: Literal["pending", "delivered", "failed"]
+    attempts: int
+
+
 class JobError(Document):
     code: str
     """Stable, for programs."""
@@ -58,6 +82,7 @@ class Job(Document):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE_JOB]})
 
     id: str
+    kind: JobKind
     status: JobStatus
     stage: str | None
     """The stage that is running, or that the job stopped in."""
@@ -66,6 +91,10 @@ class Job(Document):
     samples: File | None
     settings: dict[str, Any]
     """As submitted. `report.json` has them with the defaults filled in."""
+    labels: dict[str, str]
+    cached: bool
+    """Whether the artifacts are those of an identical, earlier job."""
+    webhook: Webhook | None
     attempts: int
     created_at: datetime
     started_at: datetime | None
@@ -85,6 +114,25 @@ class JobPage(Document):
     """Newest first."""
     next_cursor: str | None
     """Pass it as `cursor` for the next page. Null on the last."""
+
+
+class JobEvent(Document):
+    """A job's state after one change."""
+
+    number: int
+    """From 1, without gaps. It is also the server-sent event's id."""
+    status: JobStatus
+    stage: str | None
+    attempts: int
+    at: datetime
+
+
+class Identity(Document):
+    owner: str
+    key_id: str | None
+    """Null on a server without keys."""
+    max_queued_jobs: int
+    max_upload_bytes: int
 
 
 class Knob(Document):

@@ -3,7 +3,6 @@
 import logging
 
 from celery import Celery
-from kombu.exceptions import KombuError
 
 from worker.config import Config
 
@@ -32,7 +31,7 @@ def make_celery(config: Config) -> Celery:
     if config.broker_url:
         celery.conf.update(
             broker_url=config.broker_url,
-            broker_transport_options={"socket_connect_timeout": 2},
+            broker_transport_options={"socket_connect_timeout": 2, "socket_timeout": 5},
             worker_disable_prefetch=True,
         )
     else:
@@ -57,5 +56,11 @@ def publish(celery: Celery, job_id: str) -> None:
         with celery.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
             celery.send_task(RUN_JOB, [job_id], connection=connection)
-    except (KombuError, OSError) as error:
-        logger.warning("job %s is accepted, but the broker is away: %s", job_id, error)
+    except Exception as error:  # Each transport has errors of its own.
+        logger.warning("the broker is away: %s", error, extra={"job_id": job_id})
+
+
+def check_broker(celery: Celery) -> None:
+    """Raises if it does not answer."""
+    with celery.connection_for_write() as connection:
+        connection.ensure_connection(max_retries=0)

@@ -1,5 +1,6 @@
 """A compilation in the sandbox, seen from outside. The worker and the local CLI both use it."""
 
+import errno
 import json
 import logging
 import os
@@ -9,7 +10,7 @@ import stat
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -17,14 +18,21 @@ from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.report import REPORT, mark_failed, new_report, write_report
 from compiler_core.settings import Settings
 from worker.config import Config
+from worker.disk import disk_full, is_nearly_full
 from worker.sandbox.host import ProcessLost, Sandbox
 from worker.sandbox.protocol import Ending, Request, Verdict
 
-ENTRY = "worker.sandbox.entry:compile_job"
+ENTRIES = {
+    "compile": "worker.sandbox.entry:compile_job",
+    "inspect": "worker.sandbox.entry:inspect_job",
+}
 
 _ARTIFACT_NAME = re.compile(r"[a-z][a-z0-9_.]{0,63}")
 _KEPT_ON_FAILURE = ("passes.jsonl", "passes.log", REPORT)
 _MAX_REPORT_BYTES = 2**26
+_MAX_STAGES = 32
+
+_Stage = Annotated[str, Field(pattern=r"^[a-z_]{1,32}$")]
 
 logger = logging.getLogger(__name__)
 
@@ -36,11 +44,12 @@ class Interrupted(Exception):
 class _Message(BaseModel):
     """From the job's process, which has read the upload and is not to be trusted."""
 
-    stage: str | None = Field(default=None, pattern=r"^[a-z_]{1,32}$")
+    stage: _Stage | None = None
     done: bool = False
     code: ErrorCode | None = None
     message: str = ""
     dropped_signatures: dict[str, str] = {}
+    seconds: dict[_Stage, Annotated[float, Field(ge=0, lt=1e9)]] = Field({}, max_length=_MAX_STAGES)
 
 
 @dataclass
@@ -49,6 +58,8 @@ class Outcome:
     error: CompileError | None
     stage: str | None = None
     dropped_signatures: dict[str, str] = field(default_factory=dict)
+    # By stage.
+    seconds: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -59,6 +70,7 @@ class Compilation:
     config: Config
     # From `Sandbox.folder`.
     folder: Path
+    kind: str = "compile"
 
     def __post_init__(self) -> None:
         self._seconds = self.config.deadline_seconds(self.settings)
@@ -69,15 +81,15 @@ class Compilation:
         self, sandbox: Sandbox, on_stage: Callable[[str], None], should_stop: Callable[[], bool]
     ) -> Outcome:
         """Raises Interrupted or ProcessLost."""
-        last, stage = _Message(), "start"
+        last, stage, stages = _Message(), "start", 0
 
         def receive(line: bytes) -> None:
-            nonlocal last, stage
+            nonlocal last, stage, stages
             try:
                 last = _Message.model_validate_json(line)
             except ValidationError:
                 return
-            if last.stage:
+            if last.stage and (stages := stages + 1) <= _MAX_STAGES:
                 on_stage(stage := last.stage)
 
         verdict = sandbox.run(self._request(), receive, should_stop)
@@ -88,9 +100,10 @@ class Compilation:
         if last.done:
             printable = "".join(c if c.isprintable() else "?" for c in last.message)
             error = CompileError(last.code, printable) if last.code else None
-            return Outcome(error, stage, last.dropped_signatures)
+            return Outcome(error, stage, last.dropped_signatures, last.seconds)
         error = self._explain(verdict, stage)
-        self._close_report(error)
+        if self.kind == "compile":
+            self._close_report(error)
         return Outcome(error, stage)
 
     def artifacts(self, failed: bool) -> Iterator[tuple[str, IO[bytes]]]:
@@ -104,7 +117,7 @@ class Compilation:
         inputs = {"model": self.model, "samples": self.samples}
         paths = {name: str(path.resolve()) for name, path in inputs.items() if path}
         return Request(
-            entry=ENTRY,
+            entry=ENTRIES[self.kind],
             arguments={
                 **paths,
                 "out": str(self._out),
@@ -132,6 +145,8 @@ class Compilation:
                 f"stage {stage!r}. Pin smaller `input_shapes`, or have the operator raise "
                 "GRAPHKILN_MAX_MEMORY_BYTES.",
             )
+        if os.strerror(errno.ENOSPC) in verdict.output or is_nearly_full(self.folder):
+            return disk_full()
         if -verdict.status in (signal.SIGKILL, signal.SIGTERM):
             raise ProcessLost("its process was killed from outside")
         how = (

@@ -1,9 +1,11 @@
 """The operator's configuration, from GRAPHKILN_* environment variables."""
 
+import base64
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, ValidationInfo, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.limits import Limits
@@ -29,10 +31,10 @@ class Config(BaseSettings):
     """Celery's broker, such as `redis://localhost:6379/0`. By default, a folder."""
 
     database_url: str | None = Field(default=None, repr=False)
-    """An SQLAlchemy URL for the job records. By default, SQLite."""
+    """The job records, such as `postgresql://user:password@host/name`. By default, SQLite."""
 
     storage_url: str | None = Field(default=None, repr=False)
-    """An fsspec URL for uploads and artifacts. By default, a folder."""
+    """Uploads and artifacts: a path, or a URL such as `s3://bucket/prefix`."""
 
     concurrency: PositiveInt = 1
     """Jobs that one worker runs at once. `serve --workers N` sets it."""
@@ -61,6 +63,38 @@ class Config(BaseSettings):
     max_attempts: PositiveInt = 3
     """How often a job is started before lost workers fail it."""
 
+    max_queued_jobs: PositiveInt = 1000
+    """The most jobs that one key may have waiting, unless the key has a limit of its own."""
+
+    retention_days: Annotated[float, Field(gt=0, le=36500)] | None = None
+    """Erases jobs that ended, and files last used, this long ago. By default nothing is erased."""
+
+    webhook_prefixes: Annotated[list[HttpUrl] | None, NoDecode] = None
+    """URL prefixes that webhooks may go to, separated by commas. By default, none."""
+
+    webhook_secret: str | None = Field(default=None, repr=False, validate_default=True)
+    """Signs webhooks: `whsec_`, then at least 24 random bytes in base64."""
+
+    allow_unconfined: bool = False
+    """Lets a server that has API keys run jobs on a system that cannot confine them."""
+
+    log_format: Literal["text", "json"] = "text"
+    """`text`, or `json` for one object a line."""
+
+    @field_validator("webhook_prefixes", mode="before")
+    @classmethod
+    def _split(cls, given: Any) -> Any:
+        return given.replace(",", " ").split() if isinstance(given, str) else given
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _strong_secret(cls, secret: str | None, info: ValidationInfo) -> str | None:
+        if (secret or info.data.get("webhook_prefixes")) and len(signing_key(secret or "")) < 24:
+            raise ValueError(
+                "webhooks need a secret. Make one with `echo whsec_$(openssl rand -base64 32)`"
+            )
+        return secret
+
     @field_validator("data_dir")
     @classmethod
     def _absolute(cls, path: Path) -> Path:
@@ -84,3 +118,7 @@ class Config(BaseSettings):
         self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.data_dir / name).mkdir(mode=0o700, exist_ok=True)
         return self.data_dir / name
+
+
+def signing_key(webhook_secret: str) -> bytes:
+    return base64.b64decode(webhook_secret.strip().removeprefix("whsec_"), validate=True)

@@ -1,117 +1,156 @@
-"""One attempt at one job: claim, fetch, run in the sandbox, store, finish."""
+"""Runs jobs: claim, fetch, run in the sandbox, store, finish."""
 
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
 
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import OperationalError
 
-from compiler_core.errors import CompileError
+from compiler_core.errors import CompileError, ErrorCode, excerpt
 from compiler_core.settings import parse_settings
 from worker.compilation import Compilation, Interrupted, Outcome
-from worker.files import job_folder
+from worker.disk import disk_full, means_full
+from worker.errors import Unavailable
+from worker.folders import Draft
 from worker.jobs import Jobs
+from worker.periodic import OUTAGES, every, surviving
 from worker.records import Lease
+from worker.safety import objection
 from worker.sandbox.host import ProcessLost, Sandbox
+from worker.tables import StoredFile
 
-# Also how soon a cancelled job stops.
-_HEARTBEAT_SECONDS = 0.5
+# How soon a cancelled job stops.
+_CHECK_SECONDS = 0.25
+_RETRY_SECONDS = 0.5
+
+_Result = TypeVar("_Result")
 
 logger = logging.getLogger(__name__)
 
 
-def run_job(jobs: Jobs, sandbox: Sandbox, job_id: str, stopping: threading.Event) -> None:
-    if stopping.is_set() or (lease := jobs.records.claim(job_id)) is None:
-        return
-    attempt = _Attempt(jobs, lease)
-    try:
-        with attempt.heartbeat():
-            attempt.run(sandbox, stopping)
-        return
-    except Interrupted:
-        requeued = jobs.records.release(lease)
-    except ProcessLost as error:
-        logger.warning("job %s: %s", job_id, error)
-        requeued = (
-            jobs.records.release(lease) if stopping.is_set() else bool(jobs.records.abandon(lease))
-        )
-    except Exception:
-        logger.exception("job %s: the attempt failed", job_id)
-        requeued = bool(jobs.records.abandon(lease))
-    attempt.discard_files()
-    if requeued:
-        jobs.publish(job_id)
+@dataclass(frozen=True)
+class Executor:
+    jobs: Jobs
+    sandbox: Sandbox
+    # From `compiler_identity`.
+    compiler: str
+    stopping: threading.Event
+
+    def work(self, job_id: str) -> None:
+        """Run that job, then any that wait: so a backlog does not depend on its messages."""
+        records = self.jobs.records
+        with surviving("taking a job"):
+            if not self.stopping.is_set() and (lease := records.claim(job_id)):
+                self._attempt(lease)
+            while not self.stopping.is_set() and (lease := records.claim_oldest()):
+                self._attempt(lease)
+
+    def _attempt(self, lease: Lease) -> None:
+        records, attempt = self.jobs.records, _Attempt(self, lease)
+        try:
+            attempt.run()
+            return
+        except Interrupted:
+            attempt.log.info("stopped")
+            requeued = records.release(lease)
+        except Exception as error:
+            is_expected = isinstance(error, (ProcessLost, *OUTAGES))
+            attempt.log.warning("the attempt failed: %s", excerpt(error), exc_info=not is_expected)
+            requeued = records.release(lease) if self.stopping.is_set() else records.abandon(lease)
+        for job_id in requeued:
+            self.jobs.publish(job_id)
 
 
 class _Attempt:
-    def __init__(self, jobs: Jobs, lease: Lease) -> None:
-        self._jobs, self._lease, self._job = jobs, lease, lease.job
-        # Its own folder, so that a worker that outlived its lease overwrites nothing.
-        self._folder = f"{job_folder(lease.job.id)}/{lease.token}"
-        self._stage: str | None = None
+    def __init__(self, executor: Executor, lease: Lease) -> None:
+        self._executor, self._jobs, self._lease = executor, executor.jobs, lease
         self._lost = threading.Event()
+        context = {"job_id": lease.job.id, "attempt": lease.job.attempts}
+        self.log = logging.LoggerAdapter(logger, context)
 
-    def run(self, sandbox: Sandbox, stopping: threading.Event) -> None:
-        job, files = self._job, self._jobs.files
-        with sandbox.folder() as folder:
+    def run(self) -> None:
+        records, lease, compiler = self._jobs.records, self._lease, self._executor.compiler
+        if records.finish_from_cache(lease, compiler):
+            self.log.info("answered from the cache")
+            return
+        self.log.info("started")
+        with (
+            every(self._jobs.config.lease_seconds / 4, lambda: records.renew(lease), "a heartbeat"),
+            every(_CHECK_SECONDS, self._check_lease, "checking a lease"),
+            # Each attempt has its own folder, so one that outlived its lease overwrites nothing.
+            self._jobs.folders.draft() as draft,
+        ):
             try:
-                compilation = Compilation(
-                    model=files.fetch(job.model["key"], folder / "model"),
-                    samples=files.fetch(job.samples["key"], folder / "samples")
-                    if job.samples
-                    else None,
-                    settings=parse_settings(job.settings),
-                    config=self._jobs.config,
-                    folder=folder,
-                )
+                outcome, artifacts = self._compile(draft)
             except CompileError as refusal:
-                self._jobs.records.finish(self._lease, Outcome(refusal), [])
-                return
-            outcome = compilation.run(
-                sandbox, self._enter, lambda: stopping.is_set() or self._lost.is_set()
+                outcome, artifacts = Outcome(refusal), []
+            except OSError as error:
+                if not means_full(error):
+                    raise
+                outcome, artifacts = Outcome(disk_full()), []
+            if self._patiently(lambda: records.finish(lease, outcome, artifacts, draft, compiler)):
+                self.log.info(f"failed: {outcome.error.code}" if outcome.error else "succeeded")
+            else:
+                self.log.info("the lease was lost, so the result is dropped")
+
+    def _compile(self, draft: Draft) -> tuple[Outcome, list[StoredFile]]:
+        job, files, sandbox = self._lease.job, self._jobs.files, self._executor.sandbox
+        if job.key_id and (reason := objection(self._jobs)):
+            raise CompileError(ErrorCode.UNCONFINED, reason)
+        with sandbox.folder() as folder:
+
+            def fetch(file: StoredFile, name: str) -> Path:
+                try:
+                    return self._patiently(lambda: files.fetch(file, folder / name))
+                except FileNotFoundError:
+                    raise CompileError(
+                        ErrorCode.INTERNAL_ERROR,
+                        f"The file store has lost or damaged the {name}. Upload it again, and have "
+                        "the operator check that APIs and workers have one GRAPHKILN_STORAGE_URL.",
+                    ) from None
+
+            compilation = Compilation(
+                model=fetch(job.model, "model"),
+                samples=fetch(job.samples, "samples") if job.samples else None,
+                settings=parse_settings(job.settings),
+                config=self._jobs.config,
+                folder=folder,
+                kind=job.kind,
             )
-            artifacts = [
-                files.put(f"{self._folder}/{name}", name, content)
-                for name, content in compilation.artifacts(failed=outcome.error is not None)
-            ]
-        if self._jobs.records.finish(self._lease, outcome, artifacts):
-            ending = f"failed: {outcome.error.code}" if outcome.error else "succeeded"
-            logger.info("job %s %s", job.id, ending)
-        else:
-            self.discard_files()
+            outcome = compilation.run(sandbox, self._enter, self._should_stop)
 
-    def discard_files(self) -> None:
-        job = self._jobs.records.get(self._job.id)
-        if job is None:
-            self._jobs.files.remove_folder(job_folder(self._job.id))
-        elif not any(file["key"].startswith(self._folder) for file in job.artifacts):
-            self._jobs.files.remove_folder(self._folder)
+            def store() -> list[StoredFile]:
+                stored = draft.new_folder()
+                return [
+                    files.put(f"{stored}/{name}", name, content)
+                    for name, content in compilation.artifacts(failed=outcome.error is not None)
+                ]
 
-    @contextmanager
-    def heartbeat(self) -> Iterator[None]:
-        done = threading.Event()
-        period = min(_HEARTBEAT_SECONDS, self._jobs.config.lease_seconds / 4)
+            return outcome, self._patiently(store)
 
-        def beat() -> None:
-            while not done.wait(period):
-                self._renew()
+    def _patiently(self, step: Callable[[], _Result]) -> _Result:
+        """A restart of the database or the store does not cost the job an attempt."""
+        deadline = time.monotonic() + self._jobs.config.lease_seconds * 2
+        while True:
+            try:
+                return step()
+            except (OperationalError, Unavailable) as error:
+                if time.monotonic() > deadline or self._should_stop():
+                    raise
+                self.log.warning("waiting for an outage to end: %s", excerpt(error))
+                time.sleep(_RETRY_SECONDS)
 
-        thread = threading.Thread(target=beat, name=f"heartbeat-{self._job.id}", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+    def _should_stop(self) -> bool:
+        return self._executor.stopping.is_set() or self._lost.is_set()
 
     def _enter(self, stage: str) -> None:
-        self._stage = stage
-        self._renew()
+        with surviving("recording a stage"):
+            self._jobs.records.enter_stage(self._lease, stage)
 
-    def _renew(self) -> None:
-        try:
-            if not self._jobs.records.renew(self._lease, self._stage):
-                self._lost.set()
-        except SQLAlchemyError as error:  # The database may be back before the lease ends.
-            logger.warning("job %s: no heartbeat: %s", self._job.id, error)
+    def _check_lease(self) -> None:
+        if not self._jobs.records.is_held(self._lease):
+            self._lost.set()

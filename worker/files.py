@@ -4,60 +4,102 @@ A key is written once, and a record names it only after the write is complete an
 file is visible whole or not at all, on any store.
 """
 
+import errno
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from compiler_core.errors import excerpt
 from worker.config import Config
+from worker.disk import is_nearly_full, means_full
+from worker.errors import StartupError, Unavailable
 from worker.tables import StoredFile
 
 CHUNK = 2**20
 
+_S3_OPTIONS = {
+    # A transfer holds a block or two in memory.
+    "default_block_size": 8 * CHUNK,
+    "use_listings_cache": False,
+    "config_kwargs": {"connect_timeout": 3, "retries": {"max_attempts": 1}},
+}
+
+
+@contextmanager
+def _reaching_store() -> Iterator[None]:
+    """Each store's library has errors of its own."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, FileNotFoundError) or means_full(error):
+            raise
+        raise Unavailable(f"The file store failed: {excerpt(error)}") from error
+
 
 class FileWriter:
-    def __init__(self, file: IO[bytes], key: str, name: str, is_local: bool) -> None:
-        self._file, self._key, self._name, self._is_local = file, key, name, is_local
+    def __init__(self, file: Any, key: str, name: str, local_folder: Path | None) -> None:
+        self._file, self._key, self._name, self._local_folder = file, key, name, local_folder
         self._digest, self._size = hashlib.sha256(), 0
 
+    @_reaching_store()
     def write(self, chunk: bytes) -> None:
+        if self._local_folder:
+            _need_room(self._local_folder)
         self._file.write(chunk)
         self._digest.update(chunk)
         self._size += len(chunk)
 
+    @_reaching_store()
     def finish(self) -> StoredFile:
-        if self._is_local:
-            self._file.flush()
-            os.fsync(self._file.fileno())
         self._file.close()
+        if folder := self._local_folder:
+            for path in (folder.parent / self._key, folder, folder.parent):
+                _sync(path)
         return StoredFile(
             name=self._name, key=self._key, size=self._size, sha256=self._digest.hexdigest()
         )
 
     def close(self) -> None:
-        with suppress(OSError):  # What is being given up need not be flushed.
+        """Gives up a file that is not finished."""
+        with suppress(Exception):
+            if not self._local_folder and not self._file.closed:
+                self._file.discard()
+                self._file.closed = True
             self._file.close()
 
 
 class FileStore:
     def __init__(self, config: Config) -> None:
-        if config.storage_url:
-            self._fs, self._root = fsspec.core.url_to_fs(config.storage_url)
-        else:
-            self._fs, self._root = LocalFileSystem(), str(config.folder("files"))
-        self._is_local = isinstance(self._fs, LocalFileSystem)
-        self._fs.makedirs(self._root, exist_ok=True)
+        url = config.storage_url
+        try:
+            if url:
+                options = _S3_OPTIONS if url.startswith("s3://") else {}
+                self._fs, root = fsspec.core.url_to_fs(url, **options)
+            else:
+                self._fs, root = LocalFileSystem(), str(config.folder("files"))
+            self._root = root.rstrip("/")
+            self.local_root = Path(root) if isinstance(self._fs, LocalFileSystem) else None
+            if self.local_root:
+                self.local_root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except (ValueError, ImportError, OSError) as error:
+            raise StartupError(
+                f"Cannot open the file store: {excerpt(error)}. Check GRAPHKILN_STORAGE_URL."
+            ) from error
 
     def create(self, key: str, name: str) -> FileWriter:
         """`key` is ours; `name` may be a user's, and never becomes a path."""
-        self._fs.makedirs(self._path(key).rpartition("/")[0], exist_ok=True)
-        return FileWriter(self._fs.open(self._path(key), "wb"), key, name, self._is_local)
+        folder = (self.local_root / key).parent if self.local_root else None
+        with _reaching_store():
+            if folder:
+                folder.mkdir(exist_ok=True)
+            return FileWriter(self._fs.open(self._path(key), "wb"), key, name, folder)
 
     def put(self, key: str, name: str, content: IO[bytes]) -> StoredFile:
         writer = self.create(key, name)
@@ -68,37 +110,59 @@ class FileStore:
         finally:
             writer.close()
 
-    def read(self, key: str) -> Iterator[bytes]:
+    def read(self, key: str, span: range) -> Generator[bytes]:
         """Opens at once, so that a missing file raises here and not halfway through a response."""
-        file = self._fs.open(self._path(key), "rb")
+        with _reaching_store():
+            file = self._fs.open(self._path(key), "rb")
 
-        def chunks() -> Iterator[bytes]:
-            with file:
-                while chunk := file.read(CHUNK):
+        def chunks() -> Generator[bytes]:
+            with file, _reaching_store():
+                file.seek(span.start)
+                while chunk := file.read(min(CHUNK, span.stop - file.tell())):
                     yield chunk
 
         return chunks()
 
-    def fetch(self, key: str, target: Path) -> Path:
-        with self._fs.open(self._path(key), "rb") as source, target.open("wb") as copy:
-            shutil.copyfileobj(source, copy, CHUNK)
+    def fetch(self, file: StoredFile, target: Path) -> Path:
+        """Raises FileNotFoundError if the store no longer has these very bytes."""
+        digest = hashlib.sha256()
+        with target.open("wb") as copy:
+            for chunk in self.read(file["key"], range(file["size"])):
+                digest.update(chunk)
+                copy.write(chunk)
+        if digest.hexdigest() != file["sha256"]:
+            raise FileNotFoundError(file["key"])
         return target
 
     def remove_folder(self, key: str) -> None:
         # Unlike `rm`, these read no wildcards into the store's path.
-        with suppress(FileNotFoundError):
-            if self._is_local:
+        with suppress(FileNotFoundError), _reaching_store():
+            if self.local_root:
                 shutil.rmtree(self._path(key))
             else:
                 for path in self._fs.find(self._path(key)):
                     self._fs.rm_file(path)
 
-    def is_reachable(self) -> bool:
-        return bool(self._fs.exists(self._root))
+    def check(self) -> None:
+        """Raises unless a file can be stored."""
+        if self.local_root:
+            _need_room(self.local_root)
+        self._fs.pipe_file(self._path("ready"), b"")
+        with suppress(FileNotFoundError):  # Another check was quicker.
+            self._fs.rm_file(self._path("ready"))
 
     def _path(self, key: str) -> str:
         return f"{self._root}/{key}"
 
 
-def job_folder(job_id: str) -> str:
-    return f"jobs/{job_id}"
+def _need_room(folder: Path) -> None:
+    if is_nearly_full(folder):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

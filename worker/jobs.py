@@ -1,41 +1,46 @@
-"""What can be done with jobs: the one object that the API and the worker are both built on."""
+"""The service's parts, put together: the one object that the API and the worker are built on."""
 
-from compiler_core.settings import Settings
+import logging
+
 from worker.broker import make_celery, publish
+from worker.catalog import Catalog
 from worker.config import Config
-from worker.database import open_database
-from worker.files import FileStore, job_folder
+from worker.database import Database
+from worker.files import FileStore
+from worker.folders import Draft, Folders
+from worker.intake import Intake, Submission
+from worker.keys import Caller, Keys
 from worker.records import Records
-from worker.tables import Job, StoredFile
+from worker.tables import Job, Status
+
+logger = logging.getLogger(__name__)
 
 
 class Jobs:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._engine = open_database(config)
-        self.records = Records(self._engine, config)
+        self.database = Database(config)
         self.files = FileStore(config)
+        self.folders = Folders(self.database, self.files, config)
+        self.keys = Keys(self.database)
+        self.intake = Intake(self.database, config)
+        self.records = Records(self.database, config)
+        self.catalog = Catalog(self.database, self.folders)
         self.celery = make_celery(config)
 
-    def submit(
-        self, job_id: str, settings: Settings, model: StoredFile, samples: StoredFile | None
-    ) -> Job:
-        """The files are already stored, under `job_folder(job_id)`."""
-        said = settings.model_dump(mode="json", exclude_unset=True)
-        job = self.records.create(job_id, said, model, samples)
-        self.publish(job_id)
-        return job
+    def submit(self, caller: Caller, submission: Submission, draft: Draft) -> tuple[Job, bool]:
+        """The job, and whether it is new."""
+        job, is_new = self.intake.submit(caller, submission, draft)
+        if is_new:
+            how = "answered from the cache" if job.cached else "accepted"
+            logger.info(how, extra={"job_id": job.id, "owner": job.owner})
+            if job.status == Status.QUEUED:
+                self.publish(job.id)
+        return job, is_new
 
     def publish(self, job_id: str) -> None:
         publish(self.celery, job_id)
 
-    def delete(self, job_id: str) -> bool:
-        """A worker that is running the job finds its lease gone, and stops."""
-        existed = self.records.delete(job_id)
-        if existed:
-            self.files.remove_folder(job_folder(job_id))
-        return existed
-
     def close(self) -> None:
         self.celery.close()
-        self._engine.dispose()
+        self.database.engine.dispose()

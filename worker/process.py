@@ -1,43 +1,55 @@
 """The worker process: a Celery worker whose threads each mind one sandboxed job."""
 
+import signal
 import threading
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 
 from celery.signals import setup_logging, worker_shutting_down
 
 from worker.broker import RUN_JOB
+from worker.cache import compiler_identity
 from worker.config import Config
-from worker.execution import run_job
+from worker.errors import StartupError
+from worker.execution import Executor
 from worker.jobs import Jobs
-from worker.sandbox.host import Sandbox
-from worker.sweeper import sweep_until
+from worker.periodic import every, surviving
+from worker.presence import Presence
+from worker.safety import check_confinement
+from worker.sandbox.host import ProcessLost, Sandbox
+from worker.sandbox.protocol import Request
+from worker.sweeper import recover, tidy
+from worker.webhooks import Webhooks
 
 PRELOAD = "worker.sandbox.entry:preload"
+
+_SWEEP_SECONDS = 1.0
+# So that one slow receiver does not hold up the others.
+_WEBHOOK_SENDERS = 4
 
 
 def run_worker(config: Config) -> int:
     """Until SIGINT or SIGTERM, on which running jobs go back to the queue."""
     stopping = threading.Event()
     running: list[str] = []
-    with closing(Jobs(config)) as jobs, closing(Sandbox(config.folder("work"), PRELOAD)) as sandbox:
+    for number in (signal.SIGINT, signal.SIGTERM):  # Until Celery takes them over.
+        signal.signal(number, lambda *_: stopping.set())
+    with ExitStack() as stack:
+        jobs = stack.enter_context(closing(Jobs(config)))
+        check_confinement(jobs)
+        sandbox = stack.enter_context(closing(Sandbox(config.folder("work"), PRELOAD)))
+        executor = Executor(jobs, sandbox, compiler_identity(config), stopping)
 
         def task(job_id: str) -> None:
             running.append(job_id)
             try:
-                run_job(jobs, sandbox, job_id, stopping)
+                executor.work(job_id)
             finally:
                 running.remove(job_id)
 
         jobs.celery.task(name=RUN_JOB, shared=False)(task)
         setup_logging.connect(lambda **_: None, weak=False)  # Celery then leaves logging alone.
         worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
-        sweeper = threading.Thread(
-            target=sweep_until,
-            args=(stopping, jobs, lambda: config.concurrency - len(running)),
-            name="sweeper",
-            daemon=True,
-        )
-        sweeper.start()
         worker = jobs.celery.Worker(
             pool="threads",
             concurrency=config.concurrency,
@@ -46,8 +58,48 @@ def run_worker(config: Config) -> int:
             without_heartbeat=True,
             without_mingle=True,
         )
-        try:
-            worker.start()
-        finally:
-            stopping.set()
+        _try_sandbox(sandbox, config, stopping)
+        if stopping.is_set():
+            return 0
+        _start_chores(stack, executor, lambda: config.concurrency - len(running))
+        stack.callback(stopping.set)
+        worker.start()
         return int(worker.exitcode or 0)
+
+
+def _try_sandbox(sandbox: Sandbox, config: Config, stopping: threading.Event) -> None:
+    """A worker that can run nothing must not take jobs and fail them."""
+    with sandbox.folder() as folder:
+        request = Request(
+            entry="worker.sandbox.entry:do_nothing",
+            arguments={},
+            folder=str(folder),
+            readable=[],
+            writable=[],
+            seconds=60,
+            memory_bytes=config.max_memory_bytes,
+        )
+        try:
+            verdict = sandbox.run(request, lambda _: None, stopping.is_set)
+        except ProcessLost as error:
+            raise StartupError(f"The sandbox does not start: {error}.") from None
+    if verdict.status:
+        raise StartupError(f"The sandbox does not work: {verdict}. {verdict.output}")
+
+
+def _start_chores(stack: ExitStack, executor: Executor, free_slots: Callable[[], int]) -> None:
+    jobs, config = executor.jobs, executor.jobs.config
+    presence = Presence(jobs.database, config, executor.compiler)
+    stack.callback(surviving("signing off")(presence.leave))
+    with surviving("announcing the worker"):
+        presence.announce()
+    chores: list[tuple[float, Callable[[], None], str]] = [
+        (min(config.lease_seconds / 4, 10), presence.announce, "announcing the worker"),
+        (_SWEEP_SECONDS, lambda: recover(jobs, free_slots()), "recovering jobs"),
+        (_SWEEP_SECONDS, lambda: tidy(jobs), "erasing files"),
+    ]
+    if config.webhook_prefixes:
+        deliver = Webhooks(jobs.database, config).deliver_due
+        chores += [(_SWEEP_SECONDS / 2, deliver, "sending webhooks")] * _WEBHOOK_SENDERS
+    for chore in chores:
+        stack.enter_context(every(*chore))

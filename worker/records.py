@@ -1,33 +1,28 @@
-"""The job records, which are the truth. Each change of state is one conditional UPDATE.
+"""A job's changes of state. Each is one conditional UPDATE, committed with its event.
 
 queued ──claim──► running ──finish──► succeeded | failed
    ▲                 │
    └─release, expire─┘        cancel: queued | running ──► cancelled
 """
 
-import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Engine, delete, select, update
-from sqlalchemy.orm import sessionmaker
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.orm import Session
 
 from compiler_core.errors import CompileError, ErrorCode
+from worker.cache import cache_key, find_twin, result_of
 from worker.compilation import Outcome
 from worker.config import Config
-from worker.tables import Job, Status, StoredFile
+from worker.database import Database
+from worker.folders import Draft, FilesGone, share
+from worker.statistics import tally_ending
+from worker.tables import OPEN, Event, Job, Status, StoredFile, new_id, now
 
 _NO_LEASE = {"lease_token": None, "lease_expires_at": None}
-
-
-def new_id() -> str:
-    return uuid.uuid4().hex
-
-
-def _now() -> datetime:
-    return datetime.now(UTC)
 
 
 @dataclass(frozen=True)
@@ -36,79 +31,97 @@ class Lease:
     token: str
 
 
+def record_event(session: Session, job: Job, seconds: Mapping[str, float] | None = None) -> None:
+    """In the transaction that changed the job, so that all that follows from it happens once."""
+    state = {"status": job.status, "stage": job.stage, "attempts": job.attempts}
+    session.add(Event(job_id=job.id, number=job.revision, at=now(), **state))
+    if job.status not in OPEN:
+        job.webhook_due_at = now() if job.webhook_url else None
+        tally_ending(session, job, seconds or {})
+
+
 class Records:
-    def __init__(self, engine: Engine, config: Config) -> None:
-        self._sessions = sessionmaker(engine, expire_on_commit=False)
+    def __init__(self, database: Database, config: Config) -> None:
+        self._database = database
         self._lease_time = timedelta(seconds=config.lease_seconds)
         self._max_attempts = config.max_attempts
 
-    def create(
-        self, job_id: str, settings: dict[str, Any], model: StoredFile, samples: StoredFile | None
-    ) -> Job:
-        job = Job(id=job_id, status=Status.QUEUED, settings=settings, model=model, samples=samples)
-        job.created_at = job.published_at = _now()
-        job.attempts, job.artifacts, job.dropped_signatures = 0, [], {}
-        with self._sessions.begin() as session:
-            session.add(job)
-        return job
-
-    def get(self, job_id: str) -> Job | None:
-        with self._sessions() as session:
-            return session.scalar(select(Job).where(Job.id == job_id))
-
-    def newest(
-        self, limit: int, status: Status | None = None, before: int | None = None
-    ) -> list[Job]:
-        query = select(Job).order_by(Job.number.desc()).limit(limit)
-        if status is not None:
-            query = query.where(Job.status == status)
-        if before is not None:
-            query = query.where(Job.number < before)
-        with self._sessions() as session:
-            return list(session.scalars(query))
-
-    def cancel(self, job_id: str) -> Job | None:
-        """The job as it is afterwards; one that had ended stays as it was."""
-        is_open = Job.status.in_([Status.QUEUED, Status.RUNNING])
-        self._update(
-            Job.id == job_id, is_open, status=Status.CANCELLED, finished_at=_now(), **_NO_LEASE
-        )
-        return self.get(job_id)
-
-    def delete(self, job_id: str) -> bool:
-        with self._sessions.begin() as session:
-            return bool(session.scalar(delete(Job).where(Job.id == job_id).returning(Job.id)))
+    def cancel(self, job_id: str) -> None:
+        """A job that has ended stays as it was."""
+        self._change(Job.id == job_id, Job.status.in_(OPEN), **_ending(Status.CANCELLED))
 
     def claim(self, job_id: str) -> Lease | None:
         """None if the job is not queued: the message was late, or a double."""
         token = new_id()
-        claimed = self._update(
+        claimed = self._change(
             Job.id == job_id,
             Job.status == Status.QUEUED,
             status=Status.RUNNING,
             attempts=Job.attempts + 1,
-            started_at=_now(),
+            started_at=now(),
             lease_token=token,
-            lease_expires_at=_now() + self._lease_time,
+            lease_expires_at=now() + self._lease_time,
         )
         return Lease(claimed[0], token) if claimed else None
 
-    def renew(self, lease: Lease, stage: str | None) -> bool:
-        """False if the job was cancelled, deleted or given to another worker."""
-        expiry = _now() + self._lease_time
-        return bool(self._update(*_held(lease), stage=stage, lease_expires_at=expiry))
+    def claim_oldest(self) -> Lease | None:
+        query = select(Job.id).where(Job.status == Status.QUEUED).order_by(Job.created_at).limit(1)
+        while oldest := self._ids(query):
+            if lease := self.claim(oldest[0]):
+                return lease
+        return None
 
-    def finish(self, lease: Lease, outcome: Outcome, artifacts: Sequence[StoredFile]) -> bool:
+    def is_held(self, lease: Lease) -> bool:
+        """False once the job is cancelled, deleted or given to another worker."""
+        return bool(self._ids(select(Job.id).where(*_held(lease))))
+
+    def renew(self, lease: Lease) -> None:
+        expiry = now() + self._lease_time
+        with self._database.writing() as session:
+            session.execute(update(Job).where(*_held(lease)).values(lease_expires_at=expiry))
+
+    def enter_stage(self, lease: Lease, stage: str) -> None:
+        self._change(*_held(lease), stage=stage)
+
+    def finish(
+        self,
+        lease: Lease,
+        outcome: Outcome,
+        artifacts: Sequence[StoredFile],
+        draft: Draft,
+        compiler: str,
+    ) -> bool:
         """False, with nothing written, if the lease is no longer held."""
-        ending = {"status": Status.SUCCEEDED, "finished_at": _now(), "stage": None}
         if outcome.error:
             ending = _failure(outcome.error) | {"stage": outcome.stage}
+        else:
+            key = cache_key(lease.job, compiler)
+            ending = _ending(Status.SUCCEEDED) | {"stage": None, "cache_key": key}
         results = {"artifacts": artifacts, "dropped_signatures": outcome.dropped_signatures}
-        return bool(self._update(*_held(lease), **ending, **results, **_NO_LEASE))
+        with self._database.writing() as session:
+            for job in _update(session, _held(lease), ending | results):
+                draft.adopt(session, artifacts)
+                record_event(session, job, outcome.seconds)
+                return True
+        return False
 
-    def release(self, lease: Lease) -> bool:
+    def finish_from_cache(self, lease: Lease, compiler: str) -> bool:
+        with self._database.reading() as session:
+            twin = find_twin(session, lease.job, compiler)
+        if twin is None:
+            return False
+        try:
+            with self._database.writing() as session:
+                for job in _update(session, _held(lease), _ending(twin.status) | result_of(twin)):
+                    share(session, twin.artifacts)
+                    record_event(session, job)
+        except FilesGone:
+            return False
+        return True
+
+    def release(self, lease: Lease) -> list[str]:
         """Hand back a job that did nothing wrong, without counting the attempt."""
-        return bool(self._requeue(*_held(lease), attempts=Job.attempts - 1))
+        return self._requeue(*_held(lease), attempts=Job.attempts - 1)
 
     def abandon(self, lease: Lease) -> list[str]:
         """Give up an attempt at once. Returns the job's id if it is queued again."""
@@ -116,15 +129,22 @@ class Records:
 
     def expire_leases(self) -> list[str]:
         """Take back the jobs of silent workers. Returns the ids that are queued again."""
-        return self._retry_or_fail(Job.status == Status.RUNNING, Job.lease_expires_at < _now())
+        is_expired = (Job.status == Status.RUNNING) & (Job.lease_expires_at < now())
+        return [
+            requeued
+            for job_id in self._ids(select(Job.id).where(is_expired))
+            for requeued in self._retry_or_fail(Job.id == job_id, is_expired)
+        ]
 
     def take_unpublished(self, older_than: timedelta, limit: int) -> list[str]:
         """The oldest queued jobs whose last message is that old, marked as published now."""
-        is_stale = (Job.status == Status.QUEUED) & (Job.published_at < _now() - older_than)
-        oldest = select(Job.number).where(is_stale).order_by(Job.number).limit(limit)
-        return [
-            job.id for job in self._update(Job.number.in_(oldest), is_stale, published_at=_now())
-        ]
+        is_stale = (Job.status == Status.QUEUED) & (Job.published_at < now() - older_than)
+        oldest = self._ids(select(Job.id).where(is_stale).order_by(Job.created_at).limit(limit))
+        if not oldest:
+            return []
+        change = update(Job).where(Job.id.in_(oldest), is_stale).values(published_at=now())
+        with self._database.writing() as session:
+            return list(session.scalars(change.returning(Job.id)))
 
     def _retry_or_fail(self, *which: ColumnElement[bool]) -> list[str]:
         error = CompileError(
@@ -132,31 +152,38 @@ class Records:
             f"The job was started {self._max_attempts} times, and each time its worker or process "
             "was lost. Check the workers' logs, memory and disk, then submit it again.",
         )
-        self._update(*which, Job.attempts >= self._max_attempts, **_failure(error), **_NO_LEASE)
+        self._change(*which, Job.attempts >= self._max_attempts, **_failure(error))
         return self._requeue(*which, Job.attempts < self._max_attempts)
 
     def _requeue(self, *which: ColumnElement[bool], **values: Any) -> list[str]:
-        queued = {
-            "status": Status.QUEUED,
-            "stage": None,
-            "started_at": None,
-            "published_at": _now(),
-        }
-        return [job.id for job in self._update(*which, **queued, **_NO_LEASE, **values)]
+        queued = {"status": Status.QUEUED, "stage": None, "started_at": None, "published_at": now()}
+        return [job.id for job in self._change(*which, **queued, **_NO_LEASE, **values)]
 
-    def _update(self, *which: ColumnElement[bool], **values: Any) -> list[Job]:
-        with self._sessions.begin() as session:
-            return list(session.scalars(update(Job).where(*which).values(values).returning(Job)))
+    def _change(self, *which: ColumnElement[bool], **values: Any) -> list[Job]:
+        with self._database.writing() as session:
+            for job in (changed := _update(session, which, values)):
+                record_event(session, job)
+        return changed
+
+    def _ids(self, query: Any) -> list[str]:
+        with self._database.reading() as session:
+            return list(session.scalars(query))
+
+
+def _update(
+    session: Session, which: Sequence[ColumnElement[bool]], values: Mapping[str, Any]
+) -> list[Job]:
+    change = update(Job).where(*which).values(revision=Job.revision + 1, **values)
+    return list(session.scalars(change.returning(Job)))
 
 
 def _held(lease: Lease) -> tuple[ColumnElement[bool], ...]:
     return Job.id == lease.job.id, Job.lease_token == lease.token
 
 
+def _ending(status: str) -> dict[str, Any]:
+    return {"status": status, "finished_at": now(), **_NO_LEASE}
+
+
 def _failure(error: CompileError) -> dict[str, Any]:
-    return {
-        "status": Status.FAILED,
-        "finished_at": _now(),
-        "error_code": error.code,
-        "error_message": error.message,
-    }
+    return _ending(Status.FAILED) | {"error_code": error.code, "error_message": error.message}

@@ -1,13 +1,15 @@
 """Puts the API together."""
 
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import FastAPI
 
-from app.api import job_routes, service_routes
-from app.api.guard import LocalOnly
+from app.api import downloads, events, file_routes, job_routes, service_routes, submissions
+from app.api.guard import Guard
 from app.api.problems import install_handlers
-from app.models import Problem
+from app.api.watching import Watcher
+from app.models import JobEvent, Problem
 from compiler_core import __version__
 from compiler_core.settings import Settings
 from worker.jobs import Jobs
@@ -25,14 +27,20 @@ class _Api(FastAPI):
         """Adds the schemas that routes refer to without declaring."""
         document = super().openapi()
         schemas = document["components"]["schemas"]
-        for model in (Settings, Problem):
+        for model in (Settings, Problem, JobEvent):
             schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
             schemas |= schema.pop("$defs", {}) | {model.__name__: schema}
         schemas["Settings"]["examples"] = _EXAMPLE_SETTINGS
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for operations in document["paths"].values():
+            for operation in operations.values():
+                if "401" in operation["responses"]:
+                    operation["security"] = [{"key": []}]
         return document
 
 
-def create_api(jobs: Jobs) -> FastAPI:
+def create_api(jobs: Jobs, is_stopping: Callable[[], bool] = lambda: False) -> FastAPI:
+    """Requests that wait for a job are answered at once when `is_stopping`."""
     api = _Api(
         title="Graphkiln",
         version=__version__,
@@ -41,8 +49,9 @@ def create_api(jobs: Jobs) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     api.state.jobs = jobs
-    api.add_middleware(LocalOnly)
+    api.state.watcher = Watcher(jobs.catalog, is_stopping)
+    api.add_middleware(Guard, keys=jobs.keys)
     install_handlers(api)
-    api.include_router(job_routes.router)
-    api.include_router(service_routes.router)
+    for module in (submissions, job_routes, events, downloads, file_routes, service_routes):
+        api.include_router(module.router)
     return api

@@ -1,8 +1,25 @@
+"""What routes ask for."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from typing import Annotated
 
-from fastapi import Depends, Request
+from anyio import CancelScope
+from fastapi import Depends, Header, Request
+from fastapi.concurrency import run_in_threadpool
 
+from app.api.problems import documented
+from app.api.watching import Watcher
+from worker.folders import Draft
 from worker.jobs import Jobs
+from worker.keys import Caller
+
+# What any route behind the guard may answer.
+PRIVATE = documented(401, 403, 422, 503)
+
+_MAX_WAIT_SECONDS = 300
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
 
 
 async def _jobs(request: Request) -> Jobs:
@@ -10,4 +27,43 @@ async def _jobs(request: Request) -> Jobs:
     return jobs
 
 
+async def _watcher(request: Request) -> Watcher:
+    watcher: Watcher = request.app.state.watcher
+    return watcher
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
+async def _wait_seconds(
+    prefer: Annotated[
+        str, Header(description="`wait=N`: answer when the job ends, or after N seconds (max 300).")
+    ] = "",
+) -> int:
+    return min(int(match[1]), _MAX_WAIT_SECONDS) if (match := _WAIT.search(prefer)) else 0
+
+
+@asynccontextmanager
+async def drafting(jobs: Jobs) -> AsyncIterator[Draft]:
+    """`Folders.draft`, with its slow ending off the event loop."""
+    stack = ExitStack()
+    try:
+        yield stack.enter_context(jobs.folders.draft())
+    finally:
+        with CancelScope(shield=True):
+            await run_in_threadpool(stack.close)
+
+
 JobsDependency = Annotated[Jobs, Depends(_jobs)]
+WatcherDependency = Annotated[Watcher, Depends(_watcher)]
+CallerDependency = Annotated[Caller, Depends(_caller)]
+WaitSeconds = Annotated[int, Depends(_wait_seconds)]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        pattern=r"^[ -~]{1,255}$",
+        description="The same request with the same key is carried out once.",
+    ),
+]

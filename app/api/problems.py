@@ -1,5 +1,6 @@
 """Every HTTP error, as an RFC 9457 problem document."""
 
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -7,12 +8,22 @@ from typing import Any
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
 from app.models import Problem
-from compiler_core.errors import CompileError
+from compiler_core.errors import CompileError, excerpt
+from worker.disk import disk_full, means_full
+from worker.errors import Refusal, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
+
+_OUTAGES = (OperationalError, PoolTimeout, Unavailable)
+_REFUSAL_STATUS = {"job_not_found": 404, "file_not_found": 404, "too_many_jobs": 429}
+_RETRY_AFTER = {429: "5", 503: "1"}
+
+logger = logging.getLogger(__name__)
 
 
 class ApiError(Exception):
@@ -23,7 +34,9 @@ class ApiError(Exception):
         self.problem = Problem(
             title=HTTPStatus(status).phrase, status=status, code=code, detail=detail
         )
-        self.headers = headers
+        self.headers = dict(headers or {})
+        if status in _RETRY_AFTER:
+            self.headers["Retry-After"] = _RETRY_AFTER[status]
 
     def response(self) -> JSONResponse:
         return JSONResponse(
@@ -41,21 +54,37 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def install_handlers(api: FastAPI) -> None:
-    for kind in (ApiError, CompileError, RequestValidationError, HTTPException, Exception):
+    expected = (ApiError, Refusal, CompileError, RequestValidationError, HTTPException, OSError)
+    for kind in (*expected, *_OUTAGES, Exception):
         api.add_exception_handler(kind, _respond)
 
 
-def _respond(request: Request, error: Exception) -> JSONResponse:
+async def _respond(request: Request, error: Exception) -> JSONResponse:
+    return as_problem(error).response()
+
+
+def as_problem(error: Exception) -> ApiError:
     match error:
         case ApiError():
-            return error.response()
+            return error
+        case Refusal():
+            return ApiError(_REFUSAL_STATUS.get(error.code, 422), error.code, error.message)
         case CompileError():
-            return ApiError(422, error.code, error.message).response()
+            return ApiError(422, error.code, error.message)
         case RequestValidationError():
-            faults = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}." for f in error.errors())
-            return ApiError(422, "invalid_request", " ".join(faults)).response()
+            faults = (f"{'.'.join(map(str, f['loc']))!a}: {f['msg']}." for f in error.errors()[:10])
+            return ApiError(422, "invalid_request", " ".join(faults))
         case HTTPException():
             code = HTTPStatus(error.status_code).name.lower()
             detail = f"{error.detail}. /docs lists the endpoints."
-            return ApiError(error.status_code, code, detail, error.headers).response()
-    return ApiError(500, "internal_error", "The server failed; its log has the cause.").response()
+            return ApiError(error.status_code, code, detail, error.headers)
+    is_full = means_full(error) or "disk is full" in str(getattr(error, "orig", ""))
+    if not is_full and not isinstance(error, _OUTAGES):
+        logger.error("a request failed", exc_info=error)
+        return ApiError(500, "internal_error", "The server failed; its log has the cause.")
+    logger.warning("a request failed: %s", excerpt(error))
+    if is_full:
+        return ApiError(507, disk_full().code, disk_full().message)
+    return ApiError(
+        503, "unavailable", "The database or the file store does not answer. Try again shortly."
+    )

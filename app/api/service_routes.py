@@ -1,22 +1,34 @@
 """What the service says about itself."""
 
-import logging
+from typing import Literal
 
 from fastapi import APIRouter
-from fastapi.responses import RedirectResponse
-from sqlalchemy.exc import SQLAlchemyError
+from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from app import models
-from app.api.dependencies import JobsDependency
+from app.api.dependencies import PRIVATE, CallerDependency, JobsDependency
+from app.api.metrics import MEDIA_TYPE, exposition
 from app.api.problems import ApiError, documented
 from compiler_core.passes import PASSES
+from worker.readiness import failing_parts
+from worker.statistics import read_statistics
 
 router = APIRouter(tags=["service"], responses=documented(403))
 
-logger = logging.getLogger(__name__)
 
 
-@router.get("/v1/knobs")
+@router.get("/v1/me", responses=PRIVATE)
+async def identify(caller: CallerDependency, jobs: JobsDependency) -> models.Identity:
+    """Whose key this is, and its limits."""
+    return models.Identity(
+        owner=caller.owner,
+        key_id=caller.key_id,
+        max_queued_jobs=caller.max_queued_jobs or jobs.config.max_queued_jobs,
+        max_upload_bytes=jobs.config.max_upload_bytes,
+    )
+
+
+@router.get("/v1/knobs", responses=PRIVATE)
 async def list_knobs() -> models.KnobList:
     """The optimization passes. A job's `knobs` setting turns each on or off."""
     knobs = [
@@ -38,16 +50,21 @@ async def health() -> models.Health:
     return models.Health()
 
 
-@router.get("/readyz", responses=documented(503))
-def readiness(jobs: JobsDependency) -> models.Health:
-    """The database and the file store answer, so a job would be accepted."""
-    try:
-        jobs.records.newest(1)
-        if jobs.files.is_reachable():
-            return models.Health()
-    except (SQLAlchemyError, OSError) as error:
-        logger.warning("not ready: %s", error)
-    raise ApiError(503, "not_ready", "The database or the file store does not answer.")
+@router.get("/readyz", responses=documented(422, 503))
+def readiness(jobs: JobsDependency, only: Literal["intake"] | None = None) -> models.Health:
+    """A job would be accepted and run: the database, the store, the broker and a worker are up.
+
+    `only=intake` leaves out the last two, without which jobs are accepted and wait.
+    """
+    if failing := failing_parts(jobs, only_intake=only is not None):
+        raise ApiError(503, "not_ready", f"Not ready: {', '.join(failing)}. The log has the cause.")
+    return models.Health()
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=PRIVATE)
+def metrics(jobs: JobsDependency) -> PlainTextResponse:
+    """For Prometheus. The figures cover the whole service, whichever API answers."""
+    return PlainTextResponse(exposition(read_statistics(jobs.database)), media_type=MEDIA_TYPE)
 
 
 @router.get("/", include_in_schema=False)

@@ -1,6 +1,8 @@
 """Streams a multipart request into the file store, without holding it in memory or on disk."""
 
 from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
@@ -12,10 +14,19 @@ from starlette.requests import ClientDisconnect
 from app.api.problems import ApiError
 from compiler_core.errors import suggest
 from worker.files import CHUNK, FileStore, FileWriter
+from worker.folders import Draft
 from worker.tables import StoredFile
 
 _MAX_TEXT_BYTES = 2**20
 _MAX_NAME = 255
+
+
+def form_body(fields: dict[str, Any], **constraints: Any) -> dict[str, Any]:
+    """For the `openapi_extra` of a route that reads its form itself."""
+    schema = {"type": "object", "additionalProperties": False, "properties": fields, **constraints}
+    in_json = [name for name in fields if fields[name].get("type", "object") == "object"]
+    form = {"schema": schema, "encoding": {n: {"contentType": "application/json"} for n in in_json}}
+    return {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
 
 
 @dataclass
@@ -23,18 +34,25 @@ class Form:
     files: dict[str, StoredFile] = field(default_factory=dict)
     texts: dict[str, bytearray] = field(default_factory=dict)
 
+    def filled_texts(self) -> dict[str, str]:
+        """Without those that are blank, as a page's form sends its unused fields."""
+        texts = {k: v.decode("utf-8-sig", errors="replace").strip() for k, v in self.texts.items()}
+        return {name: text for name, text in texts.items() if text}
+
 
 @dataclass(frozen=True)
 class FormReader:
     store: FileStore
-    # Files are stored as FOLDER/FIELD. The caller removes the folder if it refuses the request.
-    folder: str
+    # Each file gets a folder of its own in it.
+    draft: Draft
     file_fields: tuple[str, ...]
     text_fields: tuple[str, ...]
     max_bytes: int
 
     async def read(self, request: Request) -> Form:
         kind, options = parse_options_header(request.headers.get("content-type"))
+        if kind.lower() == b"application/x-www-form-urlencoded":
+            return await self._read_texts(request)
         if kind.lower() != b"multipart/form-data" or not options.get(b"boundary"):
             raise ApiError(
                 415, "not_multipart", "Send multipart/form-data, as `curl -F model=@FILE` does."
@@ -52,10 +70,38 @@ class FormReader:
         except (FormParserError, ClientDisconnect) as error:
             raise _malformed() from error
         finally:
-            parts.close()
+            await run_in_threadpool(parts.close)
         if not parts.is_complete:
             raise _malformed()
         return parts.form
+
+    async def _read_texts(self, request: Request) -> Form:
+        """What HTTP libraries send when a form has no file."""
+        form, body = Form(), bytearray()
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                _check_text("form", body)
+        except ClientDisconnect as error:
+            raise _malformed() from error
+        for name, text in parse_qsl(body.decode(errors="replace"), keep_blank_values=True):
+            if name in self.file_fields:
+                raise ApiError(415, "not_multipart", f"Send the file with `curl -F {name}=@FILE`.")
+            self.check_field(name, form)
+            form.texts[name] = bytearray(text.encode())
+        return form
+
+    def check_field(self, name: str, form: Form) -> None:
+        if name not in (fields := self.file_fields + self.text_fields):
+            raise ApiError(
+                422, "invalid_request", f"Unknown form field {name!r}. {suggest(name, fields)}"
+            )
+        if name in form.files or name in form.texts:
+            raise ApiError(
+                422,
+                "invalid_request",
+                f"The field {name!r} is given twice. Send one; a folder goes as zip or tar.",
+            )
 
     def _check_size(self, size: int) -> None:
         if size > self.max_bytes:
@@ -65,6 +111,11 @@ class FormReader:
                 f"The request is larger than {self.max_bytes:,} bytes. Send the model as a zip, "
                 "or have the operator raise GRAPHKILN_MAX_UPLOAD_BYTES.",
             )
+
+
+def _check_text(name: str, text: bytearray) -> None:
+    if len(text) > _MAX_TEXT_BYTES:
+        raise ApiError(413, "upload_too_large", f"The text of {name!r} is larger than 1 MiB.")
 
 
 def _malformed() -> ApiError:
@@ -111,36 +162,26 @@ class _Parts:
         headers = {bytes(name).lower(): bytes(value) for name, value in pairs}
         options = parse_options_header(headers.get(b"content-disposition"))[1]
         reader, name = self._reader, options.get(b"name", b"").decode(errors="replace")
-        fields = reader.file_fields + reader.text_fields
-        if name not in fields:
-            raise ApiError(
-                422, "invalid_request", f"Unknown form field {name!r}. {suggest(name, fields)}"
-            )
-        if name in self.form.files or name in self.form.texts:
-            raise ApiError(
-                422,
-                "invalid_request",
-                f"The field {name!r} is given twice. Send one; a folder goes as zip or tar.",
-            )
+        reader.check_field(name, self.form)
         self._field, self._has_filename = name, bool(options.get(b"filename"))
         if name in reader.text_fields:
             self.form.texts[name] = bytearray()
         else:
             filename = options.get(b"filename", b"").decode(errors="replace")[-_MAX_NAME:]
-            self._writer = reader.store.create(f"{reader.folder}/{name}", filename or name)
+            key = f"{reader.draft.new_folder()}/{name}"
+            self._writer = reader.store.create(key, filename or name)
 
     def _data(self, data: bytes, start: int, end: int) -> None:
         if self._writer:
             self._writer.write(data[start:end])
             return
         self.form.texts[self._field] += data[start:end]
-        if len(self.form.texts[self._field]) > _MAX_TEXT_BYTES:
-            raise ApiError(
-                413, "upload_too_large", f"The field {self._field!r} is larger than 1 MiB."
-            )
+        _check_text(self._field, self.form.texts[self._field])
 
     def _end(self) -> None:
         if self._writer:
             stored, self._writer = self._writer.finish(), None
             if stored["size"] or self._has_filename:  # Else it is a form's file input, left empty.
                 self.form.files[self._field] = stored
+            else:
+                self.form.texts[self._field] = bytearray()

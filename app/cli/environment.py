@@ -1,12 +1,20 @@
 """What every subcommand that does real work sets up first."""
 
-import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
     from worker.config import Config
+
+DATA_DIR = click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where records and files are kept.  [default: graphkiln-data]",
+)
 
 
 def load_config(**options: Any) -> "Config":
@@ -18,13 +26,18 @@ def load_config(**options: Any) -> "Config":
     try:
         return Config(**{name: value for name, value in options.items() if value is not None})
     except ValidationError as error:
-        faults = (f"{ENV_PREFIX}{str(f['loc'][0]).upper()}: {f['msg']}." for f in error.errors())
+        faults = (
+            f"{ENV_PREFIX}{str(f['loc'][0]).upper()}: {f['msg'].removeprefix('Value error, ')}."
+            for f in error.errors()
+        )
         raise click.ClickException(" ".join(faults)) from None
 
 
-def start_logging() -> None:
-    logging.basicConfig(
-        level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s"
-    )
-    for package in ("app", "worker"):
-        logging.getLogger(package).setLevel(logging.INFO)
+@contextmanager
+def explaining_startup() -> Iterator[None]:
+    from worker.errors import Refusal, StartupError
+
+    try:
+        yield
+    except (StartupError, Refusal, OSError) as error:
+        raise click.ClickException(str(error)) from None

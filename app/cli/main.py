@@ -1,6 +1,7 @@
 import click
 
 from app.cli.compile import compile_command
+from app.cli.keys import keys
 from app.cli.serve import serve, worker
 from compiler_core import __version__
 
@@ -11,5 +12,5 @@ def main() -> None:
     """Compile neural networks to verified, optimized TFLite files."""
 
 
-for command in (compile_command, serve, worker):
+for command in (compile_command, serve, worker, keys):
     main.add_command(command)

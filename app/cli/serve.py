@@ -10,20 +10,16 @@ from pathlib import Path
 
 import click
 
-from app.cli.environment import load_config, start_logging
+from app.cli.environment import DATA_DIR, explaining_startup, load_config
+from app.cli.logs import start_logging
 
-_DATA_DIR = click.option(
-    "--data-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where records and files are kept.  [default: graphkiln-data]",
-)
 _GRACE_SECONDS = 5
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", show_default=True, help="A loopback address.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs API keys.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
-@_DATA_DIR
+@DATA_DIR
 @click.option(
     "--workers",
     type=click.IntRange(min=0),
@@ -37,33 +33,37 @@ def serve(host: str, port: int, data_dir: Path | None, workers: int | None) -> N
     from app.api.guard import is_loopback
     from app.cli.supervisor import supervised_worker
     from worker.jobs import Jobs
+    from worker.safety import check_confinement
 
-    if not is_loopback(host):
-        raise click.BadParameter(
-            "the service has no authentication, so it listens on loopback only. Reach it from "
-            "elsewhere through an SSH tunnel.",
-            param_hint="--host",
-        )
     config = load_config(data_dir=data_dir, concurrency=workers or None)
-    start_logging()
+    start_logging(config.log_format)
     # uvicorn raises the signal again once it has stopped; the worker must still be stopped then.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(host, port))
+        stack.enter_context(explaining_startup())
         jobs = stack.enter_context(closing(Jobs(config)))
+        if not jobs.keys.are_required() and not is_loopback(host):
+            raise click.BadParameter(
+                "a server without API keys listens on loopback only. Make a key first, with "
+                "`graphkiln keys create OWNER`.",
+                param_hint="--host",
+            )
+        listener = stack.enter_context(_listen(host, port))
         if workers != 0:
+            check_confinement(jobs)
             stack.enter_context(supervised_worker(config))
         address = f"[{host}]" if ":" in host else host
         url = f"http://{address}:{listener.getsockname()[1]}"
         click.echo(f"Graphkiln is at {url} (data in {config.data_dir})")
         options = uvicorn.Config(
-            create_api(jobs),
+            create_api(jobs, lambda: server.should_exit),
             log_config=None,
             access_log=False,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
-        uvicorn.Server(options).run([listener])
+        server: uvicorn.Server = uvicorn.Server(options)
+        server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -73,14 +73,14 @@ def _listen(host: str, port: int) -> socket.socket:
         )
     except OSError as error:
         raise click.ClickException(
-            f"Cannot listen on port {port}: {error.strerror}. Try --port."
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Try --port or --host."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 @click.command()
-@_DATA_DIR
+@DATA_DIR
 @click.option(
     "--concurrency", type=click.IntRange(min=1), help="Jobs to run at once.  [default: 1]"
 )
@@ -90,10 +90,11 @@ def worker(data_dir: Path | None, concurrency: int | None, stop_with_stdin: bool
     from worker.process import run_worker
 
     config = load_config(data_dir=data_dir, concurrency=concurrency)
-    start_logging()
+    start_logging(config.log_format)
     if stop_with_stdin:
         threading.Thread(target=_stop_when_parent_is_gone, daemon=True).start()
-    sys.exit(run_worker(config))
+    with explaining_startup():
+        sys.exit(run_worker(config))
 
 
 def _stop_when_parent_is_gone() -> None:

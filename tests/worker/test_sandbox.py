@@ -63,7 +63,7 @@ def test_a_stopped_job_is_gone(sandbox):
 @pytest.fixture
 def compile_with(sandbox, monkeypatch, tmp_path):
     def compile_with(name, settings=None, **config):
-        monkeypatch.setattr(compilation, "ENTRY", f"tests.helpers.probes:{name}")
+        monkeypatch.setitem(compilation.ENTRIES, "compile", f"tests.helpers.probes:{name}")
         (model := tmp_path / "model").write_text("not an artifact")
         with sandbox.folder() as folder:
             job = compilation.Compilation(

@@ -75,6 +75,11 @@ def missing_confinement() -> str | None:
     return None if _has_landlock() else "the kernel lacks Landlock, so files are not limited"
 
 
+def is_readable_by_jobs(path: Path) -> bool:
+    shared = (Path(folder).resolve() for folder in (*_installed_code(), *_SYSTEM_FILES))
+    return any(path.resolve().is_relative_to(folder) for folder in shared)
+
+
 def confine(readable: Sequence[str], writable: Sequence[str]) -> None:
     """For good, and for the calling thread and those it starts: call it just after a fork."""
     if sys.platform != "linux":

@@ -6,6 +6,7 @@ from typing import Any
 
 from compiler_core.errors import CompileError
 from compiler_core.importers.loading import import_frameworks
+from compiler_core.inspection import inspect_model
 from compiler_core.limits import Limits
 from compiler_core.pipeline import compile_model
 from compiler_core.settings import parse_settings
@@ -35,4 +36,20 @@ def compile_job(
     except CompileError as error:
         send(done=True, code=error.code, message=error.message)
     else:
-        send(done=True, dropped_signatures=report["dropped_signatures"])
+        send(done=True, dropped_signatures=report["dropped_signatures"], seconds=report["seconds"])
+
+
+def inspect_job(
+    send: Callable[..., None], model: str, out: str, limits: dict[str, int], **_: Any
+) -> None:
+    send(stage="inspect")
+    try:
+        inspect_model(Path(model), Path(out), Limits(**limits))
+    except CompileError as error:
+        send(done=True, code=error.code, message=error.message)
+    else:
+        send(done=True)
+
+
+def do_nothing(send: Callable[..., None]) -> None:
+    """Shows that the fork server is up, and that a process can be confined."""

@@ -1,0 +1,76 @@
+"""graphkiln keys"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from app.cli.environment import DATA_DIR, explaining_startup, load_config
+
+if TYPE_CHECKING:
+    from worker.keys import Keys
+
+
+@contextmanager
+def _open_keys(data_dir: Path | None) -> Iterator["Keys"]:
+    from worker.database import Database
+    from worker.keys import Keys
+
+    config = load_config(data_dir=data_dir)
+    with explaining_startup():
+        database = Database(config)
+        # A key in another database than the server's protects nothing, so say which this is.
+        click.echo(f"Keys in {database.engine.url.set(query={})}", err=True)
+        try:
+            yield Keys(database)
+        finally:
+            database.engine.dispose()
+
+
+@click.group()
+def keys() -> None:
+    """Manage API keys. Run it with the server's data directory or GRAPHKILN_DATABASE_URL."""
+
+
+@keys.command()
+@click.argument("owner")
+@click.option(
+    "--max-queued-jobs",
+    type=click.IntRange(1, 10**9),
+    help="This key's limit.  [default: GRAPHKILN_MAX_QUEUED_JOBS]",
+)
+@DATA_DIR
+def create(owner: str, max_queued_jobs: int | None, data_dir: Path | None) -> None:
+    """Print a new key for OWNER. From the first key on, the server always asks for one.
+
+    Jobs from before the first key belong to the owner `local`.
+    """
+    with _open_keys(data_dir) as store:
+        key, secret = store.create(owner, max_queued_jobs)
+    click.echo(f"Key {key.id} for {key.owner}. It is shown only this once.", err=True)
+    click.echo(secret)
+
+
+@keys.command("list")
+@DATA_DIR
+def list_keys(data_dir: Path | None) -> None:
+    """Show each key's id, state, limit and owner."""
+    with _open_keys(data_dir) as store:
+        found = store.all()
+    click.echo(f"{'id':14}{'created':12}{'state':9}{'max queued':12}owner")
+    for key in found:
+        state, limit = "revoked" if key.revoked_at else "active", key.max_queued_jobs or "default"
+        click.echo(f"{key.id:14}{key.created_at:%Y-%m-%d}  {state:9}{limit:<12}{key.owner}")
+
+
+@keys.command()
+@click.argument("key_id", metavar="ID")
+@DATA_DIR
+def revoke(key_id: str, data_dir: Path | None) -> None:
+    """Refuse the key from now on. Its owner's jobs stay."""
+    with _open_keys(data_dir) as store:
+        if not store.revoke(key_id):
+            raise click.ClickException("No key has this id. `graphkiln keys list` shows them.")
+    click.echo(f"Revoked {key_id}.")

@@ -1,0 +1,54 @@
+"""An earlier job's result stands for a new job if everything that made it is the same."""
+
+import hashlib
+import json
+import platform
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+import compiler_core
+import worker
+from worker.config import Config
+from worker.tables import Job
+
+_PACKAGES = (Path(compiler_core.__path__[0]), Path(worker.__path__[0]))
+
+
+def digest(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+def compiler_identity(config: Config, packages: tuple[Path, ...] = _PACKAGES) -> str:
+    """Changes with any file of the compiler, any installed library, and the limits."""
+    code = {
+        str(path.relative_to(package.parent)): hashlib.sha256(path.read_bytes()).hexdigest()
+        for package in packages
+        for path in package.rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    libraries = sorted({f"{found.name} {found.version}" for found in metadata.distributions()})
+    system = [platform.python_version(), platform.system(), platform.machine()]
+    return digest([code, libraries, system, asdict(config.limits)])
+
+
+def cache_key(job: Job, compiler: str) -> str:
+    """The owner is part of it: a hit would tell one owner what another has compiled."""
+    samples = job.samples and job.samples["sha256"]
+    return digest([job.owner, job.kind, job.model_sha256, samples, job.settings, compiler])
+
+
+def find_twin(session: Session, job: Job, compiler: str) -> Job | None:
+    if not job.may_use_cache:
+        return None
+    return session.scalar(select(Job).where(Job.cache_key == cache_key(job, compiler)).limit(1))
+
+
+def result_of(twin: Job) -> dict[str, Any]:
+    """The columns that a job takes over. The caller shares the artifacts."""
+    names = ("status", "artifacts", "dropped_signatures", "cache_key")
+    return {name: getattr(twin, name) for name in names} | {"cached": True}

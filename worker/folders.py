@@ -1,0 +1,123 @@
+"""Counts who holds each folder of the file store, so that bytes go with their last holder.
+
+    reserved ──adopt──► held ◄──► share, let_go
+        │                 │
+        └──► unwanted ◄───┘ ──► erased
+
+A row exists before the first byte is written and until the last is erased, so whatever a killed
+process leaves is found. Nothing leads back from unwanted.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from sqlalchemy import ColumnElement, delete, select, update
+from sqlalchemy.orm import Session
+
+from worker.config import Config
+from worker.database import Database
+from worker.errors import Unavailable
+from worker.files import FileStore
+from worker.periodic import every, surviving
+from worker.tables import Folder, StoredFile, new_id, now
+
+_BATCH = 200
+
+
+class FilesGone(Exception):
+    """Their last holder was deleted a moment ago."""
+
+
+def folders_of(files: Iterable[StoredFile]) -> list[str]:
+    """Sorted, so that transactions lock them in one order."""
+    return sorted({file["key"].partition("/")[0] for file in files})
+
+
+def share(session: Session, files: Iterable[StoredFile]) -> None:
+    for folder in folders_of(files):
+        if not _count(session, folder, 1, Folder.holders > 0):
+            raise FilesGone
+
+
+def let_go(session: Session, files: Iterable[StoredFile]) -> list[str]:
+    """Pass the result to `Folders.erase_unheld`, after the commit."""
+    return [folder for folder in folders_of(files) if _count(session, folder, -1)]
+
+
+def _count(session: Session, folder: str, step: int, *which: ColumnElement[bool]) -> bool:
+    change = update(Folder).values(holders=Folder.holders + step, reserved_until=None)
+    return bool(session.scalar(change.where(Folder.id == folder, *which).returning(Folder.id)))
+
+
+class Draft:
+    """Folders that are being written, and are erased unless a record adopts them."""
+
+    def __init__(self, database: Database, term: timedelta) -> None:
+        self.folders: list[str] = []
+        self.was_offered = False
+        self._database, self._term = database, term
+
+    def new_folder(self) -> str:
+        folder = Folder(id=new_id(), holders=0, reserved_until=now() + self._term)
+        with self._database.writing() as session:
+            session.add(folder)
+        self.folders.append(folder.id)
+        return folder.id
+
+    def adopt(self, session: Session, files: Iterable[StoredFile]) -> None:
+        self.was_offered = True
+        for folder in folders_of(files):
+            if not _count(session, folder, 1, Folder.reserved_until.is_not(None)):
+                raise Unavailable("The files were given up while this process was silent.")
+
+    def renew(self) -> None:
+        is_reserved = Folder.id.in_(list(self.folders)) & Folder.reserved_until.is_not(None)
+        with self._database.writing() as session:
+            session.execute(
+                update(Folder).where(is_reserved).values(reserved_until=now() + self._term)
+            )
+
+
+class Folders:
+    def __init__(self, database: Database, store: FileStore, config: Config) -> None:
+        self._database, self._store = database, store
+        self._term = timedelta(seconds=config.lease_seconds * 2)
+
+    @contextmanager
+    def draft(self) -> Iterator[Draft]:
+        draft = Draft(self._database, self._term)
+        try:
+            with every(self._term.total_seconds() / 4, draft.renew, "renewing a reservation"):
+                yield draft
+        finally:
+            with surviving("erasing a draft"):
+                # After an offer only the database knows: a commit can fail and yet have happened.
+                for folder in () if draft.was_offered else draft.folders:
+                    self._store.remove_folder(folder)
+                self.erase_unheld(draft.folders)
+
+    def erase_unheld(self, folders: Collection[str]) -> None:
+        with self._database.reading() as session:
+            held = select(Folder.id).where(Folder.id.in_(folders), Folder.holders > 0)
+            loose = sorted(set(folders) - set(session.scalars(held)))
+        if loose:
+            with self._database.writing() as session:
+                for folder in loose:
+                    _count(session, folder, 0)  # Ends its reservation.
+                unwanted = set(loose) - set(session.scalars(held))
+            self._erase(unwanted)
+
+    def erase_abandoned(self) -> None:
+        is_over = Folder.reserved_until.is_(None) | (Folder.reserved_until < now())
+        with self._database.reading() as session:
+            query = select(Folder.id).where(Folder.holders == 0, is_over).limit(_BATCH)
+            abandoned = list(session.scalars(query))
+        if abandoned:
+            self.erase_unheld(abandoned)
+
+    def _erase(self, folders: Collection[str]) -> None:
+        for folder in folders:
+            self._store.remove_folder(folder)
+        with self._database.writing() as session:
+            session.execute(delete(Folder).where(Folder.id.in_(folders)))

@@ -1,0 +1,46 @@
+"""Chores that run beside the main work, and outlast an outage."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from compiler_core.errors import excerpt
+from worker.errors import Unavailable
+
+OUTAGES = (SQLAlchemyError, Unavailable, OSError)
+
+_JOIN_SECONDS = 2
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def surviving(chore: str) -> Iterator[None]:
+    """For work that something else will make up for."""
+    try:
+        yield
+    except OUTAGES as error:
+        logger.warning("%s failed: %s", chore, excerpt(error))
+    except Exception:
+        logger.exception("%s failed", chore)
+
+
+@contextmanager
+def every(seconds: float, chore: Callable[[], object], name: str) -> Iterator[None]:
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(seconds):
+            with surviving(name):
+                chore()
+
+    thread = threading.Thread(target=repeat, name=name, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(_JOIN_SECONDS)

@@ -1,0 +1,126 @@
+"""Tells a listed URL that a job has ended, as the Standard Webhooks specification describes."""
+
+import base64
+import hmac
+import json
+import logging
+import re
+import time
+from datetime import timedelta
+
+import httpx
+from sqlalchemy import select, update
+
+from worker.config import Config, signing_key
+from worker.database import Database
+from worker.errors import Refusal
+from worker.tables import Job, now
+
+# The pauses between attempts, about a day in all.
+RETRY_SECONDS = (1, 5, 30, 300, 1800, 7200, 18000, 57600)
+
+_TIMEOUT_SECONDS = 10
+# If a sender is killed, another takes over after this long.
+_TAKEOVER = timedelta(seconds=60)
+# What a receiver might read as a way out of the prefix.
+_AMBIGUOUS_PATH = re.compile(r"\.\.|\\|%2e|%2f|%5c|%25", re.IGNORECASE)
+
+logger = logging.getLogger(__name__)
+
+
+def check_destination(url: str, config: Config) -> None:
+    prefixes = [httpx.URL(str(prefix)) for prefix in config.webhook_prefixes or ()]
+    try:
+        if any(_is_under(httpx.URL(url), prefix) for prefix in prefixes):
+            return
+    except (httpx.InvalidURL, ValueError):
+        pass
+    raise Refusal(
+        "webhook_not_allowed",
+        "The webhook's URL is not under a prefix that the operator has listed in "
+        "GRAPHKILN_WEBHOOK_PREFIXES.",
+    )
+
+
+def _is_under(url: httpx.URL, prefix: httpx.URL) -> bool:
+    def site(of: httpx.URL) -> tuple[object, ...]:
+        return of.scheme, of.userinfo, of.raw_host, of.port
+
+    path, start = (each.raw_path.decode().partition("?")[0] for each in (url, prefix))
+    is_inside = f"{path}/".startswith(f"{start.rstrip('/')}/")
+    return site(url) == site(prefix) and is_inside and not _AMBIGUOUS_PATH.search(path)
+
+
+class Webhooks:
+    """Any number of threads and workers may deliver at once."""
+
+    def __init__(self, database: Database, config: Config) -> None:
+        self._database, self._config = database, config
+
+    def deliver_due(self) -> None:
+        while job := self._take():
+            failure = self._send(job)
+            pauses = RETRY_SECONDS[job.webhook_attempts - 1 :] if failure else ()
+            status = "pending" if pauses else "failed" if failure else "delivered"
+            due = now() + timedelta(seconds=pauses[0]) if pauses else None
+            if failure:
+                logger.warning("webhook %s: %s", status, failure, extra={"job_id": job.id})
+            change = update(Job).where(Job.id == job.id, Job.webhook_status == "pending")
+            with self._database.writing() as session:
+                session.execute(change.values(webhook_status=status, webhook_due_at=due))
+
+    def _take(self) -> Job | None:
+        is_due = Job.webhook_due_at <= now()
+        with self._database.reading() as session:
+            first = select(Job.id).where(is_due).order_by(Job.webhook_due_at).limit(1)
+            if not (job_id := session.scalar(first)):
+                return None
+        taken = {"webhook_due_at": now() + _TAKEOVER, "webhook_attempts": Job.webhook_attempts + 1}
+        with self._database.writing() as session:
+            change = update(Job).where(Job.id == job_id, is_due).values(taken)
+            return session.scalar(change.returning(Job))
+
+    def _send(self, job: Job) -> str | None:
+        """Why it failed, without the URL, which may hold a token."""
+        url, body = job.webhook_url or "", _payload(job)
+        message_id, timestamp = f"msg_{job.id}", str(int(time.time()))
+        key = signing_key(self._config.webhook_secret or "")
+        signature = hmac.digest(key, f"{message_id}.{timestamp}.{body}".encode(), "sha256")
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": message_id,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        try:
+            check_destination(url, self._config)  # The list may have changed since.
+            with httpx.stream(
+                "POST",
+                url,
+                content=body,
+                headers=headers,
+                timeout=_TIMEOUT_SECONDS,
+                follow_redirects=False,
+            ) as response:
+                return None if response.is_success else f"status {response.status_code}"
+        except Refusal as refusal:
+            return refusal.message
+        except httpx.HTTPError as error:
+            return type(error).__name__
+
+
+def _payload(job: Job) -> str:
+    data = {
+        "id": job.id,
+        "kind": job.kind,
+        "owner": job.owner,
+        "status": job.status,
+        "labels": job.labels,
+        "error": {"code": job.error_code, "message": job.error_message} if job.error_code else None,
+        "artifacts": [
+            {"name": file["name"], "size": file["size"], "sha256": file["sha256"]}
+            for file in job.artifacts
+        ],
+    }
+    timestamp = (job.finished_at or now()).isoformat()
+    return json.dumps({"type": f"job.{job.status}", "timestamp": timestamp, "data": data})
