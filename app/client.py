@@ -1,104 +1,291 @@
-"""A Python client for the REST API."""
+"""A Python client for the REST API. It imports no ML framework, and nothing of the server.
+
+with Client("http://localhost:8000") as client:
+    job = client.compile("model.keras", "out", settings={"gates": {"max_bytes": 2**22}})
+"""
 
 import hashlib
 import json
-import shutil
-import tempfile
+import os
+import random
 import time
-from collections.abc import Callable, Mapping
+import uuid
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from datetime import datetime
 from pathlib import Path, PurePath
-from typing import Any, Self
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 import httpx
 
-from app.models import Artifact, Job
+from app.models import Artifact, Job, JobEvent, JobKind, JobPage, JobStatus, Upload
+from app.packing import open_packed
 
-_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.05, 1.0
+# A file or a folder to send, or what the server has already: an upload, or a job's own file.
+Source = str | os.PathLike[str] | Upload | Job
+
+_RETRIED_STATUSES = (429, 502, 503, 504)
+_FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 0.1, 5.0
+_LONG_POLL_SECONDS = 30
+
+_Result = TypeVar("_Result")
+
+
+class JobOptions(TypedDict, total=False):
+    labels: Mapping[str, str]
+    webhook: str | None
+    cache: bool
+    # By default a new one for each call, which makes the client's own retries safe.
+    idempotency_key: str | None
 
 
 class ServerError(Exception):
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: str, message: str, response: httpx.Response | None = None) -> None:
         super().__init__(message)
-        self.code, self.message = code, message
+        self.code, self.message, self.response = code, message, response
+
+
+class JobFailed(ServerError):
+    def __init__(self, job: Job) -> None:
+        code, message = (job.error.code, job.error.message) if job.error else (job.status, "")
+        super().__init__(code, message or "The job was cancelled.")
+        self.job = job
 
 
 class Client:
-    def __init__(self, url: str) -> None:
-        self._http = httpx.Client(base_url=url if "://" in url else f"http://{url}", timeout=120)
+    """Outages and a full queue are retried for up to `retry_seconds` at a stretch.
+
+    A server that has never answered gets only `connect_seconds`: its URL may be wrong.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        key: str | None = None,
+        *,
+        retry_seconds: float = 120,
+        connect_seconds: float = 2,
+    ) -> None:
+        key = (key or os.environ.get("GRAPHKILN_API_KEY", "")).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ServerError("unauthorized", "The API key has stray characters. Copy it again.")
+        try:
+            self._http = httpx.Client(
+                base_url=url if "://" in url else f"http://{url}",
+                headers={"Authorization": f"Bearer {key}"} if key else {},
+                timeout=httpx.Timeout(120, connect=10),
+            )
+        except httpx.InvalidURL as error:
+            raise ServerError("unreachable", f"The server's URL is not valid: {error}.") from None
+        self._retry_seconds = retry_seconds
+        self._patience = min(connect_seconds, retry_seconds)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._http.close()
 
-    def submit(
-        self, model: Path, settings: Mapping[str, Any] | None = None, samples: Path | None = None
+    def compile(
+        self,
+        model: Source,
+        folder: str | os.PathLike[str],
+        settings: Mapping[str, Any] | None = None,
+        samples: Source | None = None,
+        **options: Unpack[JobOptions],
     ) -> Job:
-        """`model` is a file, or a folder, which is sent as a zip."""
-        with ExitStack() as stack:
-            if model.is_dir():
-                packed = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model")
-                model = Path(shutil.make_archive(str(packed), "zip", model))
-            paths = {"model": model, "samples": samples}
-            files = {k: (p.name, stack.enter_context(p.open("rb"))) for k, p in paths.items() if p}
-            data = {"settings": json.dumps(settings or {})}
-            return Job.model_validate_json(self._call("POST", "/v1/jobs", files=files, data=data))
+        """Submit, wait, and download into `folder`. Raises JobFailed, after saving the log."""
+        job = self.wait(self.submit(model, settings, samples, **options))
+        for artifact in job.artifacts:
+            self.download(artifact, folder)
+        if job.status != "succeeded":
+            raise JobFailed(job)
+        return job
+
+    def inspect(self, model: Source, **options: Unpack[JobOptions]) -> dict[str, Any]:
+        """A model's format, signatures and operators, and what is unsupported."""
+        job = self.wait(self._submit("/v1/inspections", {"model": model}, {}, options))
+        if job.status != "succeeded":
+            raise JobFailed(job)
+        path = f"/v1/jobs/{job.id}/artifacts/inspection.json"
+        inspection: dict[str, Any] = json.loads(self._call("GET", path))
+        return inspection
+
+    def upload(self, path: str | os.PathLike[str]) -> Upload:
+        """Send a model or a sample set once, to use it in many jobs."""
+        headers = {"Idempotency-Key": uuid.uuid4().hex}
+        with open_packed(Path(path)) as file:
+            answer = self._call("POST", "/v1/files", files={"file": file}, headers=headers)
+        return Upload.model_validate_json(answer)
+
+    def submit(
+        self,
+        model: Source,
+        settings: Mapping[str, Any] | None = None,
+        samples: Source | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job:
+        sources, fields = {"model": model, "samples": samples}, {"settings": settings or {}}
+        return self._submit("/v1/jobs", sources, fields, options)
 
     def job(self, job_id: str) -> Job:
         return Job.model_validate_json(self._call("GET", f"/v1/jobs/{job_id}"))
 
+    def jobs(
+        self,
+        *,
+        status: JobStatus | None = None,
+        kind: JobKind | None = None,
+        labels: Mapping[str, str] | None = None,
+        model_sha256: str | None = None,
+        created_after: datetime | None = None,
+        page_size: int = 100,
+    ) -> Iterator[Job]:
+        """All that match, newest first."""
+        query = {
+            "status": status,
+            "kind": kind,
+            "label": [f"{name}={value}" for name, value in (labels or {}).items()],
+            "model_sha256": model_sha256,
+            "created_after": created_after and created_after.astimezone().isoformat(),
+            "limit": page_size,
+        }
+        while True:
+            given = {name: value for name, value in query.items() if value}
+            page = JobPage.model_validate_json(self._call("GET", "/v1/jobs", params=given))
+            yield from page.jobs
+            if page.next_cursor is None:
+                return
+            query["cursor"] = page.next_cursor
+
     def cancel(self, job_id: str) -> Job:
         return Job.model_validate_json(self._call("POST", f"/v1/jobs/{job_id}/cancel"))
 
-    def wait(self, job: Job, on_update: Callable[[Job], None] = lambda job: None) -> Job:
-        pause = _FIRST_POLL_SECONDS
+    def delete(self, what: Job | Upload) -> None:
+        """Deleting what is already gone is no error."""
+        try:
+            self._call("DELETE", f"/v1/{'jobs' if isinstance(what, Job) else 'files'}/{what.id}")
+        except ServerError as error:
+            if error.code not in ("job_not_found", "file_not_found"):
+                raise
+
+    def wait(self, job: Job, timeout: float | None = None) -> Job:
+        """The job once it has ended. After `timeout` seconds, TimeoutError; the job goes on."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while not job.is_final:
-            on_update(job)
-            time.sleep(pause)
-            job, pause = self.job(job.id), min(pause * 1.2, _LAST_POLL_SECONDS)
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"The job {job.id} is still {job.status}.")
+            headers = {"Prefer": f"wait={max(1, int(min(left, _LONG_POLL_SECONDS)))}"}
+            job = Job.model_validate_json(self._call("GET", f"/v1/jobs/{job.id}", headers=headers))
         return job
 
-    def download(self, artifact: Artifact, folder: Path) -> Path:
-        """The file appears only once it is whole and matches its checksum."""
-        target, digest = folder / PurePath(artifact.name).name, hashlib.sha256()
-        draft = target.with_name(f".{target.name}.part")
+    def events(self, job: Job) -> Iterator[JobEvent]:
+        """Every change from the first to the last, each once, across reconnections."""
+        seen = 0
+
+        def connect() -> httpx.Response:
+            path, headers = f"/v1/jobs/{job.id}/events", {"Last-Event-ID": str(seen)}
+            request = self._http.build_request("GET", path, headers=headers)
+            return _checked(self._http.send(request, stream=True))
+
+        while True:
+            response = self._retrying(connect)
+            try:
+                for line in response.iter_lines():
+                    if line.startswith("data:"):
+                        yield (event := JobEvent.model_validate_json(line.removeprefix("data:")))
+                        seen = event.number
+                        if event.status not in ("queued", "running"):
+                            return
+            except httpx.TransportError:
+                pass
+            finally:
+                response.close()
+            time.sleep(_FIRST_PAUSE_SECONDS)
+
+    def download(self, artifact: Artifact, folder: str | os.PathLike[str]) -> Path:
+        """The file appears only once it is whole and matches its checksum. A retry resumes."""
+        target = Path(folder, PurePath(artifact.name).name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.part")
+
+        def fetch_the_rest() -> None:
+            headers = {"Range": f"bytes={file.tell()}-"} if 0 < file.tell() < artifact.size else {}
+            with self._http.stream("GET", artifact.url, headers=headers) as response:
+                if _checked(response).status_code != httpx.codes.PARTIAL_CONTENT:
+                    file.truncate(file.seek(0))
+                file.writelines(response.iter_bytes())
+
         try:
-            with self._http.stream("GET", artifact.url) as response, draft.open("wb") as file:
-                _raise_for_problem(response)
-                for chunk in response.iter_bytes():
-                    digest.update(chunk)
-                    file.write(chunk)
-            if digest.hexdigest() != artifact.sha256:
-                raise ServerError(
-                    "bad_download", f"{target.name} arrived damaged. Download it again."
-                )
+            with draft.open("w+b") as file:
+                self._retrying(fetch_the_rest)
+                file.seek(0)
+                if hashlib.file_digest(file, "sha256").hexdigest() != artifact.sha256:
+                    raise ServerError(
+                        "bad_download", f"{target.name} arrived damaged. Download it again."
+                    )
             return draft.replace(target)
-        except httpx.TransportError as error:
-            raise self._unreachable(error) from error
         finally:
             draft.unlink(missing_ok=True)
 
+    def _submit(
+        self,
+        path: str,
+        sources: Mapping[str, Source | None],
+        fields: Mapping[str, object],
+        options: JobOptions,
+    ) -> Job:
+        stated = {"labels": dict(options.get("labels", {})), "cache": options.get("cache", True)}
+        data = {name: json.dumps(value) for name, value in {**fields, **stated}.items()}
+        data["webhook"] = options.get("webhook") or ""
+        headers = {"Idempotency-Key": options.get("idempotency_key") or uuid.uuid4().hex}
+        with ExitStack() as stack:
+            files = {}
+            for name, source in sources.items():
+                if isinstance(source, Upload | Job):
+                    data[f"{name}_id"] = source.id
+                elif source is not None:
+                    files[name] = stack.enter_context(open_packed(Path(source)))
+            answer = self._call("POST", path, files=files, data=data, headers=headers)
+        return Job.model_validate_json(answer)
+
     def _call(self, method: str, path: str, **options: Any) -> bytes:
-        try:
-            response = self._http.request(method, path, **options)
-        except httpx.TransportError as error:
-            raise self._unreachable(error) from error
-        _raise_for_problem(response)
-        return response.content
+        return self._retrying(lambda: _checked(self._http.request(method, path, **options))).content
 
-    def _unreachable(self, error: Exception) -> ServerError:
-        where = self._http.base_url.netloc.decode()
-        return ServerError(
-            "unreachable", f"No answer from {where} ({error}). Is `graphkiln serve` running?"
-        )
+    def _retrying(self, request: Callable[[], _Result]) -> _Result:
+        first_failure, pause = None, _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                result = request()
+                self._patience = self._retry_seconds
+                return result
+            except httpx.TransportError as error:
+                where = self._http.base_url.netloc.decode()
+                advice = "Is `graphkiln serve` running?"
+                failure = ServerError("unreachable", f"No answer from {where} ({error}). {advice}")
+                asked = ""
+                if not isinstance(error, httpx.ConnectError | httpx.UnsupportedProtocol):
+                    self._patience = self._retry_seconds
+            except ServerError as error:
+                if error.response is None or error.response.status_code not in _RETRIED_STATUSES:
+                    raise
+                failure, asked = error, error.response.headers.get("retry-after", "")
+                self._patience = self._retry_seconds
+            first_failure = first_failure or time.monotonic()
+            if (left := first_failure + self._patience - time.monotonic()) <= 0:
+                raise failure
+            time.sleep(min(left, (int(asked) if asked.isdecimal() else 0) + pause * random.random()))
+            pause = min(pause * 2, _LAST_PAUSE_SECONDS)
 
 
-def _raise_for_problem(response: httpx.Response) -> None:
+def _checked(response: httpx.Response) -> httpx.Response:
     if response.is_success:
-        return
+        return response
     response.read()
     if response.headers.get("content-type") == "application/problem+json":
-        raise ServerError(response.json()["code"], response.json()["detail"])
-    raise ServerError("http_error", f"The server answered {response.status_code}. Check its URL.")
+        raise ServerError(response.json()["code"], response.json()["detail"], response)
+    message = f"The server answered {response.status_code}. Check its URL."
+    raise ServerError("http_error", message, response)

@@ -1,4 +1,4 @@
-"""Accepts jobs and files. One transaction decides: a replay, a refusal, a cache hit or a new job."""
+"""Accepts jobs and files. One transaction decides between replay, refusal, cache and queue."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -150,7 +150,8 @@ def _resolve(session: Session, caller: Caller, source: Source, role: str) -> Sto
     if not isinstance(source, str):
         return source
     use = update(Upload).where(Upload.id == source, Upload.owner == caller.owner)
-    file = session.scalar(use.values(used_at=now()).returning(Upload.file)) or session.scalar(
+    upload = session.scalar(use.values(used_at=now()).returning(Upload.file))
+    file: StoredFile | None = upload or session.scalar(
         select(getattr(Job, role)).where(Job.id == source, Job.owner == caller.owner)
     )
     if not file:

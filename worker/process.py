@@ -1,5 +1,6 @@
 """The worker process: a Celery worker whose threads each mind one sandboxed job."""
 
+import logging
 import signal
 import threading
 from collections.abc import Callable
@@ -26,6 +27,8 @@ PRELOAD = "worker.sandbox.entry:preload"
 _SWEEP_SECONDS = 1.0
 # So that one slow receiver does not hold up the others.
 _WEBHOOK_SENDERS = 4
+
+logger = logging.getLogger(__name__)
 
 
 def run_worker(config: Config) -> int:
@@ -63,6 +66,7 @@ def run_worker(config: Config) -> int:
             return 0
         _start_chores(stack, executor, lambda: config.concurrency - len(running))
         stack.callback(stopping.set)
+        logger.info("ready for jobs, %d at a time", config.concurrency)
         worker.start()
         return int(worker.exitcode or 0)
 

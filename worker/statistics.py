@@ -53,7 +53,7 @@ def read_statistics(database: Database) -> Statistics:
     tallies: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     with database.reading() as session:
         query = select(Job.status, func.count()).where(Job.status.in_(OPEN)).group_by(Job.status)
-        counts = {status: count for status, count in session.execute(query)}
+        counts = dict(session.execute(query).all())
         oldest = session.scalar(select(func.min(Job.created_at)).where(Job.status == Status.QUEUED))
         workers = live_workers(session)
         for tally in session.scalars(select(Tally)):

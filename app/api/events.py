@@ -29,8 +29,8 @@ _KEEP_ALIVE_SECONDS = 15
     responses={
         200: {"content": {_MEDIA_TYPE: {}}},
         204: {"description": "The job has ended, and there is nothing after `Last-Event-ID`."},
-    }
-    | documented(404),
+        **documented(404),
+    },
 )
 def follow_job(
     job_id: str,

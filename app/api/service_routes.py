@@ -16,7 +16,6 @@ from worker.statistics import read_statistics
 router = APIRouter(tags=["service"], responses=documented(403))
 
 
-
 @router.get("/v1/me", responses=PRIVATE)
 async def identify(caller: CallerDependency, jobs: JobsDependency) -> models.Identity:
     """Whose key this is, and its limits."""

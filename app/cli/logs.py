@@ -14,7 +14,9 @@ def _fields(record: logging.LogRecord) -> dict[str, object]:
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         fields = "".join(f" {name}={value}" for name, value in _fields(record).items())
-        return f"{self.formatTime(record)} {record.levelname} {record.name}{fields}: {record.message}"
+        return (
+            f"{self.formatTime(record)} {record.levelname} {record.name}{fields}: {record.message}"
+        )
 
 
 class _Json(logging.Formatter):

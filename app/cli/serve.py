@@ -17,7 +17,9 @@ _GRACE_SECONDS = 5
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs API keys.")
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs API keys."
+)
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
 @DATA_DIR
 @click.option(

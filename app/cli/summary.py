@@ -1,6 +1,8 @@
-"""A report in a few lines."""
+"""A report or an inspection, in a few lines."""
 
 from typing import Any
+
+from compiler_core.errors import listed
 
 _ROWS = {
     "operators": "operators",
@@ -22,4 +24,36 @@ def summarize(report: dict[str, Any]) -> str:
     lines += [
         f"Dropped the signature {key!r}. {why}" for key, why in report["dropped_signatures"].items()
     ]
-    return "\n".join([*lines, *report["notes"]])
+    return _printable([*lines, *report["notes"]])
+
+
+def describe(inspection: dict[str, Any]) -> str:
+    lines = [f"Format: {inspection['format']}"]
+    for signature in inspection["signatures"]:
+        lines.append(f"Signature {signature['signature']!r}")
+        for side in ("input", "output"):
+            lines += [f"  {side:7}{_tensor(tensor)}" for tensor in signature[f"{side}s"]]
+    lines.append(f"Operators: {sum(inspection['operators'].values()):,}")
+    lines += [f"  {count:>7,}  {name}" for name, count in inspection["operators"].items()]
+    lines += [
+        f"Unsupported: {what}" + (f", at {listed(nodes, 3)}" if nodes else "")
+        for what, nodes in inspection["unsupported"].items()
+    ]
+    lines += [
+        f"The signature {key!r} does not convert. {why}"
+        for key, why in inspection["dropped_signatures"].items()
+    ]
+    if error := inspection["error"]:
+        lines.append(f"It does not import as it is. {error['message']} [{error['code']}]")
+    return _printable(lines)
+
+
+def _tensor(tensor: dict[str, Any]) -> str:
+    sizes = ", ".join("?" if size is None else str(size) for size in tensor["shape"] or ())
+    shape = "of unknown rank" if tensor["shape"] is None else f"[{sizes}]"
+    return f"{tensor['name']!r}  {tensor['dtype']} {shape}"
+
+
+def _printable(lines: list[str]) -> str:
+    """A model's names must not steer the terminal."""
+    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)

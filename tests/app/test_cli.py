@@ -5,7 +5,8 @@ from click.testing import CliRunner
 
 from app.cli.main import main
 from tests.helpers import litert
-from tests.helpers.service import ROOT, free_port
+from tests.helpers.servers import free_port
+from tests.helpers.service import ROOT
 
 
 def graphkiln(*arguments):

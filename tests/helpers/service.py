@@ -19,26 +19,10 @@ import pytest
 
 from compiler_core import ops
 from tests.helpers.nets import Net, write_module
+from tests.helpers.servers import Server, postgres_server, redis_server, wait_for
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "app"]
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return result
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def need_program(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 def environment(**config):
@@ -46,40 +30,28 @@ def environment(**config):
     return inherited | {f"GRAPHKILN_{key.upper()}": str(value) for key, value in config.items()}
 
 
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-@contextmanager
-def running(command, log, **options):
-    with log.open("ab") as output:
-        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, **options)
-    try:
-        yield process
-    finally:
-        family = [process, *process.children(recursive=True)] if process.poll() is None else []
-        for member in family:
-            with suppress(psutil.NoSuchProcess):
-                member.send_signal(signal.SIGKILL)
-        process.wait()
-
-
 class Service(httpx.Client):
     """An HTTP client for one `graphkiln serve`."""
 
-    def __init__(self, url, process, data_dir):
-        super().__init__(base_url=url, timeout=60)
-        self.url, self.process, self.data_dir = url, process, data_dir
+    def __init__(self, url, server, data_dir, key=None):
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        super().__init__(base_url=url, timeout=120, headers=headers)
+        self.url, self.server, self.data_dir = url, server, data_dir
 
-    def send_model(self, model, settings=None, **files):
+    @property
+    def process(self):
+        return self.server.process
+
+    def send_model(self, model, settings=None, fields=None, headers=None, **files):
+        """The cache is off unless `fields` turns it on."""
         content = model.read_bytes() if isinstance(model, Path) else model
         data = {} if settings is None else {"settings": json.dumps(settings)}
-        return self.post("/v1/jobs", files={"model": ("model", content), **files}, data=data)
+        data |= {"cache": "false", **(fields or {})}
+        files = {"model": ("model", content), **files}
+        return self.post("/v1/jobs", files=files, data=data, headers=headers)
 
-    def submit(self, model, settings=None, **files):
-        response = self.send_model(model, settings, **files)
+    def submit(self, model, settings=None, **options):
+        response = self.send_model(model, settings, **options)
         assert response.status_code == 202, response.text
         return response.json()
 
@@ -99,47 +71,48 @@ class Service(httpx.Client):
         return [path for path in (self.data_dir / "files").rglob("*") if path.is_file()]
 
     def job_processes(self):
-        """The confined processes: children of wardens, which are the fork server's."""
+        return job_processes(self.process)
 
-        def depth(process):
-            return sum(
-                "worker.sandbox.server" in p.cmdline() for p in [process, *process.parents()[:2]]
-            )
 
-        found = []
-        for process in self.process.children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                found += [process] if depth(process) == 3 else []
-        return found
+def job_processes(parent):
+    """The confined processes: children of wardens, which are the fork server's."""
+
+    def depth(process):
+        return sum(
+            "worker.sandbox.server" in p.cmdline() for p in [process, *process.parents()[:2]]
+        )
+
+    found = []
+    for process in parent.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if depth(process) == 3 else []
+    return found
+
+
+def graphkiln_process(folder, command, *arguments, env=None, prefix=(), **config):
+    """Not yet started."""
+    folder.mkdir(exist_ok=True)
+    return Server(
+        [*prefix, *COMMAND, command, f"--data-dir={folder / 'data'}", *arguments],
+        folder / f"{command}.log",
+        "Graphkiln is at" if command == "serve" else "ready for jobs",
+        env=environment(**config) | (env or {}),
+        cwd=ROOT,
+    )
 
 
 @contextmanager
 def serving(folder, *arguments, **config):
-    folder.mkdir(exist_ok=True)
-    log, data_dir = folder / f"serve-{time.monotonic_ns()}.log", folder / "data"
-    command = [*COMMAND, "serve", "--port=0", f"--data-dir={data_dir}", *arguments]
-    with running(command, log, env=environment(**config), cwd=ROOT) as process:
-        started = wait_for(lambda: re.search(r"is at (\S+)", log.read_text()) or process.poll())
-        assert isinstance(started, re.Match), log.read_text()
-        with Service(started[1], process, data_dir) as service:
+    with graphkiln_process(folder, "serve", "--port=0", *arguments, **config) as server:
+        url = re.search(r"is at (\S+)", server.start().output())[1]
+        with Service(url, server, folder / "data") as service:
             yield service
 
 
-@contextmanager
-def redis_server(folder, port=None):
-    port = port or free_port()
-    command = [
-        need_program("redis-server"),
-        "--bind",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--save",
-        "",
-    ]
-    with running(command, log := folder / f"redis-{time.monotonic_ns()}.log", cwd=folder):
-        wait_for(lambda: "Ready to accept" in log.read_text())
-        yield f"redis://127.0.0.1:{port}/0"
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with postgres_server(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session", params=["filesystem", "redis"])
@@ -147,9 +120,9 @@ def service(request, tmp_path_factory):
     """The API and a worker, on each broker."""
     folder = tmp_path_factory.mktemp(request.param)
     with ExitStack() as stack:
-        config = {"lease_seconds": 3, "max_upload_bytes": 2**23}
+        config = {"lease_seconds": 5, "max_upload_bytes": 2**23}
         if request.param == "redis":
-            config["broker_url"] = stack.enter_context(redis_server(folder))
+            config["broker_url"] = stack.enter_context(redis_server(folder)).url
         yield stack.enter_context(serving(folder, **config))
 
 

@@ -1,71 +1,256 @@
+"""The records, on SQLite and on PostgreSQL."""
+
+import io
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import select, text
 
+from compiler_core.settings import Settings
+from tests.helpers.servers import new_database
+from worker.cache import compiler_identity
+from worker.catalog import JobFilter
 from worker.compilation import Outcome
 from worker.config import Config
-from worker.database import open_database
-from worker.records import Records, new_id
-from worker.tables import Base
+from worker.database import Database
+from worker.errors import Refusal, StartupError, Unavailable
+from worker.folders import Draft
+from worker.intake import Submission
+from worker.jobs import Jobs
+from worker.keys import LOCAL, Caller
+from worker.presence import Presence
+from worker.statistics import read_statistics
+from worker.sweeper import tidy
+from worker.tables import Base, Event, Folder, Label, now
 
-FILE = {"name": "m", "key": "k", "size": 1, "sha256": "0"}
+PAST = timedelta(seconds=-1)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def config(request, tmp_path):
+    url = new_database(request.getfixturevalue("postgres")) if request.param != "sqlite" else None
+    return Config(data_dir=tmp_path, database_url=url, max_attempts=2)
 
 
 @pytest.fixture
-def config(tmp_path):
-    return Config(data_dir=tmp_path, lease_seconds=0.01, max_attempts=2)
+def jobs(config):
+    with closing(Jobs(config)) as jobs:
+        yield jobs
 
 
-@pytest.fixture
-def records(config):
-    return Records(open_database(config), config)
+def put(jobs, draft, content):
+    return jobs.files.put(f"{draft.new_folder()}/file", "file", io.BytesIO(content))
 
 
-@pytest.fixture
-def job(records):
-    return records.create(new_id(), {}, FILE, None).id
+def submit(jobs, model=b"model", caller=LOCAL, **options):
+    with jobs.folders.draft() as draft:
+        source = put(jobs, draft, model) if isinstance(model, bytes) else model
+        return jobs.intake.submit(caller, Submission(source, **options), draft)[0]
 
 
-def test_migrations_make_the_tables_that_the_code_expects(config):
-    with open_database(config).connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+def finish(jobs, lease, content=b"artifact", compiler="one"):
+    with jobs.folders.draft() as draft:
+        artifacts = [put(jobs, draft, content)]
+        return jobs.records.finish(lease, Outcome(None), artifacts, draft, compiler)
 
 
-def test_one_of_many_claims_wins(records, job):
-    with ThreadPoolExecutor(8) as pool:
-        assert sum(lease is not None for lease in pool.map(records.claim, [job] * 8)) == 1
+def stored(jobs):
+    return sorted(path.read_bytes() for path in jobs.files.local_root.glob("*/*"))
 
 
-def test_a_worker_that_outlived_its_lease_writes_nothing(records, job):
-    stale = records.claim(job)
-    time.sleep(0.02)
-    assert records.expire_leases() == [job]
-    assert records.finish(records.claim(job), Outcome(None), [FILE])
-    assert not records.renew(stale, "verify") and not records.finish(stale, Outcome(None), [])
-    assert (records.get(job).status, records.get(job).artifacts) == ("succeeded", [FILE])
+def current(jobs, job):
+    return jobs.catalog.job(job.owner, job.id)
 
 
-def test_attempts_are_capped_but_a_release_is_free(records, job):
-    assert records.release(records.claim(job))
-    assert records.abandon(records.claim(job)) == [job]
-    assert records.abandon(records.claim(job)) == []
-    assert (records.get(job).status, records.get(job).error_code) == ("failed", "worker_lost")
+def at_once(function, count=8):
+    def outcome(number):
+        try:
+            return function(number)
+        except Refusal as refusal:
+            return refusal.code
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(outcome, range(count)))
 
 
-def test_a_cancelled_job_stays_cancelled(records, job):
-    lease = records.claim(job)
-    records.cancel(job)
-    assert not records.finish(lease, Outcome(None), []) and not records.release(lease)
-    assert records.claim(job) is None and records.get(job).status == "cancelled"
+def test_migrations_make_the_tables_that_the_code_expects_and_refuse_newer_ones(config):
+    with (database := Database(config)).writing() as session:
+        context = MigrationContext.configure(session.connection())
+        assert compare_metadata(context, Base.metadata) == []
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    database.engine.dispose()
+    with pytest.raises(StartupError, match="newer Graphkiln"):
+        Database(config)
 
 
-def test_only_the_oldest_waiting_jobs_are_published_again(records, job):
-    later = records.create(new_id(), {}, FILE, None).id
-    assert records.take_unpublished(timedelta(hours=1), 5) == []
-    time.sleep(0.2)
-    patience = timedelta(seconds=0.2)
-    assert [records.take_unpublished(patience, 1) for _ in range(2)] == [[job], [later]]
+def test_one_of_many_claims_wins(jobs):
+    job = submit(jobs)
+    assert sum(lease is not None for lease in at_once(lambda _: jobs.records.claim(job.id))) == 1
+
+
+def test_a_worker_that_outlived_its_lease_writes_nothing(jobs, monkeypatch):
+    job = submit(jobs)
+    monkeypatch.setattr(jobs.records, "_lease_time", PAST)
+    stale = jobs.records.claim(job.id)
+    assert jobs.records.expire_leases() == [job.id]
+    assert finish(jobs, jobs.records.claim_oldest(), b"second")
+    jobs.records.enter_stage(stale, "verify")
+    assert not jobs.records.is_held(stale) and not finish(jobs, stale, b"stale")
+    assert stored(jobs) == [b"model", b"second"]
+    history = [event.status for event in jobs.catalog.events(job.id, 0)]
+    assert history == ["queued", "running", "queued", "running", "succeeded"]
+    assert read_statistics(jobs.database).tallies["ended"] == {"succeeded": {"": 1}}
+
+
+def test_attempts_are_capped_but_a_release_is_free(jobs):
+    job, records = submit(jobs), jobs.records
+    assert records.release(records.claim(job.id))
+    assert records.abandon(records.claim(job.id)) == [job.id]
+    assert records.abandon(records.claim(job.id)) == []
+    assert (current(jobs, job).status, current(jobs, job).error_code) == ("failed", "worker_lost")
+
+
+def test_a_cancelled_job_stays_cancelled(jobs):
+    lease = jobs.records.claim((job := submit(jobs)).id)
+    jobs.records.cancel(job.id)
+    assert not finish(jobs, lease) and not jobs.records.release(lease)
+    assert jobs.records.claim(job.id) is None and current(jobs, job).status == "cancelled"
+
+
+def test_only_the_oldest_waiting_jobs_are_published_again(jobs):
+    first, second = submit(jobs), submit(jobs)
+    assert jobs.records.take_unpublished(timedelta(hours=1), 5) == []
+    time.sleep(0.01)
+    assert jobs.records.take_unpublished(timedelta(), 1) == [first.id]
+    assert jobs.records.take_unpublished(now() - second.published_at, 1) == [second.id]
+
+
+def test_racing_retries_make_one_job(jobs):
+    assert len(set(at_once(lambda _: submit(jobs, idempotency_key="k").id))) == 1
+    assert stored(jobs) == [b"model"]
+
+
+def test_racing_submissions_keep_to_the_limit_of_their_own_key(jobs):
+    outcomes = at_once(lambda _: submit(jobs, caller=Caller("ada", "first", 3)).status)
+    assert sorted(outcomes) == ["queued"] * 3 + ["too_many_jobs"] * 5
+    assert submit(jobs, caller=Caller("ada", "second", 1)).status == "queued"
+    assert len(stored(jobs)) == 4
+
+
+def test_bytes_go_with_their_last_holder(jobs, config):
+    Presence(jobs.database, config, "one").announce()
+    finish(jobs, jobs.records.claim((first := submit(jobs)).id))
+    second = submit(jobs, first.id)
+    assert second.cached
+    jobs.catalog.delete_job(first.id)
+    assert stored(jobs) == [b"artifact", b"model"]
+    jobs.catalog.delete_job(second.id)
+    assert list(jobs.files.local_root.iterdir()) == []
+    with jobs.database.reading() as session:
+        assert not any(session.scalar(select(table)) for table in (Folder, Event, Label))
+
+
+def test_a_deletion_that_races_with_reuse_breaks_no_job(jobs):
+    for _ in range(5):
+        first = submit(jobs)
+        outcomes = at_once(
+            lambda n, id=first.id: jobs.catalog.delete_job(id) if n == 2 else submit(jobs, id)
+        )
+        accepted = [job for job in outcomes if job not in (None, "file_not_found")]
+        for job in accepted:
+            assert stored(jobs) == [b"model"]
+            jobs.catalog.delete_job(job.id)
+        assert stored(jobs) == []
+
+
+def test_what_a_dead_process_was_writing_is_erased_and_cannot_be_adopted(jobs):
+    dead = Draft(jobs.database, PAST)
+    file = put(jobs, dead, b"half")
+    with jobs.folders.draft() as live:
+        put(jobs, live, b"in progress")
+        tidy(jobs)
+        assert stored(jobs) == [b"in progress"]
+    with pytest.raises(Unavailable):
+        jobs.intake.submit(LOCAL, Submission(file), dead)
+
+
+def test_retention_erases_only_what_has_ended_and_only_if_set(jobs):
+    ended, waiting = submit(jobs, b"ended"), submit(jobs, b"waiting")
+    finish(jobs, jobs.records.claim(ended.id))
+    with jobs.folders.draft() as draft:
+        jobs.intake.keep(LOCAL, put(jobs, draft, b"upload"), None, draft)
+    for days, left in ((None, 4), (1, 4), (1e-9, 1)):
+        jobs.config = jobs.config.model_copy(update={"retention_days": days})
+        tidy(jobs)
+        assert len(stored(jobs)) == left
+    assert [job.id for job in jobs.catalog.jobs("local", JobFilter(), 9, None)] == [waiting.id]
+
+
+def test_the_cache_needs_the_same_owner_input_and_compiler(jobs, config):
+    (old := Presence(jobs.database, config, "one")).announce()
+    finish(jobs, jobs.records.claim((first := submit(jobs)).id))
+    assert submit(jobs).artifacts == current(jobs, first).artifacts
+    for other in (
+        {"model": b"other"},
+        {"caller": Caller("ada")},
+        {"kind": "inspect"},
+        {"settings": Settings(allow_unverified=True)},
+        {"may_use_cache": False},
+    ):
+        assert submit(jobs, **other).status == "queued"
+    with jobs.folders.draft() as draft:
+        sampled = Submission(first.id, put(jobs, draft, b"samples"))
+        assert jobs.intake.submit(LOCAL, sampled, draft)[0].status == "queued"
+
+    Presence(jobs.database, config, "two").announce()
+    lease = jobs.records.claim(submit(jobs).id)  # Mid-upgrade, the worker that gets it decides.
+    assert not jobs.records.finish_from_cache(lease, "two")
+    assert jobs.records.finish_from_cache(lease, "one") and current(jobs, lease.job).cached
+    old.leave()
+    assert submit(jobs).status == "queued"
+
+
+def test_the_compiler_is_known_by_its_code_its_libraries_and_its_limits(tmp_path, monkeypatch):
+    def identity(**limits):
+        return compiler_identity(Config(**limits), (package,))
+
+    (package := tmp_path / "package").mkdir()
+    (package / "rule.py").write_text("a = 1")
+    seen = [identity(), identity(max_nodes=5)]
+    assert identity() == seen[0]
+    (package / "rule.py").write_text("a = 2")
+    seen.append(identity())
+    (library := tmp_path / "framework-1.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    for version in (1, 2):
+        (library / "METADATA").write_text(f"Name: framework\nVersion: {version}\n")
+        seen.append(identity())
+    assert len(set(seen)) == 5
+
+
+def test_filters_combine_and_pages_join_up(jobs):
+    made = [
+        submit(jobs, bytes([n % 2]), labels={"team": "ab"[n // 4], "third": str(n % 3)})
+        for n in range(8)
+    ]
+    submit(jobs, bytes(1), Caller("ada"), labels={"team": "a", "third": "0"})
+    jobs.records.cancel(made[3].id)
+
+    def found(**wanted):
+        ids, before = [], None
+        while page := jobs.catalog.jobs("local", JobFilter(**wanted), 2, before):
+            ids, before = ids + [job.id for job in page], (page[-1].created_at, page[-1].id)
+        return [[job.id for job in made].index(each) for each in ids]
+
+    assert found() == [7, 6, 5, 4, 3, 2, 1, 0]
+    assert found(labels=[("team", "a")]) == [3, 2, 1, 0]
+    assert found(labels=[("team", "a"), ("third", "0")]) == [3, 0]
+    assert found(labels=[("third", "0")], status="queued") == [6, 0]
+    assert found(model_sha256=made[1].model_sha256) == [7, 5, 3, 1]
+    assert found(created_after=made[2].created_at, created_before=made[5].created_at) == [4, 3]
+    assert found(kind="inspect") == []

@@ -4,7 +4,8 @@ import signal
 
 import psutil
 
-from tests.helpers.service import is_alive, serving, wait_for
+from tests.helpers.servers import is_alive, wait_for
+from tests.helpers.service import serving
 
 
 def test_a_job_outlives_its_process_and_its_worker_up_to_the_cap(service, slow_model, quick_model):

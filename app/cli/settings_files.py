@@ -1,0 +1,68 @@
+"""Settings files: JSON, YAML or TOML, told apart by their suffix."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    suffix = file.suffix.lower()
+    name, parse = _FORMATS.get(suffix, _FORMATS[".json"])
+    content = file.read_bytes()
+    try:
+        text = content.decode(json.detect_encoding(content))  # Windows tools write UTF-16 and BOMs.
+        settings = parse(text) if text.strip() else {}
+        json.dumps(settings, allow_nan=False)  # YAML and TOML can say more than JSON.
+    except (ValueError, TypeError, RecursionError) as error:
+        hint = "" if suffix in _FORMATS else " YAML and TOML files must end in .yaml or .toml."
+        raise _mistake(f"{file.name} is not settings in {name}: {error}.{hint}") from None
+    if not isinstance(settings, dict) or not isinstance(settings.get("knobs", {}), dict):
+        raise _mistake("the file, and its knobs, must map names to values")
+    return settings
+
+
+def _mistake(message: str) -> click.BadParameter:
+    return click.BadParameter(message, param_hint="--settings")
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Parsers let a second `gates` silently replace the first."""
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"{key!r} is given twice")
+        mapping[key] = value
+    return mapping
+
+
+def _parse_yaml(text: str) -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        """Keys are text, so that tensors may be called `on` or `0`; `1e3` is a number."""
+
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+            _distinct([(key.value, None) for key, _ in node.value])
+            self.flatten_mapping(node)
+            return {key.value: self.construct_object(value, deep) for key, value in node.value}
+
+    exponent = re.compile(r"[0-9.]+[eE][-+]?[0-9]+$")
+    Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, None)
+    try:
+        settings = yaml.load(text, Loader)
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).split())) from None
+    return {} if settings is None else settings
+
+
+_FORMATS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    ".json": ("JSON", lambda text: json.loads(text, object_pairs_hook=_distinct)),
+    ".yaml": ("YAML", _parse_yaml),
+    ".yml": ("YAML", _parse_yaml),
+    ".toml": ("TOML", tomllib.loads),
+}
