@@ -277,7 +277,9 @@ class Client:
             first_failure = first_failure or time.monotonic()
             if (left := first_failure + self._patience - time.monotonic()) <= 0:
                 raise failure
-            time.sleep(min(left, (int(asked) if asked.isdecimal() else 0) + pause * random.random()))
+            time.sleep(
+                min(left, (int(asked) if asked.isdecimal() else 0) + pause * random.random())
+            )
             pause = min(pause * 2, _LAST_PAUSE_SECONDS)
 
 

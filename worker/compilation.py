@@ -49,7 +49,9 @@ class _Message(BaseModel):
     code: ErrorCode | None = None
     message: str = ""
     dropped_signatures: dict[str, str] = {}
-    seconds: dict[_Stage, Annotated[float, Field(ge=0, lt=1e9)]] = Field(default={}, max_length=_MAX_STAGES)
+    seconds: dict[_Stage, Annotated[float, Field(ge=0, lt=1e9)]] = Field(
+        default={}, max_length=_MAX_STAGES
+    )
 
 
 @dataclass

@@ -3,12 +3,7 @@
 import json
 import os
 import re
-import shutil
-import signal
-import socket
-import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
