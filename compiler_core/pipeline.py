@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_core.backends.tflite.emit import emit_tflite
+from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.costs import measure
-from compiler_core.errors import CompileError, ErrorCode, as_compile_error
+from compiler_core.errors import CompileError, ErrorCode, as_compile_error, listed
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.source import Source
 from compiler_core.ir import Module
+from compiler_core.ir.views import trace_through_transpose
 from compiler_core.limits import Limits
 from compiler_core.passes import enabled_passes
 from compiler_core.passlog import PassLog
@@ -27,17 +29,12 @@ from compiler_core.report import (
     write_report,
 )
 from compiler_core.rewrite import Rewrite, run_rules
-from compiler_core.running import Kernels, Runner
+from compiler_core.running import Runner
 from compiler_core.samples import Samples
 from compiler_core.settings import Settings
-from compiler_core.verify.blame import blame
-from compiler_core.verify.compare import TOLERANCE
-from compiler_core.verify.judge import Mismatch
-from compiler_core.verify.verifier import verify
+from compiler_core.verify.proof import prove
 
 TFLITE = "model.tflite"
-
-_LARGE_BYTES = 2**28
 
 
 def compile_model(
@@ -50,7 +47,7 @@ def compile_model(
 ) -> Report:
     """Compile a model file or folder into the folder `out`, and return the report.
 
-    On failure it raises CompileError, and leaves the log and the report but no model.
+    On failure it raises CompileError, having written the log and the report but no model.
     """
     settings = settings or Settings()
     out.mkdir(parents=True, exist_ok=True)
@@ -74,6 +71,16 @@ def compile_model(
             report["versions"] |= framework_versions()
             write_report(report, out)
     return report
+
+
+def _check_signatures(settings: Settings, source: Source) -> None:
+    keys = [signature.key for signature in source.module.signatures]
+    if settings.signatures and set(settings.signatures) != set(keys):
+        raise CompileError(
+            ErrorCode.INVALID_SETTINGS,
+            f"`signatures` chooses among a SavedModel's signatures only. This model keeps "
+            f"{listed(keys)}; leave the setting out.",
+        )
 
 
 @dataclass
@@ -102,10 +109,7 @@ class _Compilation:
                 after={"bytes": size, **measure(module)}, interface=describe_interface(module)
             )
         with self._stage("verify"):
-            try:
-                self._verify(source, module, artifact, samples)
-            except Mismatch as mismatch:
-                raise self._blame(mismatch, source, history) from None
+            self._verify(source, module, artifact, samples, history)
         shutil.move(self.scratch / TFLITE, self.out / TFLITE)
 
     @contextmanager
@@ -120,6 +124,11 @@ class _Compilation:
 
     def _import(self, model: Path) -> Source:
         source = load_source(model, self.settings, self.limits, self.scratch)
+        _check_signatures(self.settings, source)
+        for graph in source.module.graphs:
+            for node in reversed(graph.ordered()):
+                for output in node.outputs:
+                    trace_through_transpose(output)
         size = sum(path.stat().st_size for path in [model, *model.rglob("*")] if path.is_file())
         before = measure(source.module)
         self.report.update(
@@ -142,48 +151,27 @@ class _Compilation:
         return module, run_rules(module, passes, log, stop_after=stop_after)
 
     def _verify(
-        self, source: Source, module: Module, artifact: Runner, samples: Samples | None
+        self,
+        source: Source,
+        module: Module,
+        artifact: LiteRtRunner,
+        samples: Samples | None,
+        history: list[Rewrite],
     ) -> None:
-        verification = self.report["verification"]
-        verification.update(
-            reference=source.reference.name,
-            runtime=artifact.name,
-            kernels=list(Kernels),
-            tolerance=TOLERANCE,
-        )
-        # Each thread holds its own repacked copy of the weights.
-        threads = 2 if self.report["after"]["bytes"] < _LARGE_BYTES else 0
-        findings = verify(module, source.reference, artifact, samples, threads=threads)
-        obstacles = " ".join(f"{f.signature!r}: {f.obstacle}" for f in findings if f.obstacle)
-        worst = max((error for f in findings for error in f.errors.values()), default=None)
-        status = "skipped" if self.settings.allow_unverified else "unverified"
-        verification.update(
-            status=status if obstacles else "passed",
-            reason=obstacles or None,
-            max_error=worst,
-            signatures=[finding.to_json() for finding in findings],
-        )
-        self.log.summary(
-            "verify",
-            "litert",
-            status=verification["status"],
-            cases=sum(len(f.cases) for f in findings),
-        )
-        if verification["status"] == "unverified":
-            raise CompileError(
-                ErrorCode.UNVERIFIED,
-                f"The result cannot be verified. {obstacles} To accept it unverified, set "
-                "`allow_unverified`.",
-            )
-
-    def _blame(self, mismatch: Mismatch, source: Source, history: list[Rewrite]) -> CompileError:
         def replay(count: int) -> tuple[Module, Runner]:
-            module, _ = self._optimize(source, PassLog(), stop_after=count)
+            earlier, _ = self._optimize(source, PassLog(), stop_after=count)
             shutil.rmtree(folder := self.scratch / "replay", ignore_errors=True)
             folder.mkdir()
-            return module, emit_tflite(module, folder / TFLITE, PassLog())
+            return earlier, emit_tflite(earlier, folder / TFLITE, PassLog())
 
-        self.report["verification"]["status"] = "failed"
-        found = blame(mismatch, history, replay, source.reference)
-        self.report["verification"].update({"pass": found.rule, "tensor": found.tensor})
-        return found.error
+        verdict, size = self.report["verification"], self.report["after"]["bytes"]
+        prove(source, module, artifact, size, samples, history, replay, verdict)
+        if verdict["status"] == "unverified" and self.settings.allow_unverified:
+            verdict["status"] = "skipped"
+        self.log.summary("verify", "litert", status=verdict["status"])
+        if verdict["status"] == "unverified":
+            raise CompileError(
+                ErrorCode.UNVERIFIED,
+                f"The result cannot be verified. {verdict['reason']} To accept it unverified, set "
+                "`allow_unverified`.",
+            )

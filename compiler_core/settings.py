@@ -61,7 +61,8 @@ class Settings(StrictModel):
     """Lets TensorFlow's converter import a model with pure operators that Graphkiln lacks."""
 
     layouts: dict[Name, Literal["NCHW", "NHWC"]] = {}
-    """`NHWC` moves the channels of a channels-first input or output to the last axis."""
+    """The layout that an input or output should have in the artifact. `input_shapes` stays in
+    the model's own layout; samples take the new one."""
 
     knobs: dict[str, StrictBool] = Field(default={}, json_schema_extra=_describe_knobs)
     """Turns single passes on or off."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from compiler_core import ops
+from compiler_core.importers.onnx.lowerings import LOWERINGS as ONNX_LOWERINGS
 from compiler_core.importers.tensorflow.lowerings import LOWERINGS
 from compiler_core.passes import PASSES
 from compiler_core.settings import Settings
@@ -84,9 +85,20 @@ def tensorflow_operators() -> str:
     return code(sorted(LOWERINGS))
 
 
+def onnx_operators() -> str:
+    return code(sorted(ONNX_LOWERINGS))
+
+
 PARTS: dict[str, Callable[[], str]] = {
     part.__name__: part
-    for part in (settings, knobs, configuration, canonical_operators, tensorflow_operators)
+    for part in (
+        settings,
+        knobs,
+        configuration,
+        canonical_operators,
+        tensorflow_operators,
+        onnx_operators,
+    )
 }
 
 

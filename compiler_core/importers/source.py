@@ -17,6 +17,8 @@ class Source:
     # The source framework, running the source model.
     reference: Runner
     importer: str = "native"
+    # Judges where `reference` cannot run the model, or disagrees with the artifact.
+    second_opinion: Runner | None = None
     # Signatures that did not convert, with the reason for each.
     dropped_signatures: dict[str, str] = field(default_factory=dict)
     # Anything else of the source that the artifact lacks.

@@ -10,7 +10,8 @@ from compiler_core.ir import Module, Signature
 from compiler_core.rewrite import Rewrite
 from compiler_core.running import CannotRun, Runner
 from compiler_core.verify.compare import compare
-from compiler_core.verify.judge import IllConditioned, Judge, Mismatch, Random
+from compiler_core.verify.judge import Judge, Mismatch, ProvesNothing
+from compiler_core.verify.references import Viewing
 
 # The module after that many rewrites, and its artifact.
 Replay = Callable[[int], tuple[Module, Runner]]
@@ -30,13 +31,13 @@ def blame(
     def fails_after(count: int) -> bool:
         module, artifact = replay(count)
         try:
-            Judge(_signature(module, mismatch), reference, artifact).check(
+            Judge(_signature(module, mismatch), reference, artifact, mismatch.context).check(
                 mismatch.case, mismatch.kernels
             )
         except Mismatch as found:
             # A half-optimized graph may not run at all, which says nothing about wrong values.
             return (found.tensor is None) == (mismatch.tensor is None)
-        except (CannotRun, IllConditioned, Random):
+        except (CannotRun, ProvesNothing):
             pass
         return False
 
@@ -97,7 +98,7 @@ def _first_divergence(
             runner.run(mismatch.signature, mismatch.case.calls, mismatch.kernels, list(values))[
                 -1
             ].taps
-            for runner in (reference, artifact)
+            for runner in (Viewing(reference), artifact)
         )
     except CannotRun:
         return None

@@ -12,6 +12,9 @@ TOLERANCE = 1e-3
 # Rounding comes from the sums before a slice, so a slice that is almost zero still gets this
 # share of the whole tensor's peak. A slice of a few elements may be small by chance, and gets more.
 _FLOOR, _FLOOR_OF_FEW, _FEW = 1e-6, 1e-5, 16
+# An output that moves little around a large offset may be off by this share of its movement,
+# though never by less than this share of its peak.
+_OF_RESPONSE, _RESPONSE_FLOOR = 0.02, 3e-5
 # Our rounding may exceed by this much what the source's own does when its inputs move by an ulp.
 _NOISE_MARGIN = 16
 
@@ -24,8 +27,13 @@ class Difference:
     fault: str | None = None
 
 
-def compare(expected: Array, actual: Array, noise: Array | None = None) -> Difference:
-    """Floats agree within tolerance, and all else exactly. `noise` widens each slice's bound."""
+def compare(
+    expected: Array, actual: Array, noise: Array | None = None, response: float | None = None
+) -> Difference:
+    """Floats agree within tolerance, and all else exactly.
+
+    `noise` widens each slice's bound. `response`, how far the inputs move the tensor, narrows it.
+    """
     if (expected.dtype.kind, expected.shape) != (actual.dtype.kind, actual.shape) or (
         expected.dtype != actual.dtype and expected.dtype.kind in "biufc"
     ):
@@ -47,6 +55,9 @@ def compare(expected: Array, actual: Array, noise: Array | None = None) -> Diffe
     for peaks in _slice_peaks(magnitudes):
         floor = peak * (_FLOOR if expected.size >= _FEW * peaks.size else _FLOOR_OF_FEW)
         allowed = np.minimum(allowed, np.maximum(share * peaks, floor))
+    if response is not None:
+        floor = peak * max(_RESPONSE_FLOOR, 2 * float(precision.eps))
+        allowed = np.minimum(allowed, max(_OF_RESPONSE * response, floor))
     allowed = np.maximum(allowed, precision.tiny)
     if noise is not None:
         allowed = allowed + _NOISE_MARGIN * reduce(np.minimum, _slice_peaks(noise), noise.max())
@@ -54,6 +65,17 @@ def compare(expected: Array, actual: Array, noise: Array | None = None) -> Diffe
     if (errors <= allowed).all():
         return Difference(worst)
     return _mismatch(expected, actual, np.where(errors > allowed, errors, 0), worst)
+
+
+def compare_whole(expected: Array, actual: Array, noise: Array | None = None) -> Difference:
+    """As `compare`, but quick for a large tensor that is within tolerance of its overall peak."""
+    if expected.dtype == actual.dtype == np.float32 and expected.shape == actual.shape:
+        with np.errstate(all="ignore"):
+            gaps = expected - actual
+            peak, error = (max(a.max(initial=0), -a.min(initial=0)) for a in (expected, gaps))
+        if 0 < peak < np.finfo(np.float32).max / 2 and error <= TOLERANCE * peak:
+            return Difference(float(error / peak))
+    return compare(expected, actual, noise)
 
 
 def spread(first: Array, second: Array) -> Array | None:

@@ -8,10 +8,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from compiler_core import ops
 from compiler_core.ir import Array, Signature, Value
 from compiler_core.running import CannotRun, Kernels, Run, Runner, Tensors
-from compiler_core.verify.compare import TOLERANCE, Difference, compare, spread
+from compiler_core.verify.compare import TOLERANCE, Difference, compare, compare_whole, spread
 from compiler_core.verify.probes import Probes
+from compiler_core.verify.references import AfterPrelude, Prelude, Viewing
+
+# An output by its name, or an inner tensor.
+Tensor = str | Value
+Differences = dict[Tensor, Difference]
 
 _JITTER = 2.0**-22
 _JITTERED_RUNS = 3
@@ -22,41 +28,54 @@ class Case:
     label: str
     # Consecutive calls; several for a model with state.
     calls: list[Tensors]
+    is_generated: bool = True
 
 
+@dataclass
+class Context:
+    """What a judgement depends on besides its case, so that it can be made again."""
+
+    prelude: Prelude = ()
+    # For each output, the most that any element differed between cases.
+    responses: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
 class Mismatch(Exception):
     """The artifact is wrong on this case, or does not run on it."""
 
-    def __init__(
-        self, signature: str, case: Case, kernels: Kernels, tensor: str | None, fault: str
-    ) -> None:
-        super().__init__(fault)
-        self.signature, self.case, self.kernels = signature, case, kernels
-        # None if it does not run.
-        self.tensor, self.fault = tensor, fault
+    signature: str
+    case: Case
+    kernels: Kernels
+    # None if it does not run.
+    tensor: str | None
+    fault: str
+    context: Context = field(default_factory=Context)
 
 
-class Random(Exception):
-    """The source gives different results for the same inputs."""
-
-
-class IllConditioned(Exception):
-    """On this case the source's own results swing with the last bit of its inputs."""
+class ProvesNothing(Exception):
+    """The two differ on this case, but the source's own answer is not defined. Says why."""
 
 
 @dataclass
 class Agreement:
-    expected: list[Run]
-    # By output name or inner tensor.
-    errors: dict[str | Value, float] = field(default_factory=dict)
+    errors: dict[Tensor, float]
     had_ties: bool = False
 
 
 class Judge:
-    def __init__(self, signature: Signature, reference: Runner, artifact: Runner) -> None:
+    def __init__(
+        self, signature: Signature, reference: Runner, artifact: Runner, context: Context
+    ) -> None:
         """`signature` is the artifact's."""
-        self.key, self.probes = signature.key, Probes.of(signature)
-        self.reference, self.artifact = reference, artifact
+        self.signature, self.key, self.probes = signature, signature.key, Probes.of(signature)
+        if context.prelude:
+            reference, artifact = (AfterPrelude(r, context.prelude) for r in (reference, artifact))
+        self.reference, self.artifact, self.context = Viewing(reference), artifact, context
+        self.inner = list(dict.fromkeys([*self.probes.checkpoints, *self.probes.witnesses]))
+        # Tensors for which two runs of the source on one input differ. They are not compared.
+        self.random: set[Tensor] = set()
+        self._whole = set(self.probes.checkpoints) - set(self.probes.witnesses)
         self._expected: WeakKeyDictionary[Case, list[Run]] = WeakKeyDictionary()
         self._started: dict[tuple[Case, Kernels], Future[list[Run]]] = {}
 
@@ -65,65 +84,68 @@ class Judge:
         if kernels is not Kernels.BUILTIN and self.reference.follows_kernels:
             return self.reference.run(self.key, case.calls, kernels)
         if case not in self._expected:
-            taps = _keys(self.probes.witnesses)
+            taps = keys(self.inner)
             self._expected[case] = self.reference.run(self.key, case.calls, kernels, taps)
         return self._expected[case]
 
+    def forget(self, case: Case) -> None:
+        self._expected.pop(case, None)
+
     def start(self, case: Case, kernels: Kernels, pool: Executor) -> None:
         """Run the artifact in the background, for `check` to find."""
-        run = pool.submit(self._run_artifact, case, kernels, self._inner(kernels))
+        run = pool.submit(self._run_artifact, case, kernels, self._inner_for(kernels))
         self._started[case, kernels] = run
 
-    def _inner(self, kernels: Kernels) -> list[Value]:
-        # XNNPACK gets the very file that users download; reading inner tensors takes a copy.
-        return self.probes.witnesses if kernels is Kernels.BUILTIN else []
-
     def check(self, case: Case, kernels: Kernels) -> Agreement:
-        """Raises Mismatch, unless a tie, randomness or rounding explains what differs."""
-        inner, started = self._inner(kernels), self._started.pop((case, kernels), None)
+        """Raises Mismatch, unless randomness, a tie or rounding explains what differs."""
+        inner, started = self._inner_for(kernels), self._started.pop((case, kernels), None)
         expected = self.expect(case, kernels)
         actual = started.result() if started else self._run_artifact(case, kernels, inner)
-        differences = _differences(expected, actual, inner)
+        differences = self._differences(expected, actual, inner)
+        if _faults(differences):
+            again = self.reference.run(self.key, case.calls, kernels, keys(inner))
+            self.random.update(_faults(self._differences(expected, again, inner)))
+            differences = self._differences(expected, actual, inner)
         if not _faults(differences):
-            return Agreement(expected, _errors(differences))
+            return Agreement(_errors(differences))
 
-        again = self.reference.run(self.key, case.calls, kernels, _keys(inner))
-        if _faults(_differences(expected, again, inner)):
-            raise Random
         overrides: Tensors = {}
         if self.probes.thresholds and len(case.calls) == 1:
             # Hand the source our side of each threshold, and compare the stretches between them.
             inner = list(dict.fromkeys([*self.probes.thresholds, *inner]))
             actual = self._run_artifact(case, kernels, inner)
-            (theirs,) = self.reference.run(self.key, case.calls, kernels, _keys(inner))
-            overrides = {
-                key: _rounded_like(theirs.taps[key], actual[0].taps[key])
-                for key in _keys(self.probes.thresholds)
-            }
             try:
-                again = self.reference.run(self.key, case.calls, kernels, _keys(inner), overrides)
+                (theirs,) = self.reference.run(self.key, case.calls, kernels, keys(inner))
+                for key in keys(self.probes.thresholds):
+                    overrides[key] = _rounded_like(theirs.taps[key], actual[0].taps[key])
+                expected = self.reference.run(self.key, case.calls, kernels, keys(inner), overrides)
             except CannotRun:
                 raise self._mismatch(case, kernels, differences) from None
-            differences = _differences(again, actual, inner)
-            if not _faults(differences):
-                return Agreement(expected, _errors(differences), had_ties=True)
+            if not _faults(differences := self._differences(expected, actual, inner)):
+                return Agreement(_errors(differences), had_ties=True)
 
         jittered = [
             self._run_jittered(case, kernels, inner, overrides, seed)
             for seed in range(_JITTERED_RUNS)
         ]
-        with_noise = _differences(again, actual, inner, [runs for runs in jittered if runs])
-        if _faults(with_noise):
-            raise self._mismatch(case, kernels, with_noise)
-        if max(difference.error for difference in with_noise.values()) > TOLERANCE:
-            raise IllConditioned
-        return Agreement(expected, _errors(with_noise))
+        differences = self._differences(expected, actual, inner, list(filter(None, jittered)))
+        if _faults(differences):
+            if case.is_generated and self._leaves_the_domain(case, kernels):
+                raise ProvesNothing("it leads to NaN, or to a cast out of range, inside the source")
+            raise self._mismatch(case, kernels, differences)
+        if max(difference.error for difference in differences.values()) > TOLERANCE:
+            raise ProvesNothing("the source's own results swing with the last bit of its input")
+        return Agreement(_errors(differences))
+
+    def _inner_for(self, kernels: Kernels) -> list[Value]:
+        # XNNPACK gets the very file that users download; reading inner tensors takes a copy.
+        return self.inner if kernels is Kernels.BUILTIN else []
 
     def _run_artifact(self, case: Case, kernels: Kernels, inner: Sequence[Value]) -> list[Run]:
         try:
-            return self.artifact.run(self.key, case.calls, kernels, _keys(inner))
+            return self.artifact.run(self.key, case.calls, kernels, keys(inner))
         except CannotRun as error:
-            raise Mismatch(self.key, case, kernels, None, str(error)) from error
+            raise Mismatch(self.key, case, kernels, None, str(error), self.context) from error
 
     def _run_jittered(
         self, case: Case, kernels: Kernels, inner: Sequence[Value], overrides: Tensors, seed: int
@@ -133,23 +155,80 @@ class Judge:
         def jitter(array: Array) -> Array:
             if array.dtype != np.float32:
                 return array
-            return np.asarray(
-                array * random.uniform(1 - _JITTER, 1 + _JITTER, array.shape), array.dtype
-            )
+            factors = random.uniform(1 - _JITTER, 1 + _JITTER, array.shape)
+            return np.asarray(array * factors, array.dtype)
 
         calls = [{name: jitter(array) for name, array in call.items()} for call in case.calls]
         try:
-            return self.reference.run(self.key, calls, kernels, _keys(inner), overrides)
+            return self.reference.run(self.key, calls, kernels, keys(inner), overrides)
         except CannotRun:
             return []
 
-    def _mismatch(
-        self, case: Case, kernels: Kernels, differences: Mapping[str | Value, Difference]
-    ) -> Mismatch:
+    def _leaves_the_domain(self, case: Case, kernels: Kernels) -> bool:
+        """Kernels disagree on what follows a NaN, and C leaves such casts undefined."""
+        nodes = [
+            n
+            for n in self.signature.graph
+            if isinstance(n.op, _PARTIAL) and n.inputs[0].dtype.is_float
+        ]
+        watched = {
+            node: node.inputs[0] if isinstance(node.op, ops.Cast) else node.output for node in nodes
+        }
+        inputs = {value: name for name, value in self.signature.input_values.items()}
+        taps = keys([value for value in watched.values() if value.producer])
+        try:
+            runs = self.reference.run(self.key, case.calls, kernels, taps) if watched else []
+        except CannotRun:
+            return False
+        for run, call in zip(runs, case.calls, strict=False):
+            for node, value in watched.items():
+                array = call[inputs[value]] if value in inputs else run.taps.get(str(value.source))
+                if array is not None and not _is_defined(array, node.op):
+                    return True
+        return False
+
+    def _differences(
+        self,
+        expected: list[Run],
+        actual: list[Run],
+        inner: Sequence[Value],
+        jittered: Sequence[list[Run]] = (),
+    ) -> Differences:
+        """The worst over the calls, for each inner tensor and then each output."""
+        worst: Differences = {}
+        for call, (wanted, got) in enumerate(zip(expected, actual, strict=True)):
+            tensors: list[Tensor] = [*inner, *wanted.outputs]
+            for tensor in (tensor for tensor in tensors if tensor not in self.random):
+                array = read(wanted, tensor)
+                spreads = (spread(array, read(runs[call], tensor)) for runs in jittered)
+                swings = [swing for swing in spreads if swing is not None]
+                noise = reduce(np.maximum, swings) if swings else None
+                if tensor in self._whole:
+                    difference = compare_whole(array, read(got, tensor), noise)
+                else:
+                    response = (
+                        self.context.responses.get(tensor) if isinstance(tensor, str) else None
+                    )
+                    difference = compare(array, read(got, tensor), noise, response)
+                pair = worst.get(tensor, difference), difference
+                worst[tensor] = max(pair, key=lambda d: (d.fault is not None, d.error))
+        return worst
+
+    def _mismatch(self, case: Case, kernels: Kernels, differences: Differences) -> Mismatch:
         tensor, fault = next(iter(_faults(differences).items()))
-        return Mismatch(
-            self.key, case, kernels, tensor if isinstance(tensor, str) else tensor.name, fault
-        )
+        name = tensor if isinstance(tensor, str) else tensor.name
+        return Mismatch(self.key, case, kernels, name, fault, self.context)
+
+
+# Operators that are not defined for every float.
+_PARTIAL = (ops.Sqrt, ops.Rsqrt, ops.Log, ops.Pow, ops.Div, ops.Cast)
+
+
+def _is_defined(array: Array, op: object) -> bool:
+    if isinstance(op, ops.Cast) and op.to.is_integer:
+        limits = np.iinfo(op.to.numpy)
+        return bool(((array > limits.min - 1.0) & (array < limits.max + 1.0)).all())
+    return not np.isnan(array).any()
 
 
 def _rounded_like(theirs: Array, ours: Array) -> Array:
@@ -157,40 +236,17 @@ def _rounded_like(theirs: Array, ours: Array) -> Array:
     return np.where(np.isfinite(theirs), ours, theirs) if theirs.shape == ours.shape else ours
 
 
-def _keys(values: Sequence[Value]) -> list[str]:
-    return [value.source for value in values if value.source is not None]
+def keys(values: Sequence[Value]) -> list[str]:
+    return list(dict.fromkeys(value.source for value in values if value.source is not None))
 
 
-def _differences(
-    expected: list[Run],
-    actual: list[Run],
-    inner: Sequence[Value],
-    jittered: Sequence[list[Run]] = (),
-) -> dict[str | Value, Difference]:
-    """The worst over the calls, for each inner tensor and then each output."""
-    worst: dict[str | Value, Difference] = {}
-    for call, (wanted, got) in enumerate(zip(expected, actual, strict=True)):
-        tensors: list[str | Value] = [*inner, *wanted.outputs]
-        for tensor in tensors:
-            array = read(wanted, tensor)
-            swings = [
-                s for runs in jittered if (s := spread(array, read(runs[call], tensor))) is not None
-            ]
-            difference = compare(
-                array, read(got, tensor), reduce(np.maximum, swings) if swings else None
-            )
-            pair = worst.get(tensor, difference), difference
-            worst[tensor] = max(pair, key=lambda d: (d.fault is not None, d.error))
-    return worst
-
-
-def read(run: Run, tensor: str | Value) -> Array:
+def read(run: Run, tensor: Tensor) -> Array:
     return run.outputs[tensor] if isinstance(tensor, str) else run.taps[str(tensor.source)]
 
 
-def _faults(differences: Mapping[str | Value, Difference]) -> dict[str | Value, str]:
+def _faults(differences: Mapping[Tensor, Difference]) -> dict[Tensor, str]:
     return {tensor: d.fault for tensor, d in differences.items() if d.fault is not None}
 
 
-def _errors(differences: Mapping[str | Value, Difference]) -> dict[str | Value, float]:
+def _errors(differences: Mapping[Tensor, Difference]) -> dict[Tensor, float]:
     return {tensor: difference.error for tensor, difference in differences.items()}

@@ -66,7 +66,7 @@ def _library(package: Any, more: tuple[Any, ...], *layers: type) -> Library:
 
 KERAS_3 = _library(
     keras,
-    (keras.ops, keras.dtype_policies),
+    (keras.ops, keras.dtype_policies, keras.quantizers),
     convnext.LayerScale,
     convnext.StochasticDepth,
     inception_resnet_v2.CustomScaleLayer,

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from compiler_core.errors import CompileError, ErrorCode, excerpt
+from compiler_core.errors import CompileError, ErrorCode, excerpt, listed
 from compiler_core.importers.detection import Found
 from compiler_core.importers.keras.files import read_configuration
 from compiler_core.importers.keras.libraries import KERAS_2, KERAS_3
@@ -33,6 +33,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     layer_outputs: dict[str, Ref] = {}
     try:
         model = library.load(found, scratch)
+        widened = _compute_in_float32(model)
         if settings.inputs or settings.outputs:
             _record_outputs(model, layer_outputs)
         function, entry = _trace(model)
@@ -43,7 +44,13 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     graph_def, variables = _with_captures(function.graph)
     graph = FlatGraph(graph_def, limits)
     entry = cut(graph, entry, settings, layer_outputs)
-    return convert(Program("keras", graph, [entry], lambda node: variables[node.name]), settings)
+    source = convert(Program("keras", graph, [entry], lambda node: variables[node.name]), settings)
+    if widened:
+        source.notes.append(
+            f"The layers {listed(widened, 3)} have a mixed-precision policy. The artifact, and the "
+            "reference that verified it, compute them in float32, as their weights are stored."
+        )
+    return source
 
 
 def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
@@ -76,7 +83,8 @@ def _trace(model: Any) -> tuple[Any, Entry]:
     def call(*inputs: Any) -> Any:
         outputs = model(keras.tree.pack_sequence_as(structure, inputs), training=False)
         output_names[:] = _names(outputs, layer_names)
-        return keras.tree.flatten(outputs)
+        declared = zip(keras.tree.flatten(outputs), model.outputs, strict=True)
+        return [tf.cast(y, tf.float16) if spec.dtype == "float16" else y for y, spec in declared]
 
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in model.inputs]
     function = tf.function(call, autograph=False).get_concrete_function(*specs)
@@ -103,6 +111,18 @@ def _layers(model: Any) -> Iterator[Any]:
     for layer in getattr(model, "layers", ()):
         yield layer
         yield from _layers(layer)
+
+
+def _compute_in_float32(model: Any) -> list[str]:
+    """Mixed precision speeds up training on a GPU; LiteRT's CPU kernels have no half precision."""
+    mixed = [x for x in (model, *_layers(model)) if x.dtype_policy.name.startswith("mixed_")]
+    for layer in mixed:
+        for part in layer._flatten_layers():
+            if isinstance(part, keras.Layer):
+                part.dtype_policy = "float32"
+            else:
+                part._set_dtype_policy("float32")
+    return [layer.name for layer in mixed if layer is not model]
 
 
 def _record_outputs(model: Any, outputs: dict[str, Ref]) -> None:

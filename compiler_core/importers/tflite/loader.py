@@ -1,18 +1,22 @@
 """Loads a TFLite file as a source."""
 
+import re
 from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
 from compiler_core.backends.tflite.container import write_model
 from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.backends.tflite.schema import operator_label, text
+from compiler_core.errors import excerpt
 from compiler_core.importers.detection import Found
 from compiler_core.importers.outline import Outline
 from compiler_core.importers.source import Source, check_names
 from compiler_core.importers.tflite.interface import cut, ensure_signature
-from compiler_core.importers.tflite.parsing import parse_tflite, read_attachments
+from compiler_core.importers.tflite.parsing import damaged, parse_tflite, read_attachments
 from compiler_core.importers.tflite.reader import Pins, read_module, tensor_key
 from compiler_core.limits import Limits
 from compiler_core.settings import Settings
@@ -38,6 +42,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     }
     reference = LiteRtRunner(path, model, indices, scratch)
     module = read_module(model, _pins(model, settings), cache(reference.loads))
+    _refuse_if_litert_cannot_parse(path)
     module.attachments = read_attachments(found.path, limits)
     notes = [
         f"The metadata entry {name!r} was dropped, because {stale[name]}."
@@ -46,6 +51,15 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     ]
     module.metadata = [entry for entry in module.metadata if entry[0] not in stale]
     return Source("tflite", module, reference, notes=notes)
+
+
+def _refuse_if_litert_cannot_parse(path: Path) -> None:
+    """A missing kernel is no damage: another runtime may have it."""
+    try:
+        Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    except (RuntimeError, ValueError) as error:
+        if not re.search("Didn't find op|builtin_code out of range|custom op", str(error)):
+            raise damaged(f"LiteRT says {excerpt(error, 200)!r}") from error
 
 
 def _pins(model: Any, settings: Settings) -> Pins:

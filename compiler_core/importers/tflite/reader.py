@@ -83,6 +83,7 @@ class _GraphReader:
         self.table, self.graph = model.subgraphs[index], graphs[index]
         self.litert_accepts = litert_accepts
         self.build = Builder(self.graph)
+        self._graph_inputs = set(self.table.inputs)
         self.values: dict[int, Value] = {-1: ABSENT}
 
     def read(self, pins: Pins) -> None:
@@ -100,7 +101,7 @@ class _GraphReader:
         for operator in self.table.operators:
             self._add_operator(operator)
         for index in self.table.outputs:
-            self.graph.add_output(text(self.table.tensors[index].name), self._value(index))
+            self.graph.add_output(text(self.table.tensors[index].name), self._input(index))
 
     def _bind(self, index: int, value: Value) -> Value:
         tensor = self.table.tensors[index]
@@ -109,6 +110,14 @@ class _GraphReader:
         value.is_variable = bool(tensor.isVariable)
         references = {field: self._value(i) for field, i in referenced_tensors(tensor).items()}
         value.carried = CarriedTensor(tensor, references)
+        return value
+
+    def _input(self, index: int) -> Value:
+        value = self._value(index)
+        has_content = value.producer or value.data is not None or value.packed is not None
+        is_given = value is ABSENT or value.is_variable or index in self._graph_inputs
+        if not (has_content or is_given):
+            raise damaged(f"the tensor {value.name!r} is read, but has no data and is not computed")
         return value
 
     def _value(self, index: int) -> Value:
@@ -133,7 +142,7 @@ class _GraphReader:
 
     def _add_operator(self, operator: Any) -> None:
         code = self.model.operatorCodes[operator.opcodeIndex]
-        inputs = [self._value(index) for index in operator.inputs]
+        inputs = [self._input(index) for index in operator.inputs]
         results = [self.table.tensors[index] for index in operator.outputs]
         name = text(results[0].name) if results else ""
         self.build.origin = Origin(name or f"{operator_label(code)}_{len(self.graph)}")

@@ -47,6 +47,14 @@ def test_a_cut_at_layer_names(tmp_path):
     assert_close(compiled.run(conv=x)["relu"], model.get_layer("relu")(model.get_layer("norm")(x)))
 
 
+def test_mixed_precision_is_computed_in_float32_behind_the_same_interface(tmp_path):
+    layer = keras.layers.Dense(3, "tanh", dtype="mixed_float16", name="y")
+    model, x = keras.Sequential([keras.Input((5,), name="x"), layer]), normal(2, 5)
+    compiled = compile_file(save(model, tmp_path / "m.keras"))
+    assert_close(compiled.run(x=x)["y"], np.tanh(x @ layer.kernel.numpy()).astype(np.float16), 1e-3)
+    assert "mixed-precision" in compiled.report["notes"][0]
+
+
 def test_weights_alone(tmp_path):
     small_cnn().save_weights(path := tmp_path / "m.weights.h5")
     assert "model.save(" in refusal(path, "weights_only").error.message

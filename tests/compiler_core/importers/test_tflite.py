@@ -176,6 +176,15 @@ def test_a_wrong_bias_names_its_node(quick_model, tmp_path):
     assert "CONV_2D 'main/Conv2D'" in message and "the depth is 4" in message
 
 
+def test_a_tensor_that_nothing_computes(quick_model, tmp_path):
+    path = rewritten(quick_model, tmp_path, lambda model: model.subgraphs[0].operators.pop(0))
+    assert "is not computed" in refusal(path, "invalid_model", allow_unverified=True).error.message
+
+
+def test_signatures_cannot_be_chosen(quick_model):
+    assert "'main'" in refusal(quick_model, "invalid_settings", signatures=["other"]).error.message
+
+
 def test_flipped_bytes_load_or_are_refused_cleanly(quick_model, tmp_path):
     generator, original, refused = random.Random(0), quick_model.read_bytes(), 0
     for attempt in range(300):

@@ -9,7 +9,7 @@ from compiler_core.importers.tensorflow.lowerings import LOWERINGS
 from compiler_core.passes import PASSES
 from compiler_core.rewrite import rule
 from tests.helpers.compiling import compile_file, normal, refusal
-from tests.helpers.tf_models import conv_chain, save_graph
+from tests.helpers.tf_models import concrete, conv_chain, convert_with_google, save_graph
 
 
 @pytest.fixture
@@ -94,6 +94,81 @@ def test_a_fault_that_only_the_users_samples_reach(tmp_path, plant):
     path = save_graph(tmp_path, lambda x: tf.sin(x / 300), (None, 3))
     assert compile_file(path).finding["inputs"] == "generated"
     refusal(path, "verification_failed", samples={"x0": np.full((2, 3), 900)})
+
+
+def test_samples_are_taken_from_all_over_the_file_and_in_a_larger_batch(tmp_path):
+    cases = compile_file(save_graph(tmp_path, wave, (None, 3)), {"x0": normal(100, 3)}).finding[
+        "cases"
+    ]
+    assert [case["label"] for case in cases[:4]] == [
+        "sample 0",
+        "samples 0 and 99 in one batch",
+        "sample 50",
+        "sample 25",
+    ]
+    assert cases[1]["shapes"] == {"x0": [2, 3]}
+
+
+def test_a_fault_in_an_early_layer_whose_signal_fades(tmp_path, plant):
+    def model(x):
+        x = wave(x)
+        for seed in range(8):
+            x = tf.nn.relu(x @ (normal(8, 8, seed=seed) / 100) + np.abs(normal(8, seed=seed)))
+        return x
+
+    path = save_graph(tmp_path, model, (None, 8))
+    assert "never varied" in compile_file(path).finding["notes"][0]
+    plant(nudged(3))
+    assert refusal(path, "verification_failed").report["verification"]["pass"] == "planted"
+
+
+def test_a_fault_in_a_small_signal_on_a_large_offset(tmp_path, plant):
+    path = save_graph(tmp_path, lambda x: wave(x) * 0.02 + 290, (None, 4))
+    compile_file(path)
+    plant(nudged(3))
+    refusal(path, "verification_failed")
+
+
+def test_a_layer_that_never_fires_is_no_evidence_for_what_follows(tmp_path):
+    def model(x):
+        return tf.nn.relu(x @ normal(4, 5) - 1e5) @ normal(5, 3) + normal(3)
+
+    assert "samples" in refusal(save_graph(tmp_path, model, (None, 4)), "unverified").error.message
+
+
+def test_a_random_output_does_not_excuse_a_wrong_one(tmp_path, plant):
+    tf.random.set_seed(None)
+    path = convert_with_google(
+        tmp_path, [concrete(lambda x: (wave(x), x + tf.random.uniform([4])), (4,))]
+    )
+    assert "'output_1' are random" in refusal(path, "unverified").error.message
+    plant(nudged(1.1))
+    refusal(path, "verification_failed", allow_unverified=True)
+
+
+@pytest.mark.parametrize(
+    "model", [lambda x: tf.reduce_max(tf.sqrt(x), 1), lambda x: tf.cast(x * 9, tf.uint8)]
+)
+def test_generated_inputs_outside_the_domain_do_not_fail_a_right_model(tmp_path, model):
+    assert compile_file(save_graph(tmp_path, model, (None, 64))).finding["cases"]
+
+
+def test_a_loop_on_floats_gets_no_input_on_which_it_never_ends(tmp_path):
+    def model(x):
+        return tf.while_loop(lambda a: tf.reduce_sum(a) < 100, lambda a: (a * 2,), [x])[0]
+
+    assert compile_file(convert_with_google(tmp_path, [concrete(model, (3,))])).finding["cases"]
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (lambda x: tf.nn.conv1d(x, normal(1024, 1, 2), 512, "VALID"), (None, None, 1)),
+        (lambda x: x @ normal(10, 2), (None, None)),
+    ],
+)
+def test_sizes_are_found_that_the_graph_demands(tmp_path, model, shape):
+    assert len(compile_file(save_graph(tmp_path, model, shape)).finding["cases"]) == 3
 
 
 def tied(x):
