@@ -13,6 +13,7 @@ from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.costs import measure
 from compiler_core.errors import CompileError, ErrorCode, as_compile_error, listed
+from compiler_core.gates import check_gates
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.source import Source
 from compiler_core.ir import Module
@@ -110,6 +111,7 @@ class _Compilation:
             )
         with self._stage("verify"):
             self._verify(source, module, artifact, samples, history)
+        check_gates(self.settings.gates, self.report)
         shutil.move(self.scratch / TFLITE, self.out / TFLITE)
 
     @contextmanager

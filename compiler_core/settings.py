@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from compiler_core.errors import CompileError, ErrorCode, suggest
+from compiler_core.gates import Gates
 from compiler_core.passes import PASSES
 from compiler_core.strict import StrictModel
 
@@ -68,6 +69,8 @@ class Settings(StrictModel):
     """Turns single passes on or off."""
 
     quantization: QuantizationSettings = QuantizationSettings()
+
+    gates: Gates = Gates()
 
     allow_unverified: StrictBool = False
     """Lets a job succeed whose result cannot be checked. A result found wrong still fails."""

@@ -38,7 +38,9 @@ class _Trace:
         if (first := self.firsts.setdefault(array.shape, sample)) is not sample:
             with np.errstate(all="ignore"):
                 moves = np.abs(sample - first)
-            self.response = max(self.response or 0, float(moves[np.isfinite(moves)].max(initial=0)))
+            if (moves := moves[np.isfinite(moves)]).size:
+                self.response = max(self.response or 0, float(moves.max()))
+            np.copyto(first, sample, where=~np.isfinite(first))
 
     @property
     def is_blank(self) -> bool:

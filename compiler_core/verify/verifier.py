@@ -8,12 +8,12 @@ from typing import Any
 
 from compiler_core.errors import listed
 from compiler_core.ir import DType, Module, Node, Signature, Value
-from compiler_core.running import CannotRun, Kernels, Runner
+from compiler_core.running import CannotRun, Kernels, Run, Runner
 from compiler_core.samples import Samples
 from compiler_core.verify.branches import untaken_branches
 from compiler_core.verify.evidence import Evidence
 from compiler_core.verify.inputs import RECIPES, InputMaker, Recipe, Sizes, size_choices
-from compiler_core.verify.judge import Case, Context, Judge, ProvesNothing
+from compiler_core.verify.judge import Case, Context, Judge, ProvesNothing, Tensor, read
 from compiler_core.verify.references import Prelude, SharesState
 from compiler_core.verify.sampling import sample_cases
 
@@ -188,16 +188,29 @@ class _SignatureCheck:
 
     def _accepted(self, case: Case) -> bool:
         try:
-            self.evidence.add(self.judge.expect(case))
+            runs = self.judge.expect(case)
+            if case.is_generated and self._is_too_small(runs[0]):
+                raise CannotRun("the sizes tried leave a tensor empty")
         except CannotRun as error:
             if not self.refusal:
                 self.refusal = f"{self.judge.reference.name} cannot run the source: {error}."
             return False
+        self.evidence.add(runs)
         # Only now: inputs that the source refuses may crash a kernel.
         if self.plan.pool:
             for kernels in self.plan.kernels:
                 self.judge.start(case, kernels, self.plan.pool)
         return True
+
+    def _is_too_small(self, run: Run) -> bool:
+        """A window that does not fit leaves an empty tensor in some runtimes, and fails others."""
+        tensors: dict[Tensor, Value] = {value: value for value in self.judge.inner}
+        tensors |= self.signature.output_values.items()
+        return any(
+            not read(run, tensor).size and all(d != 0 and "?" not in str(d) for d in value.shape)
+            for tensor, value in tensors.items()
+            if value.type.ranked
+        )
 
     def _check(self, case: Case) -> None:
         finding, agreements = self.finding, []
@@ -221,8 +234,8 @@ class _SignatureCheck:
                 finding.notes.append(
                     f"The case {case.label!r} met a tie, and was compared on both sides of it."
                 )
-            for tensor, error in agreement.errors.items():
-                finding.errors[tensor] = max(error, finding.errors.get(tensor, 0.0))
+            for tensor, worst in agreement.errors.items():
+                finding.errors[tensor] = max(worst, finding.errors.get(tensor, 0.0))
 
 
 def _unlike(usual: Sizes, choices: list[Sizes]) -> list[Sizes]:
