@@ -21,6 +21,9 @@ Differences = dict[Tensor, Difference]
 
 _JITTER = 2.0**-22
 _JITTERED_RUNS = 3
+# What one operator's rounding can explain, as a share of its result's peak.
+_STEP_ERROR = 1e-4
+_MAX_STEPS = 4000
 
 
 @dataclass(eq=False)
@@ -111,14 +114,11 @@ class Judge:
 
         overrides: Tensors = {}
         if self.probes.thresholds and len(case.calls) == 1:
-            # Hand the source our side of each threshold, and compare the stretches between them.
             inner = list(dict.fromkeys([*self.probes.thresholds, *inner]))
-            actual = self._run_artifact(case, kernels, inner)
             try:
-                (theirs,) = self.reference.run(self.key, case.calls, kernels, keys(inner))
-                for key in keys(self.probes.thresholds):
-                    overrides[key] = _rounded_like(theirs.taps[key], actual[0].taps[key])
-                expected = self.reference.run(self.key, case.calls, kernels, keys(inner), overrides)
+                expected, actual, overrides = self._run_in_stretches(
+                    case, kernels, self.probes.thresholds, inner
+                )
             except CannotRun:
                 raise self._mismatch(case, kernels, differences) from None
             if not _faults(differences := self._differences(expected, actual, inner)):
@@ -132,6 +132,8 @@ class Judge:
         if _faults(differences):
             if case.is_generated and self._leaves_the_domain(case, kernels):
                 raise ProvesNothing("it leads to NaN, or to a cast out of range, inside the source")
+            if self._is_right_step_by_step(case, kernels):
+                raise ProvesNothing("each step agrees, but the model magnifies their rounding")
             raise self._mismatch(case, kernels, differences)
         if max(difference.error for difference in differences.values()) > TOLERANCE:
             raise ProvesNothing("the source's own results swing with the last bit of its input")
@@ -146,6 +148,30 @@ class Judge:
             return self.artifact.run(self.key, case.calls, kernels, keys(inner))
         except CannotRun as error:
             raise Mismatch(self.key, case, kernels, None, str(error), self.context) from error
+
+    def _run_in_stretches(
+        self, case: Case, kernels: Kernels, cuts: Sequence[Value], inner: Sequence[Value]
+    ) -> tuple[list[Run], list[Run], Tensors]:
+        """Hand the source our value at each cut, so that no difference carries past one."""
+        actual = self._run_artifact(case, kernels, inner)
+        (theirs,) = self.reference.run(self.key, case.calls, kernels, keys(inner))
+        overrides = {
+            key: _rounded_like(theirs.taps[key], actual[0].taps[key]) for key in keys(cuts)
+        }
+        expected = self.reference.run(self.key, case.calls, kernels, keys(inner), overrides)
+        return expected, actual, overrides
+
+    def _is_right_step_by_step(self, case: Case, kernels: Kernels) -> bool:
+        results = (value for node in self.signature.graph.ordered() for value in node.outputs)
+        cuts = [v for v in results if v.source and v.dtype.is_float and v in self.probes.moving]
+        if len(case.calls) > 1 or not 0 < len(cuts) <= _MAX_STEPS:
+            return False
+        try:
+            expected, actual, _ = self._run_in_stretches(case, kernels, cuts, cuts)
+        except (CannotRun, Mismatch):
+            return False
+        steps = self._differences(expected, actual, cuts)
+        return not _faults(steps) and all(step.error <= _STEP_ERROR for step in steps.values())
 
     def _run_jittered(
         self, case: Case, kernels: Kernels, inner: Sequence[Value], overrides: Tensors, seed: int

@@ -171,6 +171,17 @@ def test_sizes_are_found_that_the_graph_demands(tmp_path, model, shape):
     assert len(compile_file(save_graph(tmp_path, model, shape)).finding["cases"]) == 3
 
 
+def test_rounding_that_the_model_magnifies_is_neither_a_fault_nor_a_proof(tmp_path, plant):
+    plant(nudged(1 + 2e-6))
+
+    def model(ids):
+        x = tf.cast(ids, tf.float32) / 300
+        return (tf.sin(x) - tf.cos(x - np.pi / 2)) * 1e4 + x / 100
+
+    path = save_graph(tmp_path, model, tf.TensorSpec((40,), tf.uint8))
+    assert "magnifies their rounding" in refusal(path, "unverified").error.message
+
+
 def tied(x):
     """Two equal channels, computed so that folding the scale rounds them differently."""
     weights = normal(16, 1)
