@@ -1,0 +1,1 @@
+"""The NNAPI back end against outside data: python -m benchmarks.nnapi SHARED"""

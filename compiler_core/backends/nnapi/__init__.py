@@ -1,0 +1,1 @@
+"""The NNAPI back end: prepare → legalize → partition → bundle."""

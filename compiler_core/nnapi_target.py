@@ -1,0 +1,92 @@
+"""The NNAPI target of a job: prepare → lower → verify → bundle."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from compiler_core.backends.nnapi.bundle import write_bundle
+from compiler_core.backends.nnapi.emit import lower
+from compiler_core.backends.nnapi.options import NnapiSettings
+from compiler_core.backends.nnapi.prepare import choose_signature, open_batches, prepare
+from compiler_core.backends.nnapi.runner import NnapiRunner
+from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.ir import Module
+from compiler_core.passlog import PassLog
+from compiler_core.running import Runner
+from compiler_core.samples import Samples
+from compiler_core.verify.judge import Mismatch
+from compiler_core.verify.nnapi import (
+    FirstOfBatch,
+    computes_in_integers,
+    labelled,
+    verify_floats,
+    verify_stepwise,
+)
+
+NNAPI = "nnapi.zip"
+
+
+class NnapiTarget:
+    """Lowers at once, so that a model that NNAPI cannot run fails before anything is verified."""
+
+    def __init__(self, module: Module, settings: NnapiSettings, log: PassLog) -> None:
+        """`module` is optimized but not legalized for TFLite, and is left as it is."""
+        self._settings, self._log = settings, log
+        self._signature = choose_signature(module, settings.signature)
+        self._prepared = prepare(self._signature)
+        self._keyed = labelled(self._prepared) if computes_in_integers(self._prepared) else None
+        self._lowered = lower(self._keyed or self._prepared, settings.api_level, log)
+        key = self._signature.key
+        self._facts = {
+            "signature": key,
+            "other_signatures": [other.key for other in module.signatures if other.key != key],
+            "batch_fixed_to_1": open_batches(self._signature),
+            **self._lowered.figures(),
+        }
+        self.report: dict[str, Any] = self._facts | {"verification": {"status": "not_run"}}
+
+    def verify(
+        self, reference: Runner, samples: Samples | None, scratch: Path, allow_unverified: bool
+    ) -> str | None:
+        """Returns why there is no proof, if that is allowed. Raises CompileError."""
+        verification = self.report["verification"]
+        verification.update(status="failed", reference=reference.name, runtime=NnapiRunner.name)
+        samples = samples and FirstOfBatch(samples, self._signature)
+        try:
+            if self._keyed is None:
+                finding = verify_floats(self._prepared, self._lowered, reference, samples)
+            else:
+                folder = Path(tempfile.mkdtemp(dir=scratch))
+                shown = verify_stepwise(
+                    self._prepared, self._keyed, self._lowered, reference, samples, folder
+                )
+                finding = shown.finding
+                verification.update(tensors=shown.tensors, operator_steps=shown.operator_steps)
+        except Mismatch as mismatch:
+            verification["tensor"] = mismatch.tensor
+            raise _failure(mismatch) from None
+        unproven = "skipped" if allow_unverified else "unverified"
+        status = unproven if finding.obstacle else "passed"
+        verification.update(finding.to_json(), status=status)
+        self._log.summary("verify", "nnapi", status=status, cases=len(finding.cases))
+        reason = finding.obstacle and f"NNAPI, {finding.signature!r}: {finding.obstacle}"
+        if status == "unverified":
+            raise CompileError(
+                ErrorCode.UNVERIFIED,
+                f"The result cannot be verified. {reason} To accept it unverified, set "
+                "`allow_unverified`.",
+            )
+        return reason
+
+    def write(self, path: Path) -> None:
+        write_bundle(self._lowered.program, self._settings, self._facts, path)
+        self.report["bytes"] = path.stat().st_size
+
+
+def _failure(mismatch: Mismatch) -> CompileError:
+    what = "does not run" if mismatch.tensor is None else f"is wrong at {mismatch.tensor!r}"
+    return CompileError(
+        ErrorCode.VERIFICATION_FAILED,
+        f"On the case {mismatch.case.label!r}, the NNAPI program {what}: {mismatch.fault}. This is "
+        "a fault in Graphkiln. Please report it; the `tflite` target is not affected.",
+    )
