@@ -46,9 +46,9 @@ class NnapiTarget:
         self.report: dict[str, Any] = self._facts | {"verification": {"status": "not_run"}}
 
     def verify(
-        self, reference: Runner, samples: Samples | None, scratch: Path, allow_unverified: bool
-    ) -> str | None:
-        """Returns why there is no proof, if that is allowed. Raises CompileError."""
+        self, reference: Runner, samples: Samples | None, scratch: Path, verdict: dict[str, Any]
+    ) -> None:
+        """Where there is no proof, it lowers the job's `verdict`. Raises CompileError if wrong."""
         verification = self.report["verification"]
         verification.update(status="failed", reference=reference.name, runtime=NnapiRunner.name)
         samples = samples and FirstOfBatch(samples, self._signature)
@@ -63,20 +63,13 @@ class NnapiTarget:
                 finding = shown.finding
                 verification.update(tensors=shown.tensors, operator_steps=shown.operator_steps)
         except Mismatch as mismatch:
-            verification["tensor"] = mismatch.tensor
+            verdict.update(status="failed", tensor=mismatch.tensor)
             raise _failure(mismatch) from None
-        unproven = "skipped" if allow_unverified else "unverified"
-        status = unproven if finding.obstacle else "passed"
+        status = "unverified" if finding.obstacle else "passed"
         verification.update(finding.to_json(), status=status)
         self._log.summary("verify", "nnapi", status=status, cases=len(finding.cases))
-        reason = finding.obstacle and f"NNAPI, {finding.signature!r}: {finding.obstacle}"
-        if status == "unverified":
-            raise CompileError(
-                ErrorCode.UNVERIFIED,
-                f"The result cannot be verified. {reason} To accept it unverified, set "
-                "`allow_unverified`.",
-            )
-        return reason
+        if finding.obstacle and verdict["status"] == "passed":
+            verdict.update(status=status, reason=f"For NNAPI, {finding.obstacle}")
 
     def write(self, path: Path) -> None:
         write_bundle(self._lowered.program, self._settings, self._facts, path)
