@@ -1,6 +1,6 @@
 """Verifies an NNAPI program. Quantized kernels may round differently, so those go step by step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,12 +33,13 @@ class FirstOfBatch(Samples):
     def covers(self, signature: Signature) -> bool:
         return self._samples.covers(self._original)
 
-    def sets(self, signature: Signature) -> Iterator[Tensors]:
+    def count(self, signature: Signature) -> int:
+        return self._samples.count(self._original)
+
+    def sets(self, signature: Signature, indices: Iterable[int] | None = None) -> Iterator[Tensors]:
         inputs = signature.input_values
-        for given in self._samples.sets(self._original):
-            cut = {name: x[: inputs[name].shape[0]] if x.ndim else x for name, x in given.items()}
-            if all(x.shape == inputs[name].shape for name, x in cut.items()):
-                yield cut
+        for given in self._samples.sets(self._original, indices):
+            yield {name: x[: inputs[name].shape[0]] if x.ndim else x for name, x in given.items()}
 
 
 def computes_in_integers(module: Module) -> bool:
