@@ -19,6 +19,7 @@ from compiler_core.importers.source import Source
 from compiler_core.ir import Module
 from compiler_core.ir.views import trace_through_transpose
 from compiler_core.limits import Limits
+from compiler_core.nnapi_target import NNAPI, NnapiTarget
 from compiler_core.passes import enabled_passes
 from compiler_core.passlog import PassLog
 from compiler_core.report import (
@@ -104,15 +105,23 @@ class _Compilation:
             module, history = self._optimize(source, self.log)
             self.report["rewrites"] = dict(Counter(rewrite.rule for rewrite in history))
         with self._stage("emit"):
+            nnapi = None
+            if "nnapi" in self.settings.targets:
+                nnapi = NnapiTarget(module, self.settings.nnapi, self.log)
+                self.report["nnapi"] = nnapi.report
+                nnapi.write(self.scratch / NNAPI)
+            # For either target, this file proves the passes, and traces a fault to one of them.
             artifact = emit_tflite(module, self.scratch / TFLITE, self.log)
             size = (self.scratch / TFLITE).stat().st_size
             self.report.update(
                 after={"bytes": size, **measure(module)}, interface=describe_interface(module)
             )
         with self._stage("verify"):
-            self._verify(source, module, artifact, samples, history)
+            self._verify(source, module, artifact, samples, history, nnapi)
         check_gates(self.settings.gates, self.report)
-        shutil.move(self.scratch / TFLITE, self.out / TFLITE)
+        for target, name in (("tflite", TFLITE), ("nnapi", NNAPI)):
+            if target in self.settings.targets:
+                shutil.move(self.scratch / name, self.out / name)
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
@@ -159,6 +168,7 @@ class _Compilation:
         artifact: LiteRtRunner,
         samples: Samples | None,
         history: list[Rewrite],
+        nnapi: NnapiTarget | None,
     ) -> None:
         def replay(count: int) -> tuple[Module, Runner]:
             earlier, _ = self._optimize(source, PassLog(), stop_after=count)
@@ -168,6 +178,9 @@ class _Compilation:
 
         verdict, size = self.report["verification"], self.report["after"]["bytes"]
         prove(source, module, artifact, size, samples, history, replay, verdict)
+        if nnapi:
+            outranked = "first_reference" in verdict and source.second_opinion
+            nnapi.verify(outranked or source.reference, samples, self.scratch, verdict)
         if verdict["status"] == "unverified" and self.settings.allow_unverified:
             verdict["status"] = "skipped"
         self.log.summary("verify", "litert", status=verdict["status"])

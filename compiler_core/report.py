@@ -31,6 +31,7 @@ def new_report(settings: Settings) -> Report:
         "before": None,
         "after": None,
         "gates": [],
+        "nnapi": None,
         "rewrites": {},
         "seconds": {},
         "settings": settings.in_force(),

@@ -11,6 +11,7 @@ from pydantic import (
     field_validator,
 )
 
+from compiler_core.backends.nnapi.options import NnapiSettings
 from compiler_core.errors import CompileError, ErrorCode, suggest
 from compiler_core.gates import Gates
 from compiler_core.passes import PASSES
@@ -43,7 +44,7 @@ def _describe_knobs(schema: dict[str, Any]) -> None:
 class Settings(StrictModel):
     """Every setting is optional."""
 
-    targets: list[Literal["tflite"]] = Field(default=["tflite"], min_length=1)
+    targets: list[Literal["tflite", "nnapi"]] = Field(default=["tflite"], min_length=1)
     """The artifacts to make."""
 
     inputs: list[Name] | None = Field(default=None, min_length=1)
@@ -69,6 +70,8 @@ class Settings(StrictModel):
     """Turns single passes on or off."""
 
     quantization: QuantizationSettings = QuantizationSettings()
+
+    nnapi: NnapiSettings = NnapiSettings()
 
     gates: Gates = Gates()
 
