@@ -33,12 +33,12 @@ _S3_OPTIONS = {
 
 
 @contextmanager
-def _reaching_store() -> Iterator[None]:
+def _reaching_store(*expected: type[Exception]) -> Iterator[None]:
     """Each store's library has errors of its own."""
     try:
         yield
     except Exception as error:
-        if isinstance(error, FileNotFoundError) or means_full(error):
+        if isinstance(error, expected) or means_full(error):
             raise
         raise Unavailable(f"The file store failed: {excerpt(error)}") from error
 
@@ -112,7 +112,7 @@ class FileStore:
 
     def read(self, key: str, span: range) -> Generator[bytes]:
         """Opens at once, so that a missing file raises here and not halfway through a response."""
-        with _reaching_store():
+        with _reaching_store(FileNotFoundError):
             file = self._fs.open(self._path(key), "rb")
 
         def chunks() -> Generator[bytes]:
@@ -136,7 +136,7 @@ class FileStore:
 
     def remove_folder(self, key: str) -> None:
         # Unlike `rm`, these read no wildcards into the store's path.
-        with suppress(FileNotFoundError), _reaching_store():
+        with suppress(FileNotFoundError), _reaching_store(FileNotFoundError):
             if self.local_root:
                 shutil.rmtree(self._path(key))
             else:

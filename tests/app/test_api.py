@@ -11,14 +11,8 @@ from compiler_core.passes import PASSES
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, normal
 from tests.helpers.servers import is_alive, wait_for
+from tests.helpers.service import assert_problem
 from tests.helpers.tf_models import small_cnn
-
-
-def assert_problem(response, status, code, words=""):
-    assert response.headers["content-type"] == "application/problem+json"
-    problem = response.json()
-    assert (response.status_code, problem["status"], problem["code"]) == (status, status, code)
-    assert words in problem["detail"]
 
 
 def test_upload_poll_and_download(service, tmp_path):

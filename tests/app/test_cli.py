@@ -1,9 +1,14 @@
+import json
 import shutil
+import subprocess
+import sys
 
+import click
 import pytest
 from click.testing import CliRunner
 
 from app.cli.main import main
+from app.cli.settings_files import read_settings
 from tests.helpers import litert
 from tests.helpers.servers import free_port
 from tests.helpers.service import ROOT
@@ -67,6 +72,58 @@ def test_the_artifact_never_overwrites_its_source(tmp_path, quick_model):
     assert model.read_bytes() == quick_model.read_bytes()
 
 
-def test_the_server_listens_on_loopback_only(tmp_path):
+def test_without_keys_the_server_listens_on_loopback_only(tmp_path):
     result = graphkiln("serve", "--host", "0.0.0.0", "--data-dir", tmp_path)
     assert result.exit_code == 2 and "loopback" in result.stderr
+
+
+def test_inspect_here_and_on_a_server(tmp_path, service, quick_model):
+    here = json.loads(graphkiln("inspect", quick_model, "--json").stdout)
+    assert here["operators"] == {"CONV_2D": 1, "RELU": 1} and here["error"] is None
+    there = graphkiln("inspect", quick_model, "--server", service.url, "--json")
+    assert json.loads(there.stdout) == here
+    shown = graphkiln("inspect", quick_model, "--server", service.url).stdout
+    assert f"input  {here['signatures'][0]['inputs'][0]['name']!r}  float32 [" in shown
+    (empty := tmp_path / "empty").touch()
+    refused = graphkiln("inspect", empty, "--server", service.url)
+    assert refused.exit_code == 1 and "[empty_file]" in refused.stderr
+
+
+def test_the_command_and_the_client_import_nothing_heavy():
+    program = "import sys, app.cli.main, app.client; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
+    heavy = {"tensorflow", "keras", "ai_edge_litert", "numpy", "sqlalchemy", "celery", "fastapi"}
+    assert "app.client" in loaded and not heavy & set(loaded)
+
+
+SETTINGS = {"input_shapes": {"on": [1, -1], "0": [2]}, "timeout_seconds": 100, "outputs": ["é"]}
+YAML = "input_shapes:\n  on: [1, -1]  # A name.\n  0: [2]\ntimeout_seconds: 1e2\noutputs: [é]\n"
+TOML = 'timeout_seconds = 100\noutputs = ["é"]\n[input_shapes]\non = [1, -1]\n0 = [2]\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("s.json", json.dumps(SETTINGS)), ("s.yaml", YAML), ("S.YML", YAML), ("s.toml", TOML)],
+)
+def test_settings_files_agree(tmp_path, name, text, encoding):
+    (tmp_path / name).write_text(text, encoding, newline="\r\n")
+    assert read_settings(tmp_path / name) == SETTINGS
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("s.txt", YAML, "must end in .yaml"),
+        ("s.yaml", "gates: {max_bytes: 1}\ngates: {}", "'gates' is given twice"),
+        ("s.json", '{"gates": {}, "gates": {}}', "'gates' is given twice"),
+        ("s.yaml", "a: !!python/name:builtins.len", "constructor"),
+        ("s.yaml", "a: 2027-01-01", "date"),
+        ("s.yaml", "- knobs", "map names to values"),
+        ("s.toml", "a = ", "not settings in TOML"),
+    ],
+)
+def test_a_bad_settings_file_is_explained(tmp_path, name, text, words):
+    (tmp_path / name).write_text(text, "utf-8")
+    with pytest.raises(click.BadParameter, match=words):
+        read_settings(tmp_path / name)

@@ -43,6 +43,16 @@ def attempt(send, secret, port, parent):
     send(allowed=allowed, environment=Path("/proc/self/environ").read_text() + str(os.environ))
 
 
+def read(send, paths):
+    def is_readable(path):
+        try:
+            return Path(path).read_bytes() is not None
+        except PermissionError:
+            return False
+
+    send(readable=[path for path in paths if is_readable(path)])
+
+
 def sleep(send, **_):
     send(pid=os.getpid())
     time.sleep(60)

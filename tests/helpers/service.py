@@ -11,6 +11,7 @@ import httpx
 import numpy as np
 import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from compiler_core import ops
 from tests.helpers.nets import Net, write_module
@@ -23,6 +24,13 @@ COMMAND = [sys.executable, "-m", "app"]
 def environment(**config):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("GRAPHKILN_")}
     return inherited | {f"GRAPHKILN_{key.upper()}": str(value) for key, value in config.items()}
+
+
+def assert_problem(response, status, code, words=""):
+    assert response.headers["content-type"] == "application/problem+json"
+    problem = response.json()
+    assert (response.status_code, problem["status"], problem["code"]) == (status, status, code)
+    assert words in problem["detail"]
 
 
 class Service(httpx.Client):
@@ -62,8 +70,22 @@ class Service(httpx.Client):
     def artifact(self, job, name):
         return self.get(f"/v1/jobs/{job['id']}/artifacts/{name}").raise_for_status().content
 
+    def history(self, job, **headers):
+        """Its events, once it has ended."""
+        lines = self.get(f"/v1/jobs/{job['id']}/events", headers=headers).text.splitlines()
+        return [json.loads(line[5:]) for line in lines if line.startswith("data:")]
+
+    def metrics(self):
+        lines = self.get("/metrics").raise_for_status().text
+        return {
+            (sample.name, *sample.labels.values()): sample.value
+            for family in text_string_to_metric_families(lines)
+            for sample in family.samples
+        }
+
     def stored_files(self):
-        return [path for path in (self.data_dir / "files").rglob("*") if path.is_file()]
+        found = os.walk(self.data_dir / "files")  # It puts up with folders that go meanwhile.
+        return [Path(folder, name) for folder, _, names in found for name in names]
 
     def job_processes(self):
         return job_processes(self.process)
@@ -121,19 +143,27 @@ def service(request, tmp_path_factory):
         yield stack.enter_context(serving(folder, **config))
 
 
-@pytest.fixture(scope="session")
-def quick_model(tmp_path_factory):
+def write_quick_model(path):
     """A TFLite file: a convolution and a ReLU, not fused."""
     net = Net()
-    module = net.module(net(ops.Relu(), net.linear()))
-    return write_module(module, tmp_path_factory.mktemp("models") / "quick.tflite")
+    return write_module(net.module(net(ops.Relu(), net.linear())), path)
+
+
+def write_heavy_model(path, layers):
+    """A small TFLite file, each of whose layers takes a while to verify."""
+    net = Net()
+    x, kernel = net.input(1, 256, 256, 64), net.constant(np.full((64, 3, 3, 64), 1e-3, np.float32))
+    for _ in range(layers):
+        x = net(ops.Conv2D(padding=ops.Padding.SAME), x, kernel)
+    return write_module(net.module(x), path)
+
+
+@pytest.fixture(scope="session")
+def quick_model(tmp_path_factory):
+    return write_quick_model(tmp_path_factory.mktemp("models") / "quick.tflite")
 
 
 @pytest.fixture(scope="session")
 def slow_model(tmp_path_factory):
-    """A small TFLite file whose verification takes minutes."""
-    net = Net()
-    x, kernel = net.input(1, 256, 256, 64), net.constant(np.full((64, 3, 3, 64), 1e-3, np.float32))
-    for _ in range(1000):
-        x = net(ops.Conv2D(padding=ops.Padding.SAME), x, kernel)
-    return write_module(net.module(x), tmp_path_factory.mktemp("models") / "slow.tflite")
+    """It takes minutes."""
+    return write_heavy_model(tmp_path_factory.mktemp("models") / "slow.tflite", 1000)

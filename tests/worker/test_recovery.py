@@ -1,11 +1,24 @@
-"""Processes and messages are lost for real."""
+"""The embedded set-up loses processes, messages and disk space for real."""
 
+import os
+import shutil
 import signal
+import subprocess
+from pathlib import Path
 
 import psutil
+import pytest
 
-from tests.helpers.servers import is_alive, wait_for
-from tests.helpers.service import serving
+from tests.helpers.servers import is_alive, need_program, wait_for
+from tests.helpers.service import assert_problem, serving
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def service(tmp_path):
+    with serving(tmp_path, lease_seconds=3) as service:
+        yield service
 
 
 def test_a_job_outlives_its_process_and_its_worker_up_to_the_cap(service, slow_model, quick_model):
@@ -46,3 +59,47 @@ def test_a_lost_message_a_restart_and_ctrl_c(tmp_path, quick_model, slow_model):
     with serving(tmp_path, "--workers=0") as api:
         assert (api.poll(slow)["status"], api.poll(slow)["attempts"]) == ("queued", 0)
         assert api.artifact(quick, "model.tflite")[4:8] == b"TFL3"
+
+
+def test_a_full_disk(tmp_path, quick_model, slow_model):
+    # The data directory is a small file system that only the server's processes have.
+    (data := tmp_path / "data").mkdir()
+    mount = 'mount -t tmpfs -o size=64m kiln "$0" && exec "$@"'
+    prefix = [need_program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, data]
+    if subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("this system gives no mount namespace")
+    with serving(tmp_path, prefix=prefix, lease_seconds=3) as service:
+        service.data_dir = Path(f"/proc/{service.process.pid}/root{data}")
+        ballast = service.data_dir / "ballast"
+
+        def fill(leaving):
+            with ballast.open("ab") as file:
+                size = file.tell() + shutil.disk_usage(ballast).free - leaving
+                os.posix_fallocate(file.fileno(), 0, size)
+
+        kept = service.finished(service.submit(quick_model))
+        before = set(service.stored_files())
+        assert_problem(service.send_model(bytes(2**26)), 507, "disk_full")
+        assert set(service.stored_files()) == before
+
+        blocker, caught = service.submit(slow_model), service.submit(quick_model)
+        service.until(blocker, lambda now: now["stage"] == "verify")
+        fill(leaving=2**23)
+        assert_problem(service.get("/readyz"), 503, "not_ready", "storage")
+        assert service.delete(f"/v1/jobs/{blocker['id']}").status_code == 204
+        caught = service.finished(caught)
+        assert (caught["error"]["code"], caught["artifacts"]) == ("disk_full", [])
+
+        ballast.unlink()
+        blocker, waiting = service.submit(slow_model), service.submit(quick_model)
+        service.until(blocker, lambda now: now["stage"] == "verify")
+        fill(leaving=0)
+        for _ in range(20):  # Until the database has no room either.
+            assert_problem(service.send_model(quick_model), 507, "disk_full")
+        assert service.artifact(kept, "model.tflite")[4:8] == b"TFL3"
+        ballast.unlink()
+        service.delete(f"/v1/jobs/{blocker['id']}")
+        assert service.finished(waiting)["status"] == "succeeded"
+        for job in (kept, caught, waiting):
+            service.delete(f"/v1/jobs/{job['id']}")
+        wait_for(lambda: not service.stored_files())

@@ -1,6 +1,9 @@
+import io
 import json
 import os
+import site
 import socket
+import threading
 from contextlib import closing
 
 import psutil
@@ -8,8 +11,12 @@ import pytest
 
 from compiler_core.settings import Settings
 from tests.helpers.service import ROOT
-from worker import compilation
+from worker import compilation, safety
 from worker.config import Config
+from worker.errors import StartupError
+from worker.execution import Executor
+from worker.intake import Submission
+from worker.jobs import Jobs
 from worker.sandbox.confinement import missing_confinement
 from worker.sandbox.host import Sandbox
 from worker.sandbox.protocol import Ending, Request
@@ -44,15 +51,55 @@ def run(sandbox, name, stop_at_first_message=False, **arguments):
     return verdict, messages
 
 
+needs_confinement = pytest.mark.skipif(bool(missing_confinement()), reason=missing_confinement() or "")
+
+
+@needs_confinement
 def test_a_job_has_its_folder_and_nothing_else(sandbox):
-    if missing := missing_confinement():
-        pytest.skip(missing)
     with sandbox.folder() as other_job, socket.create_server(("127.0.0.1", 0)) as listener:
         (secret := other_job / "model").write_text("weights")
         port = listener.getsockname()[1]
         _, (seen,) = run(sandbox, "attempt", secret=str(secret), port=port, parent=os.getpid())
     assert seen["allowed"] == ["own_folder", "thread"]
     assert "hunter2" not in seen["environment"]
+
+
+@needs_confinement
+def test_a_job_reads_no_records_stored_files_or_credentials(sandbox, tmp_path):
+    with closing(Jobs(Config(data_dir=tmp_path))) as jobs:
+        jobs.keys.create("ada")
+        jobs.files.put("folder/model", "model", io.BytesIO(b"weights"))
+        (tmp_path / ".env").write_text("POSTGRES_PASSWORD=hunter2")
+        private = [str(path) for path in tmp_path.rglob("*") if path.is_file()]
+        _, (seen,) = run(sandbox, "read", paths=[*private, compilation.__file__])
+    assert {"graphkiln.db", "model", ".env"} <= {os.path.basename(path) for path in private}
+    assert seen["readable"] == [compilation.__file__]
+
+
+def test_with_keys_a_worker_that_cannot_confine_jobs_neither_starts_nor_runs_them(
+    sandbox, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(safety, "missing_confinement", lambda: "the kernel lacks Landlock")
+    with closing(Jobs(Config(data_dir=tmp_path))) as jobs:
+        safety.check_confinement(jobs)
+        caller = jobs.keys.caller(jobs.keys.create("ada")[1])
+        with pytest.raises(StartupError, match=r"lacks Landlock.*ALLOW_UNCONFINED"):
+            safety.check_confinement(jobs)
+        with jobs.folders.draft() as draft:  # As if the key were newer than the worker.
+            model = jobs.files.put(f"{draft.new_folder()}/model", "model", io.BytesIO(b"x"))
+            job, _ = jobs.submit(caller, Submission(model), draft)
+        Executor(jobs, sandbox, "compiler", threading.Event()).work(job.id)
+        assert jobs.catalog.job("ada", job.id).error_code == "unconfined"
+    with closing(Jobs(Config(data_dir=tmp_path, allow_unconfined=True))) as jobs:
+        safety.check_confinement(jobs)
+
+
+@needs_confinement
+def test_data_among_the_installed_packages_is_not_confined(tmp_path, monkeypatch):
+    with closing(Jobs(Config(data_dir=tmp_path / "data"))) as jobs:
+        assert safety.objection(jobs) is None
+        monkeypatch.setattr(site, "getusersitepackages", lambda: str(tmp_path))
+        assert "every job can read" in safety.objection(jobs)
 
 
 def test_a_stopped_job_is_gone(sandbox):
