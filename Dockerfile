@@ -1,9 +1,9 @@
 FROM python:3.11-slim
-COPY . /src
-RUN pip install --no-cache-dir -c /src/constraints.txt /src \
-    && rm -r /src \
+# The sources are mounted, not copied, so that they add no layer.
+RUN --mount=target=/src pip install --no-cache-dir -c /src/constraints.txt /src \
     && useradd --create-home --uid 1000 graphkiln \
-    && install -d -o graphkiln /data /broker
-USER graphkiln
-ENV GRAPHKILN_DATA_DIR=/data
+    && install -d -o graphkiln -m 700 /data /files
+USER 1000
+ENV GRAPHKILN_DATA_DIR=/data GRAPHKILN_LOG_FORMAT=json
+EXPOSE 8000
 ENTRYPOINT ["graphkiln"]

@@ -133,7 +133,10 @@ def test_refusals_come_before_the_body(member, slow_model):
 
 def test_an_owner_sees_nothing_of_another(member, quick_model):
     ada, adas_other_key, bob = member("ada"), member("ada"), member("bob")
-    same = {"fields": {"cache": "true", "labels": '{"a": "b"}'}, "headers": {"idempotency-key": "k"}}
+    same = {
+        "fields": {"cache": "true", "labels": '{"a": "b"}'},
+        "headers": {"idempotency-key": "k"},
+    }
     job, file = ada.finished(ada.submit(quick_model, **same)), ada.client.upload(quick_model)
     path = f"/v1/jobs/{job['id']}"
     for request in (
@@ -165,7 +168,8 @@ def test_upload_once_run_many_and_delete_in_any_order(ada, quick_model, tmp_path
     rerun = client.compile(first, tmp_path / "rerun", {"knobs": {"fuse_relu": False}})
     twin = client.submit(first)
     assert (rerun.cached, twin.cached, twin.status) == (False, True, "succeeded")
-    assert not client.wait(forced := client.submit(first, cache=False)).cached
+    forced = client.wait(client.submit(first, cache=False))
+    assert not forced.cached
     assert [job.id for job in client.jobs(page_size=1)] == [forced.id, twin.id, rerun.id, first.id]
     assert [job.id for job in client.jobs(labels={"run": "1"})] == [first.id]
     assert [path.name for path in set(ada.stored_files()) - before].count("file") == 1
@@ -242,7 +246,11 @@ def test_events_arrive_while_the_job_runs(ada, slow_model):
 def test_ranges_and_etags(ada, quick_model, tmp_path):
     job = ada.client.compile(quick_model, tmp_path)
     (artifact,) = (each for each in job.artifacts if each.name == "model.tflite")
-    whole, etag, size = (tmp_path / artifact.name).read_bytes(), f'"{artifact.sha256}"', artifact.size
+    whole, etag, size = (
+        (tmp_path / artifact.name).read_bytes(),
+        f'"{artifact.sha256}"',
+        artifact.size,
+    )
     for headers, status, content in (
         ({"range": "bytes=4-7"}, 206, b"TFL3"),
         ({"range": "bytes=0-0", "if-range": etag}, 206, whole[:1]),
@@ -343,7 +351,9 @@ def test_the_documented_workflow(ada, quick_model, tmp_path, max_bytes, status):
     (tmp_path / "model.keras").write_bytes(quick_model.read_bytes())
     (tmp_path / "settings.json").write_text(json.dumps({"gates": {"max_bytes": max_bytes}}))
     environment = os.environ | {"SERVER": ada.url, "KEY": ada.key, "GITHUB_SHA": "4f2a9c1"}
-    assert subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment).returncode == status
+    assert (
+        subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment).returncode == status
+    )
     assert (tmp_path / "out/report.json").exists()
     assert (tmp_path / "out/model.tflite").exists() == (status == 0)
     assert len(list(ada.client.jobs(labels={"commit": "4f2a9c1"}))) == 1

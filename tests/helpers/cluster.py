@@ -52,7 +52,9 @@ def running_cluster(folder, **config):
         config |= {"storage_url": "s3://kiln/team", "env": s3.environment}
 
         def launch(name, *command):
-            return stack.enter_context(graphkiln_process(folder / name, *command, **config)).launch()
+            return stack.enter_context(
+                graphkiln_process(folder / name, *command, **config)
+            ).launch()
 
         # All at once, on an empty database.
         ports = free_ports(2)

@@ -8,10 +8,8 @@ import hashlib
 import os
 import signal
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import psycopg
 import pytest
 

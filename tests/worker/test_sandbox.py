@@ -51,7 +51,9 @@ def run(sandbox, name, stop_at_first_message=False, **arguments):
     return verdict, messages
 
 
-needs_confinement = pytest.mark.skipif(bool(missing_confinement()), reason=missing_confinement() or "")
+needs_confinement = pytest.mark.skipif(
+    bool(missing_confinement()), reason=missing_confinement() or ""
+)
 
 
 @needs_confinement

@@ -13,7 +13,11 @@ CONFIG = Config(webhook_prefixes=PREFIXES, webhook_secret=f"whsec_{'A' * 32}")
 
 @pytest.mark.parametrize(
     "url",
-    ["https://ci.example/hooks", "https://CI.example:443/hooks/a?b=..", "http://other.example:81/a"],
+    [
+        "https://ci.example/hooks",
+        "https://CI.example:443/hooks/a?b=..",
+        "http://other.example:81/a",
+    ],
 )
 def test_a_url_under_a_prefix_is_allowed_only_while_it_is_listed(url):
     check_destination(url, CONFIG)
