@@ -125,7 +125,9 @@ def load(setup: Setup, count: int) -> bool:
     polled = f"{api.url}/v1/jobs/{api.finished(api.submit(setup.model))['id']}"
     context = multiprocessing.get_context("spawn")
     done, results = context.Event(), context.Queue()
-    poller = context.Process(target=poll_until, args=(done, results, polled, setup.key), daemon=True)
+    poller = context.Process(
+        target=poll_until, args=(done, results, polled, setup.key), daemon=True
+    )
     poller.start()
     results.get()
     before, started = succeeded(), time.perf_counter()

@@ -20,7 +20,9 @@ def compose(tmp_path):
         (tmp_path / ".env").write_text(env_file)
         command = [need_program("docker-compose"), "config", "--format=json"]
         environment = {"PATH": os.environ["PATH"]}
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
 
     return compose
 

@@ -149,10 +149,13 @@ def write_quick_model(path):
     return write_module(net.module(net(ops.Relu(), net.linear())), path)
 
 
-def write_heavy_model(path, layers):
+def write_heavy_model(path, layers, side=256):
     """A small TFLite file, each of whose layers takes a while to verify."""
     net = Net()
-    x, kernel = net.input(1, 256, 256, 64), net.constant(np.full((64, 3, 3, 64), 1e-3, np.float32))
+    x, kernel = (
+        net.input(1, side, side, 64),
+        net.constant(np.full((64, 3, 3, 64), 1e-3, np.float32)),
+    )
     for _ in range(layers):
         x = net(ops.Conv2D(padding=ops.Padding.SAME), x, kernel)
     return write_module(net.module(x), path)

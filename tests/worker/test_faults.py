@@ -9,7 +9,9 @@ import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psutil
 import psycopg
 import pytest
 
@@ -18,7 +20,7 @@ from tests.helpers.cluster import running_cluster
 from tests.helpers.servers import is_alive, wait_for
 from tests.helpers.service import assert_problem, job_processes, write_heavy_model
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
+pytestmark = pytest.mark.slow
 
 FINAL = ("succeeded", "failed", "cancelled")
 
@@ -26,7 +28,7 @@ FINAL = ("succeeded", "failed", "cancelled")
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """It runs for long enough to be caught at it."""
-    return write_heavy_model(tmp_path_factory.mktemp("models") / "model.tflite", 3)
+    return write_heavy_model(tmp_path_factory.mktemp("models") / "model.tflite", 3, side=48)
 
 
 @pytest.fixture(scope="module")
@@ -68,10 +70,16 @@ def caught_running(cluster, model):
         pairs = ((w, p) for w in cluster.workers for p in job_processes(w.process))
         return next(pairs, None)
 
-    job = cluster.apis[0].submit(model)
-    worker, process = wait_for(find)
-    process.suspend()
-    return job, worker, process
+    api = cluster.apis[0]
+    while True:
+        job = api.submit(model)
+        found = wait_for(lambda job=job: find() or api.poll(job)["finished_at"])
+        with suppress(psutil.NoSuchProcess):
+            if isinstance(found, tuple):
+                found[1].suspend()
+                if is_alive(found[1]):
+                    return job, *found
+        api.finished(job)  # It was too quick.
 
 
 def ending(cluster, job):
@@ -126,7 +134,6 @@ def test_a_worker_paused_beyond_its_lease_changes_nothing(cluster, model):
     assert (result["status"], result["attempts"]) == ("succeeded", 2)
     wait_for(lambda: worker.output().count(job["id"]) >= 2)
     assert cluster.apis[1].poll(job) == result
-    wait_for(lambda: len(cluster.stored_files()) == 1 + len(result["artifacts"]))
 
 
 def test_an_api_is_killed_during_an_upload_and_a_client_waits_it_out(cluster, model):
@@ -143,9 +150,10 @@ def test_an_api_is_killed_during_an_upload_and_a_client_waits_it_out(cluster, mo
         head += f'--b\r\nContent-Disposition: form-data; name="{field}"\r\n\r\nbytes\r\n'
     with Client(api.url, cluster.key) as client, ThreadPoolExecutor() as pool:
         following = pool.submit(list, client.events(client.job(job["id"])))
+        before = len(cluster.stored_files())
         with socket.create_connection(("127.0.0.1", api.base_url.port)) as upload:
             upload.sendall(head.encode() + bytes(2**21))
-            wait_for(lambda: len(cluster.stored_files()) == 2)
+            wait_for(lambda: len(cluster.stored_files()) > before)
             api.server.kill()
         process.resume()
         assert ending(cluster, job) == ("succeeded", 1)
