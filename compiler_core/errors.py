@@ -27,6 +27,8 @@ class ErrorCode(StrEnum):
     INVALID_SAMPLES = "invalid_samples"
     VERIFICATION_FAILED = "verification_failed"
     UNVERIFIED = "unverified"
+    ALREADY_QUANTIZED = "already_quantized"
+    ACCURACY_NOT_MET = "accuracy_not_met"
     GATE_FAILED = "gate_failed"
     DISK_FULL = "disk_full"
     UNCONFINED = "unconfined"
