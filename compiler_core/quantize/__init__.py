@@ -1,0 +1,1 @@
+"""Quantization within an accuracy budget. `stage.quantize` is the way in."""

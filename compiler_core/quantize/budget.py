@@ -1,0 +1,76 @@
+"""Measures candidates against the float model."""
+
+from collections.abc import Callable
+
+from compiler_core.ir import Module
+from compiler_core.quantize.accuracy import Output, Score
+from compiler_core.quantize.settings import QuantizationSettings
+from compiler_core.quantize.trials import Bench, Data, Loaded
+from compiler_core.running import Kernels, Tensors
+
+Scores = dict[Output, Score]
+# Which of a signature's samples to run.
+Choice = Callable[[Data], list[int]]
+
+
+class Budget:
+    def __init__(self, bench: Bench, settings: QuantizationSettings, typical: bool) -> None:
+        self.bench = bench
+        self.outputs: list[Output] = []
+        with bench.loaded(bench.original.clone()) as model:
+            for signature in bench.original.signatures:
+                # In the same sequences as later, for the sake of models with state.
+                results = self._run(model, signature.key, lambda data: data.tuning)
+                results |= self._run(model, signature.key, lambda data: data.held_back)
+                for name, value in signature.output_values.items():
+                    expected = {index: outputs[name] for index, outputs in results.items()}
+                    self.outputs.append(
+                        Output(signature.key, name, value, expected, settings, typical)
+                    )
+
+    def noise(self, module: Module, samples: int) -> float:
+        """One figure by which to compare candidates, from a few of the tuning samples."""
+        with self.bench.loaded(module) as model:
+            scores = self._score(model, lambda data: data.tuning[:samples])
+        return sum(score.noise for score in scores.values())
+
+    def is_comfortable(self, module: Module) -> bool:
+        with self.bench.loaded(module) as model:
+            scores = self._score(model, lambda data: data.tuning, lambda data: data.held_back)
+        return all(output.is_comfortable(score) for output, score in scores.items())
+
+    def judge(self, module: Module) -> dict[Kernels, Scores]:
+        """On the samples that calibration never saw, under both sets of kernels."""
+        with self.bench.loaded(module) as model:
+            return {
+                kernels: self._score(model, lambda data: data.held_back, kernels=kernels)
+                for kernels in Kernels
+            }
+
+    def _score(self, model: Loaded, *choices: Choice, kernels: Kernels = Kernels.XNNPACK) -> Scores:
+        results: dict[str, dict[int, Tensors]] = {key: {} for key in self.bench.data}
+        for key, found in results.items():
+            for choice in choices:
+                found |= self._run(model, key, choice, kernels)
+        return {
+            output: output.score({i: r[output.name] for i, r in results[output.signature].items()})
+            for output in self.outputs
+        }
+
+    def _run(
+        self, model: Loaded, signature: str, choice: Choice, kernels: Kernels = Kernels.XNNPACK
+    ) -> dict[int, Tensors]:
+        data = self.bench.data[signature]
+        runs = model.stream(signature, data.read(choice(data)), kernels)
+        return {index: run.outputs for index, run in zip(choice(data), runs, strict=True)}
+
+
+def shortfalls(verdict: dict[Kernels, Scores]) -> list[str]:
+    """One for each output that is below its floor under any kernels."""
+    found = {
+        output: reason
+        for scores in verdict.values()
+        for output, score in scores.items()
+        if (reason := output.shortfall(score))
+    }
+    return list(found.values())

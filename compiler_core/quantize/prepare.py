@@ -1,0 +1,176 @@
+"""Gets a float module ready to be quantized, and gathers what limits the choices."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.backends.tflite.legalize import legalize
+from compiler_core.errors import CompileError, ErrorCode, suggest
+from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, Value
+from compiler_core.ir.pool import ArrayPool
+from compiler_core.passlog import PassLog
+from compiler_core.quantize.encoding import Encoding, decode, encode
+from compiler_core.quantize.settings import QuantizationSettings
+from compiler_core.quantize.spec import constant_weights, is_real, key
+from compiler_core.quantize.trials import Bench
+from compiler_core.rewrite import Rule, run_rules
+from compiler_core.running import Kernels
+
+
+@dataclass
+class Constraints:
+    settings: QuantizationSettings
+    # NNAPI has no int16, and one scale for all the weights of a fully connected layer.
+    for_nnapi: bool
+    # The scales of the weights that came quantized.
+    trained_scales: list[Array]
+    # Layers, by their outputs' keys, whose weights must stay equal to be stored once.
+    sharing_weights: set[str]
+
+    @property
+    def has_int16(self) -> bool:
+        return not self.for_nnapi
+
+    def per_channel(self, node: Node) -> bool:
+        return not (self.for_nnapi and isinstance(node.op, ops.FullyConnected))
+
+    def excludes(self, node: Node) -> bool:
+        return any(_matches(node, pattern) for pattern in self.settings.exclude)
+
+
+def is_quantization_aware(module: Module) -> bool:
+    """Whether float layers work on tensors that the model rounds and turns back into floats."""
+    rounds = any(
+        isinstance(node.op, ops.Dequantize) and _rounds_an_activation(node.inputs[0])
+        for node in module.nodes()
+    )
+    layers = [node for node in module.nodes() if isinstance(node.op, ops.Linear | ops.BatchMatMul)]
+    return rounds and bool(layers) and not _integer_layer(module)
+
+
+def refuse_if_quantized(module: Module) -> None:
+    if node := _integer_layer(module):
+        raise CompileError(
+            ErrorCode.ALREADY_QUANTIZED,
+            f"The model is already quantized: {node} computes on integers, and rounding it again "
+            "would only add error. Upload the float model, or leave `quantization` out.",
+        )
+
+
+def prepare(
+    bench: Bench, settings: QuantizationSettings, passes: Sequence[Rule], for_nnapi: bool
+) -> tuple[Module, Constraints]:
+    """A copy with plain float weights, in which every computed tensor has a key."""
+    module = bench.original.clone()
+    _assign_keys(module)
+    scales: list[Array] = []
+    unpacked = _densify(module, bench)
+    for graph in module.graphs:
+        unpacked |= _unpack_constants(graph, scales)
+        _prefer_int8(graph)
+    if unpacked:  # Passes that need constant weights can now do their work.
+        run_rules(module, passes, PassLog())
+        legalize(module, PassLog())
+        _assign_keys(module)
+    for pattern in settings.exclude:
+        if not any(_matches(node, pattern) for node in module.nodes()):
+            names = (name for node in module.nodes() for name in node.origin.names())
+            raise CompileError(
+                ErrorCode.INVALID_SETTINGS,
+                f"`quantization.exclude` has {pattern!r}, which matches no node. "
+                + suggest(pattern, names),
+            )
+    return module, Constraints(settings, for_nnapi, scales, _sharing_weights(module))
+
+
+def remove_unused(graph: Graph) -> None:
+    for node in reversed(graph.ordered()):
+        if node.is_unused:
+            graph.remove_node(node)
+
+
+def _matches(node: Node, pattern: str) -> bool:
+    # Only `*` is special: brackets are common in names.
+    escaped = pattern.replace("[", "[[]").replace("?", "[?]")
+    return any(fnmatchcase(name, escaped) for name in node.origin.names())
+
+
+def _rounds_an_activation(stored: Value) -> bool:
+    node = stored.producer
+    if not node or not isinstance(node.op, ops.Quantize):
+        return False
+    return is_real(node.inputs[0]) and node.inputs[0].data is None
+
+
+def _integer_layer(module: Module) -> Node | None:
+    layers = (
+        n for n in module.nodes() if isinstance(n.op, ops.Linear | ops.BatchMatMul | ops.Opaque)
+    )
+    return next((n for n in layers if any(value.type.quantization for value in n.inputs)), None)
+
+
+def _assign_keys(module: Module) -> None:
+    for number, graph in enumerate(module.graphs):
+        for value in (value for node in graph for value in node.inputs):
+            value.source = None
+        computed = [value for node in graph.ordered() for value in node.outputs]
+        for index, value in enumerate([*graph.inputs, *computed]):
+            value.source = f"{number}.{index}"
+
+
+def _replace_by_constant(graph: Graph, node: Node, data: Array) -> None:
+    constant = Builder(graph, node.origin).constant(data, node.output.type.quantization)
+    for user, position in list(node.output.uses):
+        user.set_input(position, constant)
+    graph.remove_node(node)
+
+
+def _densify(module: Module, bench: Bench) -> bool:
+    """LiteRT knows the sparse formats, so read the dense weights off one run."""
+    found = False
+    for signature in module.signatures:
+        if nodes := [node for node in signature.graph if isinstance(node.op, ops.Densify)]:
+            taps, found = [key(node.output) for node in nodes], True
+            with bench.loaded(module.clone()) as model:
+                inputs = list(bench.data[signature.key].read([0]))
+                (run,) = model.runner.run(signature.key, inputs, Kernels.BUILTIN, taps)
+            for node, tap in zip(nodes, taps, strict=True):
+                _replace_by_constant(signature.graph, node, run.taps[tap])
+    return found
+
+
+def _unpack_constants(graph: Graph, scales: list[Array]) -> bool:
+    size = len(graph)
+    for node in graph.ordered():
+        if not isinstance(node.op, ops.Quantize | ops.Dequantize):
+            continue
+        x = node.inputs[0]
+        if x.data is None or not node.output.dtype.in_numpy:
+            continue
+        real = decode(x.data, x.type.quantization).astype(np.float32)
+        _replace_by_constant(graph, node, encode(real, node.output.type))
+        if x.type.quantization and x.rank > 1:
+            scales.append(np.array(x.type.quantization.scales, np.float32))
+    return len(graph) < size
+
+
+def _prefer_int8(graph: Graph) -> None:
+    """A uint8 tensor that only goes back to float holds the same numbers in int8."""
+    for node in graph:
+        if node.op != ops.Quantize(DType.UINT8) or not (form := Encoding.of(node.output.type)):
+            continue
+        if all(isinstance(user.op, ops.Dequantize) for user in node.output.users):
+            node.op = ops.Quantize(DType.INT8)
+            node.output.type = form.as_dtype(DType.INT8).applied_to(node.output.type)
+
+
+def _sharing_weights(module: Module) -> set[str]:
+    pool, groups = ArrayPool[str](), defaultdict(list)
+    for node in module.nodes():
+        if (weights := constant_weights(node)) is not None:
+            groups[pool.first(weights, key(node.output))].append(key(node.output))
+    return {name for group in groups.values() if len(group) > 1 for name in group}

@@ -1,0 +1,53 @@
+"""The `quantization` settings. The API validates with this module: it imports no framework."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StrictBool, model_validator
+
+from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.strict import StrictModel
+
+
+class QuantizationSettings(StrictModel):
+    mode: Literal["none", "float16", "dynamic", "int8", "int16x8"] = "none"
+    """`float16` and `dynamic` (int8) shrink the weights. `int8` and `int16x8` also compute in
+    integers, and need `samples`. With `none`, only a quantization-aware model is quantized."""
+
+    integer_only: StrictBool = False
+    """Forbids float operators: sensitive tensors are lifted to int16."""
+
+    io_type: Literal["float32", "int8", "uint8"] = "float32"
+    """The type of the inputs and outputs that are float in the source."""
+
+    min_top1_agreement: float = Field(default=0.85, ge=0, le=1, strict=True)
+    """How often a classifier must choose the float model's class. 0 lifts this floor."""
+
+    min_snr_db: float | None = Field(default=None, ge=0, le=140, strict=True)
+    """The least signal-to-noise ratio of every output. By default 20, and none for classifiers.
+    0 lifts this floor."""
+
+    exclude: list[Annotated[str, Field(min_length=1, max_length=4096)]] = Field(
+        default=[], max_length=1000
+    )
+    """Nodes to keep in higher precision, by name or by a pattern with `*`."""
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.mode in ("int8", "int16x8")
+
+    @model_validator(mode="after")
+    def _suits_the_mode(self) -> Self:
+        if self.integer_only and not self.is_calibrated:
+            raise ValueError("`integer_only` needs the mode 'int8' or 'int16x8'.")
+        if self.io_type != "float32" and self.mode != "int8":
+            raise ValueError(f"The `io_type` {self.io_type!r} needs the mode 'int8'.")
+        return self
+
+    def require_samples(self, given: bool) -> None:
+        """Refuse a calibrated mode without samples. It needs no model, so it can run first."""
+        if self.is_calibrated and not given:
+            raise CompileError(
+                ErrorCode.INVALID_SAMPLES,
+                f"The quantization mode {self.mode!r} calibrates on `samples`, and there are "
+                "none. Give 100 or more typical inputs, or choose 'dynamic' or 'float16'.",
+            )

@@ -1,0 +1,82 @@
+"""The range of a tensor that its consumers can tell apart. Steps spent outside it are wasted."""
+
+from functools import reduce
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.ir import Array, Graph, Node, Value
+from compiler_core.quantize.spec import is_real
+
+# Scalars, or one for each index of the last axis.
+Bounds = tuple[Array | float, Array | float]
+
+_ALL: Bounds = (-np.inf, np.inf)
+# Beyond these, the functions are flat to within 4e-4.
+_SATURATING: dict[type, Bounds] = {
+    ops.Logistic: (-8.0, 8.0),
+    ops.Tanh: (-4.5, 4.5),
+    ops.HardSwish: (-3.0, np.inf),
+    ops.Gelu: (-4.0, np.inf),
+    ops.Elu: (-8.0, np.inf),
+}
+
+
+def visible_bounds(graph: Graph) -> dict[Value, Bounds]:
+    bounds: dict[Value, Bounds] = {}
+    computed = [value for node in graph.ordered() for value in node.outputs]
+    for value in filter(is_real, reversed([*graph.inputs, *computed])):
+        seen = [_seen_by(user, value, bounds) for user in value.users] or [_ALL]
+        lows, highs = zip(*seen, strict=True)
+        bounds[value] = reduce(np.minimum, lows), reduce(np.maximum, highs)
+    return bounds
+
+
+def _seen_by(user: Node, value: Value, bounds: dict[Value, Bounds]) -> Bounds:
+    if isinstance(user.op, ops.Clamp):
+        return user.op.bounds
+    if type(user.op) in _SATURATING:
+        return _SATURATING[type(user.op)]
+    if isinstance(user.op, ops.Arithmetic) and (affine := _affine(user)):
+        _, gain, offset = affine
+        low, high = bounds.get(user.output, _ALL)
+        floor, ceiling = user.op.activation.bounds
+        return (np.maximum(low, floor) - offset) / gain, (np.minimum(high, ceiling) - offset) / gain
+    if isinstance(user.op, ops.Mul):
+        gate = user.inputs[user.inputs[0] is value]
+        return _closed_below(gate, value), np.inf
+    return _ALL
+
+
+def _affine(node: Node) -> tuple[Value, Array | float, Array | float] | None:
+    """x, a positive gain and an offset, if the node adds or multiplies by a channel constant."""
+    if not isinstance(node.op, ops.Add | ops.Mul):
+        return None
+    x, constant = sorted(node.inputs, key=lambda value: value.data is not None)
+    data = constant.data
+    if data is None or x.shape != node.output.shape or data.size not in (1, *data.shape[-1:]):
+        return None
+    if not np.isfinite(data).all():
+        return None
+    if isinstance(node.op, ops.Add):
+        return x, 1.0, data.ravel()
+    return (x, data.ravel(), 0.0) if (data > 0).all() else None
+
+
+def _closed_below(gate: Value, x: Value) -> Array | float:
+    """In x · gate(x): the x below which the gate is zero."""
+    node = gate.producer
+    threshold: Array | float
+    if node and isinstance(node.op, ops.Logistic):
+        threshold, gate = _SATURATING[ops.Logistic][0], node.inputs[0]
+    elif node and isinstance(node.op, ops.Clamp) and node.op.bounds[0] == 0:
+        threshold, gate = 0.0, node.inputs[0]
+    else:
+        return -np.inf
+    while gate is not x:
+        node = gate.producer
+        if not node or getattr(node.op, "activation", None) or not (affine := _affine(node)):
+            return -np.inf
+        gate, gain, offset = affine
+        threshold = (threshold - offset) / gain
+    return threshold
