@@ -1,4 +1,4 @@
-"""import → optimize → emit → verify → report."""
+"""import → optimize → emit → verify → quantize → report."""
 
 import shutil
 import tempfile
@@ -22,6 +22,7 @@ from compiler_core.limits import Limits
 from compiler_core.nnapi_target import NNAPI, NnapiTarget
 from compiler_core.passes import enabled_passes
 from compiler_core.passlog import PassLog
+from compiler_core.quantize import stage as quantization
 from compiler_core.report import (
     Report,
     describe_interface,
@@ -101,23 +102,20 @@ class _Compilation:
             samples = None
             if samples_file:
                 samples = Samples(samples_file, source.module, self.limits, self.scratch)
+            quantization.check_request(source.module, self.settings.quantization, samples)
         with self._stage("optimize"):
             module, history = self._optimize(source, self.log)
             self.report["rewrites"] = dict(Counter(rewrite.rule for rewrite in history))
         with self._stage("emit"):
-            nnapi = None
-            if "nnapi" in self.settings.targets:
-                nnapi = NnapiTarget(module, self.settings.nnapi, self.log)
-                self.report["nnapi"] = nnapi.report
-                nnapi.write(self.scratch / NNAPI)
+            quantizes = quantization.is_wanted(module, self.settings.quantization)
+            nnapi = None if quantizes else self._emit_nnapi(module)
             # For either target, this file proves the passes, and traces a fault to one of them.
-            artifact = emit_tflite(module, self.scratch / TFLITE, self.log)
-            size = (self.scratch / TFLITE).stat().st_size
-            self.report.update(
-                after={"bytes": size, **measure(module)}, interface=describe_interface(module)
-            )
+            artifact = self._emit(module)
         with self._stage("verify"):
             self._verify(source, module, artifact, samples, history, nnapi)
+        if quantizes:
+            with self._stage("quantize"):
+                self._quantize(module, samples)
         check_gates(self.settings.gates, self.report)
         for target, name in (("tflite", TFLITE), ("nnapi", NNAPI)):
             if target in self.settings.targets:
@@ -161,6 +159,45 @@ class _Compilation:
         module, passes = source.module.clone(), enabled_passes(self.settings.knobs)
         return module, run_rules(module, passes, log, stop_after=stop_after)
 
+    def _emit(self, module: Module) -> LiteRtRunner:
+        artifact = emit_tflite(module, self.scratch / TFLITE, self.log)
+        size = (self.scratch / TFLITE).stat().st_size
+        self.report.update(
+            after={"bytes": size, **measure(module)}, interface=describe_interface(module)
+        )
+        return artifact
+
+    def _emit_nnapi(self, module: Module) -> NnapiTarget | None:
+        if "nnapi" not in self.settings.targets:
+            return None
+        nnapi = NnapiTarget(module, self.settings.nnapi, self.log)
+        self.report["nnapi"] = nnapi.report
+        nnapi.write(self.scratch / NNAPI)
+        return nnapi
+
+    def _quantize(self, module: Module, samples: Samples | None) -> None:
+        """Replace the verified float artifact by a quantized one."""
+        settings = self.settings
+        section = self.report["quantization"] = {"float_bytes": self.report["after"]["bytes"]}
+        passes, for_nnapi = enabled_passes(settings.knobs), "nnapi" in settings.targets
+        module = quantization.quantize(
+            module,
+            settings.quantization,
+            samples,
+            self.log,
+            self.scratch,
+            section,
+            passes,
+            for_nnapi,
+        )
+        nnapi = self._emit_nnapi(module)
+        (self.scratch / TFLITE).unlink()  # Not overwritten: the float file may still be mapped.
+        artifact = self._emit(module)
+        if nnapi:  # Its reference is the file that met the budget.
+            fitting = samples if settings.quantization.io_type == "float32" else None
+            nnapi.verify(artifact, fitting, self.scratch, self.report["verification"])
+            self._require_proof()
+
     def _verify(
         self,
         source: Source,
@@ -181,6 +218,10 @@ class _Compilation:
         if nnapi:
             outranked = "first_reference" in verdict and source.second_opinion
             nnapi.verify(outranked or source.reference, samples, self.scratch, verdict)
+        self._require_proof()
+
+    def _require_proof(self) -> None:
+        verdict = self.report["verification"]
         if verdict["status"] == "unverified" and self.settings.allow_unverified:
             verdict["status"] = "skipped"
         self.log.summary("verify", "litert", status=verdict["status"])

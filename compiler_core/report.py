@@ -33,6 +33,7 @@ def new_report(settings: Settings) -> Report:
         "gates": [],
         "nnapi": None,
         "rewrites": {},
+        "quantization": None,
         "seconds": {},
         "settings": settings.in_force(),
         "versions": {"graphkiln": __version__, "python": platform.python_version()},

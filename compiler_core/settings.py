@@ -15,6 +15,7 @@ from compiler_core.backends.nnapi.options import NnapiSettings
 from compiler_core.errors import CompileError, ErrorCode, suggest
 from compiler_core.gates import Gates
 from compiler_core.passes import PASSES
+from compiler_core.quantize.settings import QuantizationSettings
 from compiler_core.strict import StrictModel
 
 Name = Annotated[str, Field(min_length=1, max_length=4096)]
@@ -23,11 +24,6 @@ Size = Annotated[StrictInt, Field(ge=-1, lt=2**31)]
 _KNOB_SPELLINGS = {
     spelling: name for name, rule in PASSES.items() for spelling in (name, *rule.aliases)
 }
-
-
-class QuantizationSettings(StrictModel):
-    mode: Literal["none"] = "none"
-    """Tensors keep the types that they have in the source."""
 
 
 def _describe_knobs(schema: dict[str, Any]) -> None:
