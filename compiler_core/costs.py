@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from compiler_core.ir import Graph, Module, Node, Value
@@ -23,11 +24,11 @@ def macs(node: Node) -> int:
     return node.op.macs([_sizes(value) for value in node.inputs], _sizes(node.outputs[0]))
 
 
-def peak_memory(graph: Graph) -> int:
-    """The most bytes of inputs and computed tensors that are alive at once, in our order."""
+def peak_memory(graph: Graph, order: Sequence[Node] | None = None) -> int:
+    """The most bytes of inputs and computed tensors that are alive at once."""
     uses_left: dict[Value, int] = {value: len(value.uses) for value in graph.inputs}
     alive = peak = sum(map(byte_size, graph.inputs))
-    for node in graph.ordered():
+    for node in order or graph.ordered():
         uses_left |= {value: len(value.uses) for value in node.outputs}
         alive += sum(map(byte_size, node.outputs))
         peak = max(peak, alive)

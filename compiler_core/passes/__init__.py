@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Mapping
+from typing import Literal
 
 from compiler_core.rewrite import Rule
 
@@ -13,5 +14,16 @@ PASSES: dict[str, Rule] = {
 }
 
 
-def enabled_passes(knobs: Mapping[str, bool]) -> list[Rule]:
-    return [rule for name, rule in PASSES.items() if knobs.get(name, rule.default)]
+Preset = Literal["none", "portable", "default"]
+
+
+def preset_knobs(preset: Preset) -> dict[str, bool]:
+    """`portable` leaves out what is tuned to XNNPACK's float kernels."""
+    return {
+        name: rule.default and preset != "none" and (preset == "default" or not rule.tunes_for_cpu)
+        for name, rule in PASSES.items()
+    }
+
+
+def enabled_passes(knobs: Mapping[str, bool], preset: Preset = "default") -> list[Rule]:
+    return [PASSES[name] for name, is_on in {**preset_knobs(preset), **knobs}.items() if is_on]

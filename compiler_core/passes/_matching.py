@@ -11,6 +11,8 @@ from compiler_core.rewrite import Declined
 # How many bytes of constants one rewrite may add to the file.
 MAX_GROWTH = 16 * 1024
 
+_JUMPING = (ops.Comparison, ops.FloorDiv, ops.FloorMod, ops.Sign, ops.Floor, ops.Ceil, ops.Round)
+
 
 def producer(value: Value, *kinds: type) -> Node | None:
     """The node that computes `value`, if its operator is one of `kinds`."""
@@ -31,6 +33,41 @@ def activation_of(node: Node) -> ops.Activation:
 
 def is_float(value: Value) -> bool:
     return value.dtype is DType.FLOAT32
+
+
+def float_weights(layer: Node) -> tuple[Array, Array] | Declined:
+    """A convolution's or dense layer's weights and bias, if new ones may take their place."""
+    assert isinstance(layer.op, ops.Linear)
+    weights, bias = layer.inputs[1], layer.op.bias_of(layer)
+    if not (is_float(layer.output) and is_float(weights)) or weights.data is None:
+        return Declined("the weights are not a float32 constant")
+    if len(weights.uses) > 1 and weights.data.nbytes > MAX_GROWTH:
+        return Declined("the weights are shared, and a second copy would grow the file")
+    if bias is None:
+        return weights.data, np.zeros(weights.data.shape[layer.op.channel_axis], np.float32)
+    if bias.data is None or not is_float(bias):
+        return Declined("the bias is not a float32 constant")
+    return weights.data, bias.data.ravel()
+
+
+def is_pointwise(node: Node) -> bool:
+    """Whether it multiplies each vector along the last axis by one matrix."""
+    if not isinstance(node.op, ops.Conv2D | ops.FullyConnected):
+        return False
+    x, weights = node.inputs[:2]
+    plain = isinstance(node.op, ops.FullyConnected) or node.op.stride == (1, 1)
+    return plain and weights.shape[1:] == (*[1] * (weights.rank - 2), x.shape[-1])
+
+
+def jumps(node: Node) -> bool:
+    """Whether the last bit of a float input can flip its result."""
+    if isinstance(node.op, ops.Cast):
+        return node.inputs[0].dtype.is_float and not node.op.to.is_float
+    return isinstance(node.op, _JUMPING) and node.inputs[0].dtype.is_float
+
+
+def same_scale(*values: Value) -> bool:
+    return len({value.type.quantization for value in values}) == 1
 
 
 def scalar(value: Value, beside: Value) -> float | None:

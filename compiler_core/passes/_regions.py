@@ -11,6 +11,7 @@ from itertools import islice
 
 from compiler_core import ops
 from compiler_core.ir import DType, Node, Value
+from compiler_core.passes._matching import jumps
 from compiler_core.rewrite import Rewriter
 
 # What a layout change costs: 1 for the operator, and far more for each element that it moves.
@@ -19,17 +20,11 @@ PER_ELEMENT = 1 << 20
 
 _USES_SEARCHED = 16
 
-# A rounding error can flip their results. Verification tells that from a fault by comparing their
-# inputs with the source's, so those stay as the source has them.
-_JUMPING = (ops.Comparison, ops.FloorDiv, ops.FloorMod, ops.Sign, ops.Floor, ops.Ceil, ops.Round)
-
 
 def is_elementwise(node: Node) -> bool:
-    if isinstance(node.op, ops.Cast):
-        return node.op.to.is_float or not node.inputs[0].dtype.is_float
-    if isinstance(node.op, _JUMPING):
-        return not node.inputs[0].dtype.is_float
-    return isinstance(node.op, ops.Unary | ops.Binary | ops.Select | ops.Prelu)
+    # To tell a tie from a fault, verification needs a jump's input as the source has it.
+    kinds = ops.Unary | ops.Binary | ops.Select | ops.Prelu
+    return isinstance(node.op, kinds) and not jumps(node)
 
 
 class View(ABC):

@@ -7,6 +7,7 @@ from compiler_core import ops
 from compiler_core.ir import Dim, Dims, Node, Value, product
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes._regions import Cost, View, is_elementwise, move
+from compiler_core.passes._reshaping import reshaped
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 # Delegates take no elementwise operator above this rank.
@@ -94,16 +95,10 @@ class _Reshaped(View):
         assert shape is not None
         if value.data is not None:
             return edit.constant(value.data.reshape(np.array(shape, int)), value.type.quantization)
-        return _reshaped(edit, change.inputs[0] if change else value, shape)
+        return reshaped(edit, change.inputs[0] if change else value, shape)
 
     def leave(self, edit: Rewriter, inner: Value, value: Value, change: Node | None) -> Value:
-        return _reshaped(edit, inner, change.output.shape if change else value.shape)
-
-
-def _reshaped(edit: Rewriter, x: Value, shape: Dims) -> Value:
-    if x.shape == shape:
-        return x
-    return edit(ops.Reshape(), x, edit.ints(reshape_target(shape) or ()))
+        return reshaped(edit, inner, change.output.shape if change else value.shape)
 
 
 def _matching_axes(a: Dims, b: Dims) -> list[tuple[range, range]]:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler_core.errors import CompileError, ErrorCode, excerpt
-from compiler_core.ir import Graph, Module, Node, Op
+from compiler_core.ir import Graph, Module, Node
 from compiler_core.ir.check import BrokenGraph, check_module
 from compiler_core.passlog import PassLog
 from compiler_core.rewrite.rewriter import Change, Rewriter
-from compiler_core.rewrite.rule import Rule
+from compiler_core.rewrite.rule import Priority, Rule
 
 # Far above what rules that end ever need, so passing it means that they undo each other.
 _REWRITES_PER_NODE = 50
@@ -60,22 +60,29 @@ class _Run:
         self.history: list[Rewrite] = []
         self.seconds: dict[str, float] = defaultdict(float)
         self.declined: Counter[str] = Counter()
-        self.by_root: dict[type[Op], list[Rule]] = {}
 
     def settle(self, graph: Graph) -> None:
         """Sweep until a sweep changes nothing. Only that sweep's refusals are final, and logged."""
         cap = len(self.history) + _REWRITES_PER_NODE * len(graph) + _SPARE_REWRITES
         edit = Rewriter(graph)
-        while True:
-            before = len(self.history)
-            refusals = self._sweep(edit, cap)
-            if len(self.history) == before:
-                break
+        stages = {max(rule.priority, Priority.LAST) for rule in self.rules}
+        refusals: list[tuple[Rule, Node, str]] = []
+        for stage in sorted(stages):
+            # What has settled is not tried again, unless the newcomers change something.
+            rules = [rule for rule in self.rules if max(rule.priority, Priority.LAST) == stage]
+            while True:
+                before = len(self.history)
+                found = self._sweep(edit, rules, cap)
+                if len(self.history) == before or stage is Priority.SCHEDULE:
+                    break
+                refusals, rules = [], [rule for rule in self.rules if rule.priority <= stage]
+            refusals += found
         for rule, node, reason in refusals:
             self.declined[rule.name] += 1
             self.log.declined(self.phase, rule.name, node, reason)
 
-    def _sweep(self, edit: Rewriter, cap: int) -> list[tuple[Rule, Node, str]]:
+    def _sweep(self, edit: Rewriter, rules: list[Rule], cap: int) -> list[tuple[Rule, Node, str]]:
+        by_root: dict[type, list[Rule]] = {}
         edit.sweep_memo.clear()
         refusals = []
         queued = set(edit.graph)
@@ -85,7 +92,9 @@ class _Run:
             queued.remove(node)
             if node not in edit.graph:
                 continue
-            for rule in self._rules_for(type(node.op)):
+            if (root := type(node.op)) not in by_root:
+                by_root[root] = [rule for rule in rules if issubclass(root, rule.roots)]
+            for rule in by_root[root]:
                 outcome = self._try(rule, node, edit)
                 if isinstance(outcome, str):
                     refusals.append((rule, node, outcome))
@@ -97,11 +106,6 @@ class _Run:
                             heapq.heappush(queue, (touched.place, touched))
                     break
         return refusals
-
-    def _rules_for(self, root: type[Op]) -> list[Rule]:
-        if root not in self.by_root:
-            self.by_root[root] = [rule for rule in self.rules if issubclass(root, rule.roots)]
-        return self.by_root[root]
 
     def _try(self, rule: Rule, node: Node, edit: Rewriter) -> Change | str | None:
         started = time.perf_counter()

@@ -6,6 +6,8 @@ from typing import Any
 
 from compiler_core.ir import Builder, Graph, Node, Op, Operand, Origin, Value
 from compiler_core.ir.check import BrokenGraph
+from compiler_core.ir.views import trace_through_transpose
+from compiler_core.rewrite.refresh import refresh_types
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Rewriter(Builder):
         self._retired: list[Node] = []
         self._replaced: list[Value] = []
         self._touched: list[Node] = []
+        self._outdated: list[Node] = []
+        self._reordered = False
 
     def node(self, op: Op, inputs: Sequence[Operand]) -> Node:
         node = super().node(op, inputs)
@@ -67,10 +71,13 @@ class Rewriter(Builder):
             _inherit(new, old)
         elif new.source is None:
             new.source = old.source
+        trace_through_transpose(new)
         for user, position in list(old.uses):
             if user is not new.producer:
                 user.set_input(position, new)
                 self._touched.append(user)
+                if new.shape != old.shape or (old.content is None and new.content is not None):
+                    self._outdated.append(user)
         self._replaced.append(old)
 
     def remove(self, node: Node) -> None:
@@ -79,16 +86,27 @@ class Rewriter(Builder):
             raise BrokenGraph(f"{node} was removed while still in use")
         self._retired.append(node)
 
+    def reorder(self, order: Sequence[Node]) -> None:
+        """Run the graph's nodes in this order, which must keep that of their effects."""
+        for position, node in enumerate(order):
+            node.place = position, node.place[1]
+        self._reordered = True
+
     def begin(self, root: Node) -> None:
         self.origin, self._beside = root.origin, root
 
     def finish(self, root: Node) -> Change | None:
         """Collect what the rule did at `root`, or None if it changed nothing."""
+        if self._reordered:
+            self._reordered = False
+            return Change([root], [root], [], root.name)
         if not (self._created or self._replaced or self._retired):
             return None
         created, replaced = self._created, self._replaced
         orphans = [*created, *(old.producer for old in replaced if old.producer)]
         gone = self._sweep(orphans)
+        self._touched += refresh_types([node for node in self._outdated if node in self.graph])
+        self._outdated = []
         new = set(created)
         removed = sorted((node for node in gone if node not in new), key=lambda node: node.place)
         added = [node for node in created if node in self.graph]

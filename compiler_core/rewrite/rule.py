@@ -27,6 +27,9 @@ class Priority(IntEnum):
     FOLD = 2
     FUSE = 3
     LAST = 4
+    # Each of these joins in only once the rules above it have settled, since it hides patterns.
+    FINISH = 5
+    SCHEDULE = 6
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Rule:
     # Other spellings of the knob.
     aliases: tuple[str, ...] = ()
     default: bool = True
+    # It speeds up float32 in XNNPACK, and may cost elsewhere.
+    tunes_for_cpu: bool = False
 
     @property
     def summary(self) -> str:
@@ -50,6 +55,7 @@ def rule(
     priority: Priority = Priority.FUSE,
     aliases: tuple[str, ...] = (),
     default: bool = True,
+    tunes_for_cpu: bool = False,
 ) -> Callable[[RuleFunction], Rule]:
     """Make a rule of a function. Its name is the knob, and its docstring the knob's manual.
 
@@ -59,6 +65,8 @@ def rule(
 
     def decorate(function: RuleFunction) -> Rule:
         doc = inspect.getdoc(function) or ""
-        return Rule(function.__name__, doc, roots, function, priority, aliases, default)
+        return Rule(
+            function.__name__, doc, roots, function, priority, aliases, default, tunes_for_cpu
+        )
 
     return decorate

@@ -6,6 +6,7 @@ from compiler_core.ir import DType, Quantization, Symbol
 from compiler_core.ops.compose import to_channels_first as first
 from compiler_core.ops.compose import to_channels_last as last
 from tests.helpers.nets import BATCH, Net
+from tests.helpers.rewrites import check
 
 LENGTH = Symbol.named("length")
 MARGINS = [[0, 0], [1, 2], [0, 1], [2, 0]]
@@ -203,3 +204,44 @@ def test_a_padding_folds_only_if_its_border_is_neutral(border, pools, folds):
         y = net(ops.DepthwiseConv2D(), x, net.weights(1, 3, 3, 2))
     result = net.optimize("fuse_pad", y)
     assert result.changed == folds and bool(result.reasons) != folds
+
+
+def rearranged(net, x, *steps):
+    """A list is a reshape, and a tuple a transpose."""
+    for step in steps:
+        x = (
+            net(ops.Transpose(step), x)
+            if isinstance(step, tuple)
+            else net(ops.Reshape(), x, net.ints(step))
+        )
+    return x
+
+
+@pytest.mark.parametrize(
+    ("steps", "outcome"),
+    [
+        ([(0, 3, 1, 2), [-1, 6, 16], (0, 2, 1)], ["Reshape"]),
+        ([(0, 3, 1, 2), [-1, 6, 16]], ["Reshape", "Transpose"]),
+        ([[-1, 4, 4, 2, 3], (0, 1, 2, 4, 3), [-1, 4, 4, 6]], ["Reshape", "Transpose", "Reshape"]),
+        ([(0, 3, 1, 2), [-1, 96]], None),
+        ([(0, 3, 1, 2), [-1, 4, 24], (0, 2, 1)], "cuts across"),
+    ],
+)
+def test_chains_of_reshapes_and_transposes(steps, outcome):
+    check(
+        "merge_reshapes_and_transposes",
+        lambda n: rearranged(n, n.input(BATCH, 4, 4, 6), *steps),
+        outcome,
+    )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_random_chain_keeps_its_elements_in_order(seed):
+    random, net = np.random.default_rng(seed), Net()
+    x = net.input(BATCH if seed % 2 else 1, 16)
+    for _ in range(3):
+        cuts = np.sort(random.integers(0, 5, random.integers(1, 4)))
+        shape = [int(part.prod()) for part in np.split(np.full(4, 2), cuts)]
+        x = rearranged(net, x, [-1, *shape], (0, *(1 + random.permutation(len(shape))).tolist()))
+    result = net.optimize("merge_reshapes_and_transposes convert_tensor_transpose", x)
+    assert result.ops.count("Transpose") <= 1

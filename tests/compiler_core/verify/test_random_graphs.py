@@ -27,6 +27,42 @@ def random_network(seed):
         def flattened(y):
             return tf.reshape(y, [tf.shape(y)[0], -1, 4])
 
+        def channels_first(y):
+            z = tf.transpose(y, [0, 3, 1, 2])
+            for _ in range(3):
+                z = pick(*layout_free)(z)
+            return tf.transpose(z, [0, 2, 3, 1])
+
+        def shuffled(y):
+            parts = tf.reshape(y, pick([-1, 4, 4, 2, 2], [-1, 2, 2, 4, 4], [-1, 8, 2, 2, 2]))
+            return tf.reshape(tf.transpose(parts, [0, *1 + random.permutation(4)]), [-1, 4, 4, 4])
+
+        def normalized(y):
+            mean, variance = tf.nn.moments(y, pick([3], [1, 2]), keepdims=True)
+            return tf.nn.batch_normalization(
+                y, mean, variance, pick(None, weights(4)), weights(4), 1
+            )
+
+        def softmax(y):
+            powers = tf.exp(y - tf.reduce_max(y, -1, True))
+            return powers / tf.reduce_sum(powers, -1, True)
+
+        def pointwise(y):
+            return tf.nn.conv2d(y, weights(1, 1, 4, 4) / 2, 1, "SAME")
+
+        def wide_depthwise(y):
+            y = tf.nn.relu(tf.concat([y, -y], 3) * weights(8) + weights(8))
+            return tf.nn.depthwise_conv2d(y, weights(7, 7, 8, 1) / 4, [1] * 4, "SAME")[..., 2:6]
+
+        layout_free = [
+            tf.nn.relu,
+            lambda z: z * tf.sigmoid(z),
+            lambda z: z + constant(),
+            lambda z: z - tf.reduce_mean(z, pick([1], [2, 3]), True) / 2,
+            lambda z: z + tf.transpose(tf.tanh(pick(*values)), [0, 3, 1, 2]),
+            lambda z: tf.concat(tf.split(z, 2, 1)[:: pick(1, -1)], 1),
+            lambda z: tf.pad(z, [[0, 0], [0, 0], [1, 0], [0, 1]])[:, :, :4, 1:],
+        ]
         arithmetic = (tf.add, tf.subtract, tf.multiply)
         steps = [
             lambda y: tf.nn.conv2d(y, weights(3, 3, 4, 4) / 6, 1, "SAME"),
@@ -50,9 +86,23 @@ def random_network(seed):
             ),
             lambda y: pick(tf.nn.max_pool2d, tf.nn.avg_pool2d)(y, 2, 1, "SAME"),
             lambda y: tf.squeeze(tf.expand_dims(y, 2), 2)[:, ::-1],
+            *[channels_first, shuffled, pointwise] * 2,
+            normalized,
+            softmax,
+            wide_depthwise,
+            lambda y: y * tf.nn.relu6(y + 3) / 6,
+            lambda y: y * tf.clip_by_value(pointwise(y) / 6 + 0.5, 0, 1),
+            lambda y: tf.nn.gelu(y, approximate=True),
+            lambda y: tf.nn.relu(y) - constant() * tf.nn.relu(-y),
+            lambda y: tf.nn.atrous_conv2d(y, weights(3, 3, 4, 4) / 4, 2, "SAME"),
+            lambda y: y + tf.reduce_mean(tf.reduce_mean(pointwise(y), 1), 1)[:, None, None],
+            lambda y: y + tf.tile(tf.nn.max_pool2d(y, 1, 2, "SAME"), [1, 2, 2, 1]),
+            lambda y: y + tf.tile(tf.nn.avg_pool2d(pointwise(y), 2, 2, "SAME"), [1, 2, 2, 1]),
+            lambda y: tf.stack(tf.unstack(y, axis=pick(1, 2)), pick(1, 2)),
+            lambda y: tf.reshape(tf.tanh(flattened(y) + weights(4)), [-1, 4, 4, 4]),
         ]
         values = [x]
-        for _ in range(14):
+        for _ in range(16):
             values.append(pick(*steps)(pick(*[values[-1]] * 5, pick(*values))))
         return values[-1] + x / 8, pick(*values) + x / 8
 

@@ -1,0 +1,20 @@
+from compiler_core import ops
+from compiler_core.ir import Node
+from compiler_core.passes._matching import activation_of, is_float, producer, scalar
+from compiler_core.rewrite import Declined, Rewriter, rule
+
+
+@rule(ops.Div)
+def fuse_rsqrt(node: Node, edit: Rewriter) -> Declined | None:
+    """Recognise the reciprocal of a square root.
+
+    1 / sqrt(x)  →  rsqrt(x)
+    """
+    one, root = node.inputs[0], producer(node.inputs[1], ops.Sqrt)
+    if root is None or scalar(one, root.output) != 1:
+        return None
+    if not is_float(node.output) or activation_of(node):
+        return Declined("the result is not plain float32")
+
+    edit.replace(node.output, edit(ops.Rsqrt(), root.inputs[0]))
+    return None

@@ -1,0 +1,38 @@
+from compiler_core import ops
+from compiler_core.ir import Node
+from compiler_core.passes._boxes import box_of, sliced
+from compiler_core.passes._matching import producer, same_scale
+from compiler_core.rewrite import Declined, Rewriter, rule
+
+
+@rule(ops.Slice, ops.StridedSlice)
+def merge_slices(node: Node, edit: Rewriter) -> Declined | None:
+    """Take a slice straight from the tensor that its elements came from.
+
+    x[2:8][1:3]             →  x[3:5]
+    concat(a, b)[:len(a)]   →  a
+    """
+    before = producer(node.inputs[0], ops.Slice, ops.StridedSlice, ops.Concat)
+    if before is None:
+        return None
+    if (box := box_of(node)) is None:
+        return Declined("the slice has strides, open bounds or another scale, or drops an axis")
+    if not isinstance(before.op, ops.Concat):
+        if (outer := box_of(before)) is None:
+            return Declined(f"{before} has strides, open bounds or another scale, or drops an axis")
+        both = {a: outer[a][kept.start : kept.stop] for a, kept in box.items() if a in outer}
+        edit.replace(node.output, sliced(edit, before.inputs[0], outer | box | both))
+        return None
+
+    axis, start = before.op.axis, 0
+    for part in before.inputs if axis in box else ():
+        size, wanted = part.shape[axis], box[axis]
+        assert isinstance(size, int)
+        if start <= wanted.start and wanted.stop <= start + size:
+            if not same_scale(part, node.output):
+                return Declined("the concatenation changes the scale")
+            within = range(wanted.start - start, wanted.stop - start)
+            edit.replace(node.output, sliced(edit, part, box | {axis: within}))
+            return None
+        start += size
+    return Declined("the slice spans several parts of the concatenation")

@@ -1,0 +1,96 @@
+import math
+
+from compiler_core import ops
+from compiler_core.ir import Node, Op, Value
+from compiler_core.passes._matching import activation_of, is_float, producer, scalar
+from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+
+_CLAMPS = {op.bounds: op for op in (ops.Relu(), ops.Relu6(), ops.ReluN1To1())}
+_NEUTRAL: dict[type, float] = {
+    ops.Add: 0,
+    ops.Sub: 0,
+    ops.Mul: 1,
+    ops.Div: 1,
+    ops.Pow: 1,
+    ops.Maximum: -math.inf,
+    ops.Minimum: math.inf,
+}
+
+
+@rule(ops.Binary, ops.Relu, ops.Neg, ops.LogicalNot, ops.Select, priority=Priority.FOLD)
+def simplify_arithmetic(node: Node, edit: Rewriter) -> Declined | None:
+    """Apply identities of arithmetic. Products with 0 stay, since they keep a NaN.
+
+    x · 1, x + 0, x¹, -(-x), select(true, x, y)  →  x
+    a + (-b)                                     →  a - b
+    a · (1 / b)                                  →  a / b
+    x², x · x                                    →  square(x)
+        max(mean(x²), 0)                             →  mean(x²)
+    """
+    if (simpler := _simplified(node, edit)) is None:
+        return None
+    if any(value.type.quantization for value in (*node.inputs, node.output, simpler)):
+        return Declined("the tensors are quantized")
+    if simpler.shape != node.output.shape:
+        return Declined("the other operand widens the result")
+    if activation := activation_of(node):
+        if not is_float(simpler):
+            return Declined(f"TFLite has no separate activation for {simpler.dtype}")
+        simpler = edit(_CLAMPS[activation.bounds], simpler)
+    edit.replace(node.output, simpler)
+    return None
+
+
+def _simplified(node: Node, edit: Rewriter) -> Value | None:
+    op = node.op
+    if isinstance(op, ops.Relu):
+        return node.inputs[0] if _is_never_negative(node.inputs[0]) else None
+    if isinstance(op, ops.Unary):
+        inner = producer(node.inputs[0], type(op))
+        return inner.inputs[0] if inner else None
+    if isinstance(op, ops.Select):
+        condition = _uniform(node.inputs[0])
+        return None if condition is None else node.inputs[1 if condition else 2]
+    assert isinstance(op, ops.Binary)
+    for a, b in [node.inputs, node.inputs[::-1]] if op.commutes else [node.inputs]:
+        number = _uniform(b)
+        if number is not None and number == _NEUTRAL.get(type(op)):
+            return a
+        if isinstance(op, ops.Maximum) and number == 0 and _is_never_negative(a):
+            return a
+        if is_float(node.output) and (found := _cheaper(op, a, b, edit)):
+            return found
+    return None
+
+
+def _cheaper(op: Op, a: Value, b: Value, edit: Rewriter) -> Value | None:
+    inner = b.producer if len(b.uses) == 1 else None
+    match op:
+        case ops.Mul() if a is b:
+            return edit(ops.Square(), a)
+        case ops.Pow() if (power := _uniform(b)) in (2, 3):
+            square = edit(ops.Square(), a)
+            return square if power == 2 else edit(ops.Mul(), square, a)
+        case ops.Pow() if (power := _uniform(b)) in (0.5, -0.5):
+            return edit(ops.Sqrt() if power == 0.5 else ops.Rsqrt(), a)
+        case ops.Add() | ops.Sub() if inner and isinstance(inner.op, ops.Neg):
+            return edit(ops.Sub() if isinstance(op, ops.Add) else ops.Add(), a, inner.inputs[0])
+        case ops.Mul() if inner and inner.op == ops.Div() and scalar(*inner.inputs) == 1:
+            return edit(ops.Div(), a, inner.inputs[1])
+    return None
+
+
+def _is_never_negative(value: Value) -> bool:
+    if total := producer(value, ops.Mean, ops.Sum):
+        value = total.inputs[0]
+    kinds = ops.Square | ops.SquaredDifference | ops.Abs | ops.Relu | ops.Relu6
+    return is_float(value) and isinstance(value.op, kinds)
+
+
+def _uniform(value: Value) -> float | None:
+    """The number that fills a constant."""
+    data = value.data
+    if data is None or not data.size or data.dtype.kind not in "biuf":
+        return None
+    first = data.flat[0]
+    return float(first) if first == data.flat[-1] and (data == first).all() else None
