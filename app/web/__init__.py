@@ -1,0 +1,1 @@
+"""The web page. It is static files, and knows the server only by its public API."""

@@ -1,0 +1,63 @@
+// Shows the view that the address names.
+import { fill, h } from "../report/dom.js";
+import { notice } from "../report/widgets.js";
+import { json } from "./api.js";
+import { compareView } from "./compare.js";
+import { jobView } from "./job.js";
+import { jobsView } from "./jobs.js";
+import { identityControls, keyView } from "./key.js";
+import { submitView } from "./submit.js";
+
+const ID = "([0-9a-f]{32})";
+const ROUTES = [
+  ["/?", submitView],
+  ["/jobs", jobsView],
+  [`/jobs/${ID}`, jobView],
+  [`/jobs/${ID}/rerun`, submitView],
+  [`/compare/${ID}/${ID}`, compareView],
+];
+
+const main = document.querySelector("main");
+let visit;
+
+/** A view fills `root`, and may go on until `signal` says that the user has left. */
+async function navigate() {
+  visit?.abort();
+  const { signal } = (visit = new AbortController());
+  const [path, query] = location.hash.slice(1).split("?");
+  const root = h("div");
+  fill(main, root).focus({ preventScroll: true });
+  scrollTo(0, 0);
+  const [compile, jobs] = document.querySelectorAll("header a");
+  const isCompiling = path.length < 2 || path.endsWith("/rerun");
+  compile.ariaCurrent = isCompiling ? "page" : null;
+  jobs.ariaCurrent = isCompiling ? null : "page";
+  const setTitle = (title) => (document.title = `${title} · Graphkiln`);
+  const identity = document.getElementById("identity");
+  try {
+    const me = await json("/v1/me", { signal });
+    fill(identity, identityControls(me, navigate));
+    for (const [pattern, view] of ROUTES) {
+      const ids = path.match(`^${pattern}$`)?.slice(1);
+      if (ids) return await view({ root, ids, query: new URLSearchParams(query), me, signal, setTitle });
+    }
+    throw new Error("There is no page at this address.");
+  } catch (error) {
+    if (signal.aborted) return;
+    if (error.status === 401) {
+      fill(identity);
+      setTitle("API key");
+      keyView(root, navigate);
+    } else {
+      setTitle("Error");
+      fill(root, h("h1", "This cannot be shown"), notice(error.message, "bad"), h("button", { onclick: navigate }, "Try again"));
+    }
+  }
+}
+
+addEventListener("hashchange", navigate);
+// A file that misses the drop zone would replace the page.
+for (const type of ["dragover", "drop"]) {
+  addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+}
+navigate();

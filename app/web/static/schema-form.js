@@ -1,0 +1,132 @@
+// Controls made from a JSON schema. Each is `{element, read}`; `read` gives undefined if it is blank.
+import { h, prose, uniqueId } from "../report/dom.js";
+import { choice } from "../report/widgets.js";
+
+/** Follows `$ref`, and drops the null alternative: here, null is a blank. */
+export function resolve(schema, document) {
+  const { $ref, anyOf, ...own } = schema;
+  const inner = $ref ? document.components.schemas[$ref.split("/").at(-1)] : anyOf?.find((each) => each.type !== "null");
+  const whole = inner ? { ...resolve(inner, document), ...own } : own;
+  for (const key of ["items", "additionalProperties"]) {
+    if (whole[key] instanceof Object) whole[key] = resolve(whole[key], document);
+  }
+  if (whole.properties) {
+    whole.properties = Object.fromEntries(Object.entries(whole.properties).map(([k, v]) => [k, resolve(v, document)]));
+  }
+  return "const" in whole ? { ...whole, enum: [whole.const] } : whole;
+}
+
+/** A labelled control, which reads as undefined while it has its default. `suggest(name)` is a datalist's id. */
+export function field(name, schema, value, suggest) {
+  if (schema.properties) return group(schema.properties, value, suggest);
+  const helpId = uniqueId();
+  const { element, read } = control(name, schema, value ?? schema.default, suggest(name));
+  const help = h("p.help.muted", { id: helpId }, prose(schema.description));
+  element.setAttribute("aria-describedby", helpId);
+  element.id = uniqueId();
+  const label = h("label", { for: element.id }, h("code", name));
+  return {
+    element: h("div.field", label, h("div", element, help)),
+    read() {
+      const now = read();
+      return JSON.stringify(now) === JSON.stringify(schema.default) ? undefined : now;
+    },
+  };
+}
+
+export function group(properties, values, suggest) {
+  const fields = Object.entries(properties).map(([name, schema]) => [name, field(name, schema, values?.[name], suggest)]);
+  return {
+    element: h("div", fields.map(([, { element }]) => element)),
+    read: () => objectOf(fields.map(([name, { read }]) => [name, read()])),
+  };
+}
+
+export function objectOf(entries) {
+  const filled = entries.filter(([, value]) => value !== undefined);
+  return filled.length ? Object.fromEntries(filled) : undefined;
+}
+
+function control(name, schema, value, list) {
+  if (schema.type === "boolean") {
+    const element = h("input", { type: "checkbox", checked: value });
+    return { element, read: () => element.checked };
+  }
+  if (schema.enum) {
+    let chosen = value ?? schema.enum[0];
+    const options = schema.enum.map((option) => [option, option]);
+    return { element: choice(name, options, chosen, (option) => (chosen = option)), read: () => chosen };
+  }
+  if (schema.type === "integer" || schema.type === "number") return number(name, schema, value);
+  if (schema.type === "object") return mapping(name, schema, value, list);
+  if (schema.type !== "array") return text(name, value, { list, pattern: schema.pattern });
+  if (schema.items.enum) return several(name, schema, value);
+  if (schema.items.type === "integer") return sizes(name, value);
+  const items = rows(name, value ?? [], (item) => control(name, schema.items, item, list));
+  return { element: items.element, read: () => (items.read().length ? items.read() : undefined) };
+}
+
+function text(name, value, attributes) {
+  const element = h("input", { type: "text", value, "aria-label": name, spellcheck: "false", ...attributes });
+  return { element, read: () => element.value || undefined };
+}
+
+function number(name, { type, minimum, exclusiveMinimum, maximum }, value) {
+  const step = type === "integer" ? 1 : "any";
+  const { element } = text(name, value, { type: "number", step, min: minimum ?? exclusiveMinimum, max: maximum });
+  return { element, read: () => (element.value === "" ? undefined : element.valueAsNumber) };
+}
+
+/** A shape, as "1, 224, ?, 3", "[1 224 -1 3]" or "1x224x?x3". */
+function sizes(name, value) {
+  const shown = value && `[${value.map((size) => size ?? "?").join(", ")}]`;
+  const size = "(\\d+|\\?|-1|null|None)";
+  const pattern = `[\\[\\( ]*(${size}([, x×]+${size})*)?[,\\]\\) ]*`;
+  const hint = "Sizes, with ? for one that stays as it is";
+  const { element } = text(name, shown, { pattern, placeholder: "1, 224, 224, 3", title: hint, required: true });
+  const parse = () => (element.value.match(new RegExp(size, "g")) ?? []).map((n) => (Number(n) >= 0 ? Number(n) : null));
+  return { element, read: () => (element.value ? parse() : undefined) };
+}
+
+function several(name, schema, value) {
+  const boxes = schema.items.enum.map((option) => h("input", { type: "checkbox", value: option, checked: value?.includes(option) }));
+  const read = () => boxes.filter((box) => box.checked).map((box) => box.value);
+  const onchange = () => boxes[0].setCustomValidity(read().length < schema.minItems ? "Choose at least one." : "");
+  const labels = boxes.map((box) => h("label.check", box, box.value));
+  return { element: h("div.toolbar", { role: "group", "aria-label": name, onchange }, labels), read };
+}
+
+function mapping(name, schema, value, list) {
+  const keys = schema.propertyNames?.enum;
+  const entries = rows(name, Object.entries(value ?? {}), ([key, item] = []) => {
+    const left = keys ? control(`${name} name`, { enum: keys }, key) : text(`${name} name`, key, { list, required: true, placeholder: "name" });
+    const right = control(`${name} value`, schema.additionalProperties, item);
+    right.element.required = true;
+    return { element: [left.element, right.element], read: () => (left.read() ? [left.read(), right.read()] : undefined) };
+  });
+  return { element: entries.element, read: () => objectOf(entries.read()) };
+}
+
+/** Controls that the user adds and removes. */
+function rows(name, values, makeControl) {
+  const controls = new Set();
+  const changed = () => element.dispatchEvent(new Event("change", { bubbles: true }));
+  function add(value) {
+    const made = makeControl(value);
+    const onclick = () => {
+      controls.delete(made);
+      row.remove();
+      adder.focus();
+      changed();
+    };
+    const row = h("div.row", made.element, h("button.link", { type: "button", onclick }, "Remove"));
+    controls.add(made);
+    adder.before(row);
+    return row;
+  }
+  const onclick = () => add().querySelector("input").focus();
+  const adder = h("button.link", { type: "button", "aria-label": `Add to ${name}`, onclick }, "+ Add");
+  const element = h("div", { role: "group", "aria-label": name }, adder);
+  for (const value of values) add(value);
+  return { element, read: () => [...controls].map(({ read }) => read()).filter((value) => value !== undefined) };
+}

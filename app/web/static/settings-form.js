@@ -1,0 +1,88 @@
+// The settings, from the API's schema. It reads as those that differ from their defaults.
+import { fill, h, prose, uniqueId } from "../report/dom.js";
+import { disclosure } from "../report/widgets.js";
+import { field, group, objectOf, resolve } from "./schema-form.js";
+
+// Which of the model's names each setting takes.
+const SUGGESTED = {
+  inputs: "inputs",
+  input_shapes: "inputs",
+  outputs: "outputs",
+  layouts: "tensors",
+  signatures: "signatures",
+  signature: "signatures",
+};
+const TITLES = { nnapi: "NNAPI" };
+
+export function settingsForm(openapi, knobList, given) {
+  const { targets, knobs: _, ...others } = resolve(openapi.components.schemas.Settings, openapi).properties;
+  const lists = Object.fromEntries(Object.values(SUGGESTED).map((kind) => [kind, h("datalist", { id: uniqueId() })]));
+  const suggest = (name) => lists[SUGGESTED[name]]?.id;
+
+  const { mode, ...finer } = others.quantization.properties;
+  const first = group({ targets, quantization: mode }, { targets: given.targets, quantization: given.quantization?.mode }, suggest);
+  others.quantization.properties = finer;
+  const nested = Object.entries(others)
+    .filter(([, schema]) => schema.properties && Object.keys(schema.properties).length)
+    .map(([name, schema]) => [name, field(name, schema, given[name], suggest)]);
+  const rest = group(Object.fromEntries(Object.entries(others).filter(([, schema]) => !schema.properties)), given, suggest);
+  const knobs = knobSwitches(knobList, given.knobs ?? {});
+
+  const title = (name) => TITLES[name] ?? name[0].toUpperCase() + name.slice(1);
+  const element = h(
+    "div",
+    h("div.card", first.element),
+    nested.map(([name, part]) => folded(title(name), part)),
+    folded("Knobs", knobs),
+    folded("Interface and more", rest),
+    Object.values(lists),
+  );
+
+  function read() {
+    const { targets, quantization: mode } = first.read() ?? {};
+    const parts = Object.fromEntries(nested.map(([name, part]) => [name, part.read()]));
+    const quantization = objectOf(Object.entries({ mode, ...parts.quantization }));
+    return objectOf(Object.entries({ targets, ...parts, quantization, knobs: knobs.read(), ...rest.read() })) ?? {};
+  }
+
+  function suggestNames(signatures) {
+    const [inputs, outputs] = ["inputs", "outputs"].map((side) => signatures.flatMap((s) => s[side].map((t) => t.name)));
+    const names = { inputs, outputs, tensors: [...inputs, ...outputs], signatures: signatures.map((s) => s.signature) };
+    for (const [kind, list] of Object.entries(lists)) fill(list, [...new Set(names[kind])].map((value) => h("option", { value })));
+  }
+
+  return { element, read, suggestNames };
+}
+
+/** Closed, but it says how much in it is changed, and opens on a mistake. */
+function folded(title, { element, read }) {
+  const changed = h("span.badge.busy");
+  const update = () => {
+    const count = Object.keys(read() ?? {}).length;
+    changed.textContent = `${count} changed`;
+    changed.hidden = !count;
+  };
+  const details = h("details", { oninput: update, onchange: update }, h("summary", title, " ", changed), h("div", element));
+  details.addEventListener("invalid", () => (details.open = true), { capture: true });
+  update();
+  return details;
+}
+
+/** A knob that is left alone follows the other settings, so only those that were set are read. */
+function knobSwitches(knobs, given) {
+  const stated = new Map(Object.entries(given));
+  const knob = ({ name, default: usual, summary, description }) => {
+    const onchange = ({ target }) => {
+      if (target.checked === usual) stated.delete(name);
+      else stated.set(name, target.checked);
+    };
+    const box = h("input", { type: "checkbox", checked: stated.get(name) ?? usual, onchange });
+    const more = description.replace(summary, "").trim();
+    return h(
+      "div.knob",
+      h("label.check", box, h("code", name)),
+      more ? disclosure(prose(summary), () => h("pre", more)) : h("p.muted", prose(summary)),
+    );
+  };
+  return { element: h("div", knobs.map(knob)), read: () => objectOf([...stated]) };
+}

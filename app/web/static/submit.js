@@ -1,0 +1,89 @@
+// The form for a new job, or for an earlier job's model with other settings.
+import { fill, h } from "../report/dom.js";
+import { section } from "../report/widgets.js";
+import { jobPath, json, post } from "./api.js";
+import { commandPanel } from "./commands.js";
+import { reporting } from "./job-parts.js";
+import { checkSize, modelPicker, uploadProgress } from "./model-picker.js";
+import { field } from "./schema-form.js";
+import { settingsForm } from "./settings-form.js";
+
+export async function submitView({ root, ids: [earlierId], me, signal, setTitle }) {
+  const title = earlierId ? "Rerun with other settings" : "Compile a model";
+  setTitle(title);
+  const [openapi, { knobs }, earlier] = await Promise.all([
+    json("/openapi.json", { signal }),
+    json("/v1/knobs", { signal }),
+    earlierId && json(jobPath(earlierId), { signal }),
+  ]);
+  const fields = openapi.paths["/v1/jobs"].post.requestBody.content["multipart/form-data"].schema.properties;
+  const settings = settingsForm(openapi, knobs, earlier?.settings ?? {});
+  const labels = field("labels", { ...fields.labels, additionalProperties: { type: "string" } }, earlier?.labels, () => null);
+  const samples = samplesPicker(earlier, fields.samples.description);
+  const onInspected = ({ signatures }) => settings.suggestNames(signatures);
+  const picker = modelPicker({ earlier, me, signal, onChange: update, onInspected });
+  const command = commandPanel(() => ({
+    model: picker.model()?.name ?? "MODEL",
+    samples: samples.name(),
+    settings: settings.read(),
+    labels: labels.read() ?? {},
+    needsKey: me.key_id !== null,
+  }));
+  const [button, outcome] = [h("button.primary.go", "Compile"), h("div")];
+  let isSending = false;
+
+  function update() {
+    button.disabled = isSending || !picker.model()?.id;
+    command.update();
+  }
+
+  async function send() {
+    const body = {
+      model_id: picker.model().id,
+      ...samples.fields(),
+      settings: JSON.stringify(settings.read()),
+      labels: JSON.stringify(labels.read() ?? {}),
+    };
+    if (body.samples) checkSize(body.samples, me);
+    const job = await post("/v1/jobs", body, { signal, onProgress: body.samples && uploadProgress(outcome) });
+    location.hash = `/jobs/${job.id}`;
+  }
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    isSending = true;
+    update();
+    await reporting(outcome, send)();
+    isSending = false;
+    update();
+  }
+
+  fill(
+    root,
+    h("h1", title),
+    h(
+      "form.submit",
+      { onsubmit, oninput: update, onchange: update },
+      h("div", picker.element, section("Settings", settings.element, h("div.card", samples.element, labels.element))),
+      h("aside", button, outcome, command.element),
+    ),
+  );
+  update();
+}
+
+function samplesPicker(earlier, description) {
+  const input = h("input", { type: "file", id: "samples" });
+  const keep = earlier?.samples && h("input", { type: "checkbox", checked: true });
+  const isKept = () => keep?.checked && !input.files.length;
+  const controls = h(
+    "div",
+    keep && h("label.check", keep, h("span", "Unless others are chosen, use ", h("bdi", earlier.samples.name), " again")),
+    input,
+    h("p.help.muted", `${description} An .npz file with an array for each input. Optional, except for integer quantization.`),
+  );
+  return {
+    element: h("div.field", h("label", { for: "samples" }, h("code", "samples")), controls),
+    name: () => (isKept() ? earlier.samples.name : input.files[0]?.name),
+    fields: () => (isKept() ? { samples_id: earlier.id } : { samples: input.files[0] }),
+  };
+}

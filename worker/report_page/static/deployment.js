@@ -1,0 +1,75 @@
+// Where the operators will run: in LiteRT's delegates, and in the NNAPI program.
+import { h, prose } from "./dom.js";
+import { count, percent, plural } from "./format.js";
+import { badge, facts, named, section, table } from "./widgets.js";
+
+const DELEGATES = { xnnpack: "XNNPACK", gpu: "GPU", nnapi: "NNAPI delegate" };
+
+export function delegatesSection(deployment) {
+  if (!deployment) return null;
+  const delegate = ([name, { fallbacks }]) =>
+    h(
+      "div.card",
+      h(
+        "div.spread",
+        h("h3", DELEGATES[name] ?? name),
+        fallbacks.length ? badge(plural(fallbacks.length, "fallback"), "warn") : badge("no fallbacks", "good"),
+      ),
+      fallbacks.length > 0 && refusals(fallbacks),
+    );
+  return section(
+    "Delegates",
+    h("p.muted", "An operator that a delegate refuses falls back to LiteRT's own CPU kernels."),
+    Object.entries(deployment.delegates).map(delegate),
+  );
+}
+
+/** `log` is a promise of the pass log, which says why an operator was left to the host. */
+export function nnapiSection(nnapi, log) {
+  if (!nnapi) return null;
+  const { status } = nnapi.verification;
+  const card = h(
+    "div.card",
+    facts([
+      ["Verification", badge(status.replace("_", " "), status === "passed" ? "good" : "warn")],
+      ["API level", nnapi.api_level],
+      ["Subnets", count(nnapi.subnets)],
+      ["NNAPI operations", count(nnapi.operations)],
+      ["On the host", count(nnapi.host_operators.length)],
+      ["MACs in NNAPI", percent(nnapi.macs_share)],
+      ["Signature", named(nnapi.signature)],
+    ]),
+  );
+  const showPlacement = ({ entries }) => {
+    const placements = entries.filter((entry) => entry.pass === "place");
+    const onHost = placements.filter((entry) => entry.kind === "declined");
+    if (placements.length) card.append(strip(placements));
+    if (onHost.length) card.append(...refusals(onHost.map(({ node, reason }) => ({ ...node, reason }))));
+  };
+  log.then(showPlacement, () => {}); // The log's own section tells of a failure.
+  return section("NNAPI placement", card);
+}
+
+/** The operators in order, as runs that share a place. */
+function strip(placements) {
+  const runs = [];
+  for (const { subnet } of placements) {
+    if (!runs.length || runs.at(-1).subnet !== subnet) runs.push({ subnet, length: 0 });
+    runs.at(-1).length++;
+  }
+  const run = ({ subnet, length }) => {
+    const title = `${subnet == null ? "Host" : `Subnet ${subnet}`}: ${plural(length, "operator")}`;
+    return h(subnet == null ? "span.third" : "span.second", { "--share": length, title });
+  };
+  const key = (series, text) => h("span", h(`span.swatch.${series}`), text);
+  return h(
+    "figure",
+    h("div.strip", { role: "img", "aria-label": "Where each operator runs" }, runs.map(run)),
+    h("figcaption", key("second", "NNAPI"), key("third", "Host"), h("span.muted", "Operators, from input to output")),
+  );
+}
+
+function refusals(operators) {
+  const cells = ({ op, name, reason }) => [h("code", op), named(name), prose(reason)];
+  return table(["Operator", "Node", "Why"], operators, cells, 5);
+}

@@ -1,0 +1,41 @@
+// Two measurements of a model beside each other: before and after, or two jobs' results.
+import { h } from "./dom.js";
+import { bytes, change, count, large } from "./format.js";
+import { badge, bar, table } from "./widgets.js";
+
+const FIGURES = [
+  ["bytes", "Size", bytes],
+  ["operators", "Operators", count],
+  ["macs", "MACs", large],
+  ["peak_memory_bytes", "Peak memory", bytes],
+];
+
+export function figures(first, second, [firstName, secondName]) {
+  const tile = ([key, label, format]) => {
+    const [a, b] = [first[key], second[key]];
+    const most = Math.max(a, b);
+    return h(
+      "div.tile",
+      { role: "group", "aria-label": label, title: `${count(a)} → ${count(b)}` },
+      h("div.spread", h("span.muted", label), badge(change(a, b), b < a ? "good" : "plain")),
+      h("p", h("span.muted", format(a), " → "), h("strong", format(b))),
+      bar(a / most, "first"),
+      bar(b / most, "second"),
+    );
+  };
+  const [before, after] = [first, second].map((m) => new Map(Object.entries(m.operators_by_type)));
+  const rows = [...new Set([...before.keys(), ...after.keys()])]
+    .map((type) => [type, before.get(type) ?? 0, after.get(type) ?? 0])
+    .sort((x, y) => y[1] + y[2] - x[1] - x[2]);
+  const most = Math.max(...before.values(), ...after.values());
+  const cells = ([type, a, b]) => [
+    h("code", type),
+    count(a),
+    b ? count(b) : h("span.muted", "0"),
+    h("div.bars", bar(a / most, "first"), bar(b / most, "second")),
+  ];
+  return [
+    h("div.tiles", FIGURES.map(tile)),
+    h("div.card.operators", table(["Operator", `#${firstName}`, `#${secondName}`, ""], rows, cells)),
+  ];
+}

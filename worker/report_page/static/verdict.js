@@ -1,0 +1,87 @@
+// Whether the artifact can be trusted, or why there is none.
+import { h, prose } from "./dom.js";
+import { count, decibels, error, percent, plural } from "./format.js";
+import { badge, facts, named, notice } from "./widgets.js";
+
+const HEADLINES = {
+  verification_failed: "The result was wrong, so it was withheld",
+  unverified: "The result could not be verified",
+  gate_failed: "The result missed a gate",
+  accuracy_not_met: "Quantization loses too much accuracy",
+  unsupported_operator: "Some operators cannot be converted",
+  invalid_settings: "The settings do not fit the model",
+  invalid_samples: "The samples do not fit the model",
+  unrecognized_format: "This file is not a model that Graphkiln reads",
+  timeout: "The job ran out of time",
+  out_of_memory: "The job ran out of memory",
+};
+const MARKS = { good: "✓", warn: "!", bad: "✕", plain: "–", busy: "" };
+
+export function banner(tone, headline, ...content) {
+  const mark = h("span.mark", { "aria-hidden": "true" }, MARKS[tone]);
+  return h(`div.verdict.${tone}`, mark, h("div", h("h2", headline), content));
+}
+
+/** `report` is null if the job ended before it wrote one. */
+export function failure({ code, message }, report) {
+  const { pass, tensor } = report?.verification ?? {};
+  return banner(
+    "bad",
+    HEADLINES[code] ?? "The job failed",
+    h("p.cause", prose(message)),
+    facts([
+      ["Error code", h("code", code)],
+      ["First wrong pass", pass && h("code", pass)],
+      ["First wrong tensor", tensor && named(tensor)],
+    ]),
+  );
+}
+
+export function verdict(report) {
+  const dropped = Object.entries(report.dropped_signatures).map(
+    ([key, reason]) => `The signature '${key}' was dropped. ${reason}`,
+  );
+  const warnings = [...dropped, ...(report.quantization?.warnings ?? [])];
+  return [
+    report.error ? failure(report.error, report) : success(report),
+    report.gates.length > 0 && h("p.gates", report.gates.map(gate)),
+    warnings.map((text) => notice(text)),
+    report.notes.map((text) => notice(text, "plain")),
+  ];
+}
+
+function success({ verification, quantization }) {
+  if (verification.status !== "passed") {
+    const why = `${verification.reason ?? ""} The setting \`allow_unverified\` let the job succeed.`;
+    return banner("warn", "Compiled, but not verified", h("p.cause", prose(why)));
+  }
+  const signatures = verification.signatures;
+  const cases = signatures.reduce((sum, signature) => sum + signature.cases.length, 0);
+  const origins = new Set(signatures.map((s) => (s.inputs === "samples" ? "yours" : "generated")));
+  const outputs = quantization?.status === "passed" ? quantization.outputs : [];
+  const lowest = (key, format) => {
+    const values = outputs.map((output) => output[key]).filter((value) => value != null);
+    return values.length ? format(Math.min(...values)) : null;
+  };
+  const explanation = outputs.length
+    ? `In float, the model computes what the source does. Quantized (${quantization.mode}), it stays within its accuracy budget.`
+    : `The artifact ran in ${verification.runtime} beside the source, and computes the same.`;
+  return banner(
+    "good",
+    `Verified against ${verification.reference}`,
+    h("p", explanation),
+    facts([
+      [outputs.length ? "Largest float error" : "Largest error", `${error(verification.max_error)} of the peak`],
+      ["Allowed", error(verification.tolerance)],
+      ["Inputs", `${plural(cases, "set")}, ${[...origins].join(" and ")}`],
+      ["Kernels", verification.kernels.join(", ")],
+      ["Quantized signal to noise", lowest("snr_db", decibels)],
+      ["Top-1 agreement", lowest("top1_agreement", percent)],
+    ]),
+  );
+}
+
+function gate({ gate: name, limit, actual, passed }) {
+  const text = `${passed ? "✓" : "✕"} ${name}: ${count(actual)}, limit ${count(limit)}`;
+  return badge(text, passed ? "good" : "bad");
+}
