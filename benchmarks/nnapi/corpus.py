@@ -122,7 +122,8 @@ def _judge(actual, expected, spreads):
         gap, peak = _gap(got, want), _gap(want, 0) or 1
         allowed = TOLERANCE * peak if want.dtype.kind == "f" else 0
         if spreads:
-            allowed = max(allowed, spreads[index])
+            # LiteRT has one kernel for some types, so no spread; the last operator keeps its step.
+            allowed = max(allowed, spreads[index], want.dtype.kind != "f")
         assert gap <= allowed, f"output {index} is off by {gap:.3g}; allowed is {allowed:.3g}"
         shown.append(
             (gap / peak, f"off by {gap:.3g}, spread {spreads[index]:.3g}" if spreads else "")

@@ -108,7 +108,7 @@ def verify_stepwise(
         y.source: y
         for node in keyed.signatures[0].graph.ordered()
         for y in node.outputs
-        if y.source and y.source in shared and y.uses
+        if y.source and y.source in shared
     }
     signature, keys = keyed.signatures[0], list(values)
     for case in finding.cases:

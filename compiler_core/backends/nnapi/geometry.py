@@ -28,7 +28,7 @@ def require(condition: object, reason: str) -> None:
 
 def shape_of(value: Value | TensorType) -> Shape:
     type = value.type if isinstance(value, Value) else value
-    require(type.is_static, "a tensor's shape depends on the data")
+    require(type.is_static, "its shape depends on the data")
     return tuple(dim for dim in type.shape if isinstance(dim, int))
 
 
@@ -46,6 +46,10 @@ def constant(value: Value, role: str) -> Array:
     if value.data is None:
         raise Unsupported(f"the {role} must be constant")
     return value.data
+
+
+def fused_as(clamp: ops.Clamp) -> ops.Activation:
+    return next(activation for activation in ops.Activation if activation.bounds == clamp.bounds)
 
 
 def around(shape: Shape, axis: int) -> Shape:

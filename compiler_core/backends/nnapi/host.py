@@ -14,6 +14,7 @@ from compiler_core.backends.nnapi.geometry import (
     around,
     boxes,
     constant,
+    fused_as,
     merge_broadcast,
     quantization_of,
     require,
@@ -69,6 +70,7 @@ _FOLDS: dict[type[Op], str] = {
 
 def host_calls(node: Node) -> list[HostCall]:
     """Raises Unsupported if the host cannot run the node."""
+    require(all(y.type.is_static for y in node.outputs), "its shape depends on the data")
     require(type(node.op) in LOWERINGS, "the host has no kernel for it")
     for value in (*node.inputs, *node.outputs):
         require(value.dtype in HOST_TYPES, f"the host does not compute in {value.dtype}")
@@ -185,7 +187,7 @@ def _map(node: Node) -> Calls:
     output = View(node.output, _strides(dims))
     activation = op.activation if isinstance(op, ops.Arithmetic) else ops.Activation.NONE
     if isinstance(op, ops.Clamp):
-        activation = next(fused for fused in ops.Activation if fused.bounds == op.bounds)
+        activation = fused_as(op)
     yield HostCall(Kernel.MAP, dims, inputs, (output,), _FUNCTIONS[type(op)], activation)
 
 

@@ -14,8 +14,9 @@ from compiler_core.running import CannotRun, Kernels, Run, Tensors
 
 
 def types_by_source(module: Module) -> dict[str, TensorType]:
-    """Of the computed tensors."""
-    return {y.source: y.type for node in module.nodes() for y in node.outputs if y.source}
+    """Of the tensors that are computed and read."""
+    results = (y for node in module.nodes() for y in node.outputs)
+    return {y.source: y.type for y in results if y.source and y.uses}
 
 
 class NnapiRunner:

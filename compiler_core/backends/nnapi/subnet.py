@@ -16,6 +16,7 @@ from compiler_core.backends.nnapi.geometry import (
     shape_of,
 )
 from compiler_core.backends.nnapi.model import Model, Operand, Operation, Type
+from compiler_core.costs import byte_size
 from compiler_core.ir import DType, Value
 
 # Python's numbers stand for scalar constants, and a list for an int32 tensor.
@@ -154,6 +155,7 @@ class SubnetBuilder:
             raise Unsupported(f"NNAPI does not compute in {value.dtype}")
         dims = stored_dims(value)
         require(all(dims), "NNAPI has no empty tensors")
+        require(byte_size(value) < 2**32, "NNAPI's tensors are under 4 GiB")
         require(value.packed is None, "a constant is stored in a packed form")
         data = None if value.data is None else value.data.reshape(dims)
         operand = Operand(_TYPES[value.dtype], dims, value=data, source=value.source)

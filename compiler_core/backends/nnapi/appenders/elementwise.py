@@ -14,7 +14,7 @@ from compiler_core.backends.nnapi.appenders.table import (
 )
 from compiler_core.backends.nnapi.geometry import (
     MAX_RANK,
-    around,
+    fused_as,
     merge_broadcast,
     quantization_of,
     require,
@@ -71,6 +71,8 @@ _REDUCTIONS: dict[type[Op], str] = {
     ops.Sum: "REDUCE_SUM",
 }
 CODES = _UNARY | _BINARY | _REDUCTIONS
+# A quantized ADD or SUB shifts its inputs left by this much, and can only scale down from there.
+_ADD_HEADROOM = 2**19
 
 
 def _require_output(y: Operand, steps: int, unsigned_zero: int) -> None:
@@ -79,15 +81,29 @@ def _require_output(y: Operand, steps: int, unsigned_zero: int) -> None:
     require(is_fixed, f"the output must have the scale 1/{steps} and the zero point {zero_point}")
 
 
+def _rescale(node: Node, net: SubnetBuilder, activation: ops.Activation) -> None:
+    """Adding zero is the way to another scale."""
+    x, y = net.tensor(node.inputs[0]), net.tensor(node.output)
+    require(y.scale * _ADD_HEADROOM > x.scale, "the output's scale is too fine for the input's")
+    zero = replace(x, dims=(1,), value=np.full(1, x.zero_point, x.type.numpy), source=None)
+    net.define(node.output, "ADD", [x, zero, int(activation)])
+
+
 @appends(*_UNARY)
 def unary(node: Node, net: SubnetBuilder) -> None:
     require_numbers(node.inputs[0], node.output)
-    if isinstance(node.op, ops.Clamp):
-        require_same_quantization(node.inputs[0], node.output)
-    elif isinstance(node.op, ops.Logistic):
+    if isinstance(node.op, ops.Clamp) and quantization_of(node.output) != quantization_of(
+        node.inputs[0]
+    ):
+        _rescale(node, net, fused_as(node.op))
+        return
+    if isinstance(node.op, ops.Logistic):
         _require_output(net.tensor(node.output), 256, 0)
     elif isinstance(node.op, ops.Tanh):
         _require_output(net.tensor(node.output), 128, 128)
+    elif isinstance(node.op, ops.HardSwish) and is_quantized(y := net.tensor(node.output)):
+        # The kernel works at 128 times the input's precision, and can only scale down from there.
+        require(y.scale * 128 > net.tensor(node.inputs[0]).scale, "the output's scale is too fine")
     alpha = [1.0] if isinstance(node.op, ops.Elu) else []
     net.define(node.output, _UNARY[type(node.op)], [net.tensor(node.inputs[0]), *alpha])
 
@@ -112,8 +128,7 @@ def binary(node: Node, net: SubnetBuilder) -> None:
         is_coarse = net.tensor(node.output).scale > product
         require(is_coarse, "the output's scale must exceed the product of the inputs'")
     if isinstance(op, ops.Add | ops.Sub) and is_quantized(a):
-        # The kernel shifts its inputs left by 20 bits, and can only scale down from there.
-        is_coarse = net.tensor(node.output).scale * 2**19 > max(a.scale, b.scale)
+        is_coarse = net.tensor(node.output).scale * _ADD_HEADROOM > max(a.scale, b.scale)
         require(is_coarse, "the output's scale is too fine for the inputs'")
     net.define(node.output, _BINARY[type(op)], inputs, dims)
 
@@ -169,8 +184,8 @@ def arg_extreme(node: Node, net: SubnetBuilder) -> None:
     """ARGMAX or ARGMIN"""
     assert isinstance(node.op, ops.ArgExtreme)
     dims, axis = shape_of(node.inputs[0]), node.op.axis
-    if not 1 < len(dims) <= MAX_RANK:
-        dims, axis = (around(dims, axis) if len(dims) > 1 else (1, *dims)), 1
+    if len(dims) == 1:
+        dims, axis = (1, *dims), 1  # A result cannot be a scalar.
     code = "ARGMAX" if isinstance(node.op, ops.ArgMax) else "ARGMIN"
     remaining = dims[:axis] + dims[axis + 1 :]
     net.define(node.output, code, [net.tensor(node.inputs[0], dims), axis], remaining)
@@ -192,10 +207,8 @@ def quantize(node: Node, net: SubnetBuilder) -> None:
     require(is_quantized(y) and quantization_of(node.output), "NNAPI quantizes to 8 bits only")
     if x.type is not y.type:
         net.define(node.output, "QUANTIZE", [x])
-        return
-    require(y.scale * 2**19 > x.scale, "the output's scale is too fine for the input's")
-    zero = replace(x, dims=(1,), value=np.full(1, x.zero_point, x.type.numpy), source=None)
-    net.define(node.output, "ADD", [x, zero, int(ops.Activation.NONE)])
+    else:
+        _rescale(node, net, ops.Activation.NONE)
 
 
 @appends(ops.Dequantize)

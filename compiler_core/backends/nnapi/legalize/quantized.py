@@ -45,9 +45,9 @@ def requantize_parts(node: Node, edit: Rewriter) -> Declined | None:
     return None
 
 
-@rule(ops.Relu, ops.ReduceMax, ops.ReduceMin)
+@rule(ops.ReduceMax, ops.ReduceMin)
 def requantize_result(node: Node, edit: Rewriter) -> Declined | None:
-    """These give one of their inputs, or 0, in the input's scale; the output's comes after."""
+    """These give one of their inputs, in the input's scale; the output's comes after."""
     (x,), y = node.inputs, node.output
     if quantization_of(x) and x.type.quantization != y.type.quantization:
         edit.replace(y, _converted(edit, edit(node.op, x), y.type))
