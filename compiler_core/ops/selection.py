@@ -1,9 +1,9 @@
-"""Operators for which the data decides how much is selected."""
+"""Operators for which the data decides how much is selected, or where."""
 
 import numpy as np
 
 from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Value, unknown
-from compiler_core.ops.rules import dims_in, require_rank, same_dim, sizes
+from compiler_core.ops.rules import dims_in, require_rank, require_same_dtype, same_dim, sizes
 
 
 class Where(Op):
@@ -55,3 +55,15 @@ class SoftNonMaxSuppression(Op):
     ) -> list[TensorType]:
         indices = _kept_indices(boxes, scores, limit)
         return [indices, indices.with_dtype(DType.FLOAT32), TensorType(DType.INT32, ())]
+
+
+class DynamicUpdateSlice(Op):
+    """The input with one box replaced. The box's start is moved so that it fits."""
+
+    builtin = Builtin("DYNAMIC_UPDATE_SLICE")
+
+    def infer(self, x: Value, box: Value, start: Value) -> TensorType:
+        require_same_dtype(x, box)
+        require_rank(box, x.rank, "update")
+        dims_in(start, x.rank, "start")
+        return x.type

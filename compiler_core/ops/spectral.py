@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Value
-from compiler_core.ops.rules import dims_in, require, sizes
+from compiler_core.ops.rules import dims_in, require, same_dim, sizes
 
 
 class Rfft2D(Op):
@@ -55,3 +55,26 @@ class ComplexAbs(ComplexPart):
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(np.abs(x))
+
+
+@dataclass(frozen=True)
+class Bitcast(Op):
+    """The same bytes as another type. A wider one takes in the last axis, as two floats make a
+    complex number; a narrower one adds an axis."""
+
+    to: DType
+
+    builtin = Builtin("BITCAST")
+
+    def infer(self, x: Value) -> TensorType:
+        old, new = x.dtype.numpy.itemsize, self.to.numpy.itemsize
+        if old < new:
+            require(x.rank > 0, "the input must have at least one axis")
+            same_dim(x.shape[-1], new // old, "the last axis and the ratio of the types' widths")
+            return TensorType(self.to, x.shape[:-1])
+        return TensorType(self.to, x.shape if old == new else (*x.shape, old // new))
+
+    def evaluate(self, x: Array) -> Array:
+        is_wider = x.itemsize < self.to.numpy.itemsize
+        viewed = np.array(x if is_wider else x[..., None], order="C").view(self.to.numpy)
+        return viewed if x.itemsize > self.to.numpy.itemsize else viewed[..., 0]

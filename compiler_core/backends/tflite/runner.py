@@ -3,6 +3,7 @@
 import copy
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from compiler_core.backends.tflite.container import write_model
-from compiler_core.backends.tflite.schema import text
+from compiler_core.backends.tflite.schema import builtin_name, schema, text
 from compiler_core.errors import excerpt
 from compiler_core.ir import Array
 from compiler_core.running import CannotRun, Kernels, Run, Tensors
@@ -24,6 +25,9 @@ _RESOLVERS = {
     Kernels.BUILTIN: OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     Kernels.XNNPACK: OpResolverType.BUILTIN,
 }
+_WITH_OWN_STATE = frozenset(
+    {"CUSTOM", "CALL_ONCE", "VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
+)
 
 
 class LiteRtRunner:
@@ -36,6 +40,8 @@ class LiteRtRunner:
         self._path, self._tables, self._indices, self._scratch = path, tables, indices, scratch
         self._signatures = {text(s.signatureKey): s for s in tables.signatureDefs}
         self._file = cache(self._probed_copy)
+        self._idle: dict[Kernels, tuple[Path, Any]] = {}
+        self._is_reusable = not _remembers(tables)
 
     def loads(self) -> bool:
         try:
@@ -52,23 +58,50 @@ class LiteRtRunner:
         taps: Sequence[str] = (),
         overrides: Mapping[str, Array] | None = None,
     ) -> list[Run]:
+        return self.run_after((), signature, calls, kernels, taps, overrides)
+
+    def run_after(
+        self,
+        prelude: Sequence[tuple[str, Tensors]],
+        signature: str,
+        calls: Sequence[Tensors],
+        kernels: Kernels,
+        taps: Sequence[str] = (),
+        overrides: Mapping[str, Array] | None = None,
+    ) -> list[Run]:
+        """As `run`, but from the state that calls of these signatures leave behind."""
         table, overrides = self._signatures[signature], overrides or {}
         graph = table.subgraphIndex
         # The copy with overrides has one new input tensor for each, after all the others.
         first_new = len(self._tables.subgraphs[graph].tensors)
         extra = dict(enumerate(overrides.values(), first_new))
-        runs = []
-        try:
-            interpreter = _interpreter(self._file(graph, tuple(taps), tuple(overrides)), kernels)
+        outputs = {text(entry.name): entry.tensorIndex for entry in table.outputs}
+        tapped = {tap: self._indices[graph, tap] for tap in taps}
+
+        def run_in(interpreter: Any) -> list[Run]:
+            for key, inputs in prelude:
+                other = self._signatures[key]
+                _invoke(interpreter, other.subgraphIndex, _feeds(other, inputs))
+            runs = []
             for inputs in calls:
-                feeds = {entry.tensorIndex: inputs[text(entry.name)] for entry in table.inputs}
-                _invoke(interpreter, graph, feeds | extra)
-                outputs = {text(entry.name): entry.tensorIndex for entry in table.outputs}
-                tapped = {tap: self._indices[graph, tap] for tap in taps}
+                _invoke(interpreter, graph, _feeds(table, inputs) | extra)
                 runs.append(Run(*(_read(interpreter, graph, part) for part in (outputs, tapped))))
+            if self._is_reusable:
+                self._idle[kernels] = path, interpreter
+            return runs
+
+        try:
+            path = self._file(graph, tuple(taps), tuple(overrides))
+            # XNNPACK packs all weights anew for each interpreter. Taking this one out of the
+            # table keeps other threads off it.
+            idle = self._idle.pop(kernels, None)
+            if idle and idle[0] == path:
+                with suppress(RuntimeError, ValueError):  # A fresh one has the last word.
+                    return run_in(idle[1])
+            del idle
+            return run_in(_interpreter(path, kernels))
         except (RuntimeError, ValueError) as error:
             raise CannotRun(excerpt(error)) from error
-        return runs
 
     def _probed_copy(self, graph: int, taps: tuple[str, ...], overrides: tuple[str, ...]) -> Path:
         """A copy of the model in which taps are outputs, and overrides are read from new inputs."""
@@ -83,6 +116,18 @@ class LiteRtRunner:
         path = Path(tempfile.mkdtemp(dir=self._scratch), "probed.tflite")
         write_model(model, path)
         return path
+
+
+def _remembers(model: Any) -> bool:
+    """Whether one call may change what the next gives."""
+    tensors = (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors)
+    return any(builtin_name(code) in _WITH_OWN_STATE for code in model.operatorCodes) or any(
+        tensor.isVariable or tensor.type == schema.TensorType.RESOURCE for tensor in tensors
+    )
+
+
+def _feeds(signature: Any, inputs: Tensors) -> dict[int, Array]:
+    return {entry.tensorIndex: inputs[text(entry.name)] for entry in signature.inputs}
 
 
 def _feed_consumers(subgraph: Any, tensors: list[int]) -> None:

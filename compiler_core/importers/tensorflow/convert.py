@@ -1,18 +1,20 @@
-"""A TensorFlow program to a module: screen each entry, then lower it node by node."""
+"""A TensorFlow program to a module: screen each entry, then lower it."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from compiler_core.errors import CompileError, ErrorCode, excerpt
+from compiler_core import ops
+from compiler_core.errors import CompileError
 from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.source import (
     Source,
     check_names,
     input_shape,
-    unlisted_inputs,
     unsupported,
 )
-from compiler_core.importers.tensorflow.lowerings import LOWERINGS
+from compiler_core.importers.tensorflow.bridge import Bridge
+from compiler_core.importers.tensorflow.items import tensor_of
+from compiler_core.importers.tensorflow.lowerer import Lowerer
 from compiler_core.importers.tensorflow.nodes import (
     Ref,
     TfNode,
@@ -21,24 +23,11 @@ from compiler_core.importers.tensorflow.nodes import (
     to_dtype,
     to_shape,
 )
+from compiler_core.importers.tensorflow.plans import Plan, make_plan
 from compiler_core.importers.tensorflow.program import Entry, Program
-from compiler_core.importers.tensorflow.runner import Plan, TensorFlowRunner
-from compiler_core.importers.tensorflow.screening import (
-    PLACEHOLDERS,
-    VARIABLES,
-    is_importable,
-    screen,
-)
-from compiler_core.ir import (
-    Builder,
-    Graph,
-    Module,
-    Origin,
-    ShapeError,
-    Signature,
-    TensorType,
-    Value,
-)
+from compiler_core.importers.tensorflow.runner import TensorFlowRunner
+from compiler_core.importers.tensorflow.screening import PLACEHOLDERS, writers
+from compiler_core.ir import Builder, Graph, Module, Signature, TensorType
 from compiler_core.settings import Settings
 
 Pins = Mapping[str, Sequence[int | None]]
@@ -55,18 +44,41 @@ def convert(program: Program, settings: Settings) -> Source:
     ]
     check_names(settings.input_shapes, spellings, "input_shapes", "an input")
 
-    signatures, plans, dropped = [], {}, dict(program.dropped)
-    for entry in program.entries:
+    dropped = dict(program.dropped)
+    plans: dict[str, Plan] = {}
+
+    @contextmanager
+    def attempt(entry: Entry) -> Iterator[None]:
         try:
-            graph, plans[entry.key] = _convert_entry(program, entry, settings.input_shapes)
-            signatures.append(Signature.of(entry.key, graph))
+            yield
         except CompileError as error:
-            is_default = program.has_default and entry is program.entries[0]
-            if is_default or (entry is program.entries[-1] and not signatures):
-                raise
+            plans.pop(entry.key, None)
             dropped[entry.key] = error.message
-    reference = TensorFlowRunner(program, plans)
-    return Source(program.format, Module(signatures), reference, dropped_signatures=dropped)
+            if entry.key in program.required or all(e.key in dropped for e in program.entries):
+                raise
+
+    for entry in program.entries:
+        with attempt(entry):
+            plans[entry.key] = make_plan(
+                program.graph, entry.inputs, entry.outputs, settings.bridge
+            )
+    # What only a dropped signature writes is a constant after all, so the others start again.
+    written, graphs = None, {}
+    while written != (written := {name for plan in plans.values() for name in plan.written}):
+        bridge = Bridge(program.graph.limits) if settings.bridge else None
+        lowerer = Lowerer(program, written, bridge)
+        for entry in (entry for entry in program.entries if entry.key in plans):
+            with attempt(entry):
+                graphs[entry.key] = _lower_entry(
+                    program, entry, plans[entry.key], lowerer, settings.input_shapes
+                )
+
+    module = Module([Signature.of(key, graphs[key]) for key in plans])
+    source = Source(program.format, module, TensorFlowRunner(program, plans))
+    source.dropped_signatures = dropped
+    if bridge and bridge.notes:
+        source.importer, source.notes = "bridge", bridge.notes
+    return source
 
 
 def _spellings(name: str, ref: Ref) -> list[str]:
@@ -81,35 +93,28 @@ def _settle_inputs(program: Program, entry: Entry) -> None:
         names = (name for name in graph.top_level if graph.nodes[name].op in PLACEHOLDERS)
         entry.inputs = {name: Ref(name) for name in names}
     fed = set(entry.inputs.values())
-    read = [*entry.outputs.values()]
-    read += [ref for node in graph.live(entry.outputs.values(), fed) for ref in node.inputs]
+    reachable = graph.reachable((r.node for r in entry.outputs.values() if r not in fed), fed)
+    read = [*entry.outputs.values(), *(Ref(node.name) for node in writers(graph, reachable))]
+    read += [ref for node in graph.live(read, fed) for ref in node.inputs]
     needed = {graph.resolve(ref, fed) for ref in read}
     entry.inputs = {name: ref for name, ref in entry.inputs.items() if ref in needed}
 
 
-def _convert_entry(program: Program, entry: Entry, pins: Pins) -> tuple[Graph, Plan]:
-    flat = program.graph
-    inputs = {name: flat.resolve(ref) for name, ref in (entry.inputs or {}).items()}
-    fed = set(inputs.values())
-    live = flat.live(entry.outputs.values(), fed)
-    reachable = flat.reachable((r.node for r in entry.outputs.values() if r not in fed), fed)
-    if any(flat.nodes[ref.node].op not in PLACEHOLDERS for ref in fed):
-        # An inlined call reaches its whole body, but what lies before a cut is gone.
-        upstream = set(flat.live(fed)) - set(live)
-        reachable = [node for node in reachable if node not in upstream]
-    screen(flat, live, reachable)
-    if unfed := [node.name for node in live if node.op in PLACEHOLDERS]:
-        raise unlisted_inputs(unfed)
-
-    graph = Graph(entry.key)
-    values = {
-        ref: graph.add_input(name, _input_type(program, entry, name, ref, pins))
-        for name, ref in inputs.items()
-    }
-    _lower(program, live, Builder(graph), values)
-    for name, ref in entry.outputs.items():
-        graph.add_output(name, _value_at(values, flat.resolve(ref, fed)))
-    return graph, Plan(inputs, entry.outputs, live, reachable)
+def _lower_entry(program: Program, entry: Entry, plan: Plan, lowerer: Lowerer, pins: Pins) -> Graph:
+    b = Builder(Graph(entry.key))
+    inputs = [
+        b.graph.add_input(name, _input_type(program, entry, name, ref, pins))
+        for name, ref in plan.inputs.items()
+    ]
+    if lowerer.has_state(plan.live):
+        b.node(ops.CallOnce(lowerer.initializer), [])
+    results = lowerer.lower(plan.block, b, inputs, is_main=True)
+    for name, item in zip(entry.outputs, results, strict=True):
+        try:
+            b.graph.add_output(name, tensor_of(b, item))
+        except Unsupported as error:
+            raise unsupported({f"an output with {error}": [name]}) from None
+    return b.graph
 
 
 def _input_type(program: Program, entry: Entry, name: str, ref: Ref, pins: Pins) -> TensorType:
@@ -139,71 +144,15 @@ def _declared_shape(program: Program, node: TfNode, ref: Ref) -> list[int] | Non
 
 def _shape_from_upstream(program: Program, ref: Ref) -> list[int] | None:
     """The shape of an inner tensor, if the part of the graph before it can be lowered."""
-    upstream, scratch, values = program.graph.live([ref]), Graph(), {}
-    if not all(is_importable(node) for node in upstream):
-        return None
+    graph, b = program.graph, Builder(Graph())
+    starts = {node.name: Ref(node.name) for node in graph.live([ref]) if node.op in PLACEHOLDERS}
     try:
-        for node in (node for node in upstream if node.op in PLACEHOLDERS):
-            shape = input_shape(node.name, _declared_shape(program, node, Ref(node.name)), None)
-            values[Ref(node.name)] = scratch.add_input("", TensorType(node.dtype("dtype"), shape))
-        _lower(program, [n for n in upstream if n.op not in PLACEHOLDERS], Builder(scratch), values)
+        plan = make_plan(graph, starts, {"": ref}, bridge=False)
+        inputs = []
+        for name, start in starts.items():
+            shape = input_shape(name, _declared_shape(program, graph[name], start), None)
+            inputs.append(b.graph.add_input(name, TensorType(graph[name].dtype("dtype"), shape)))
+        (item,) = Lowerer(program, plan.written).lower(plan.block, b, inputs, is_main=True)
+        return [dim if isinstance(dim, int) else -1 for dim in tensor_of(b, item).shape]
     except (CompileError, Unsupported):
         return None
-    return [dim if isinstance(dim, int) else -1 for dim in _value_at(values, ref).shape]
-
-
-def _lower(
-    program: Program, nodes: Collection[TfNode], build: Builder, values: dict[Ref, Value]
-) -> None:
-    """Add each node's results to `values`, which starts with the inputs."""
-    fed = set(values)
-    refused: dict[str, list[str]] = defaultdict(list)
-    skipped: set[str] = set()
-    for node in nodes:
-        refs = [program.graph.resolve(ref, fed) for ref in node.inputs]
-        if any(ref.node in skipped and ref not in fed for ref in refs):
-            skipped.add(node.name)
-            continue
-        build.origin = Origin(node.name)
-        try:
-            results = _lower_node(program, node, build, [_value_at(values, ref) for ref in refs])
-        except Unsupported as error:
-            refused[f"{node.op} with {error}"].append(node.name)
-            skipped.add(node.name)
-            continue
-        for port, value in enumerate(results):
-            ref = Ref(node.name, port)
-            if ref not in fed:
-                values[ref] = value
-                if value.source is None and (value.producer or value.data is not None):
-                    value.name = value.source = str(ref)
-    if refused:
-        raise unsupported(refused)
-
-
-def _lower_node(
-    program: Program, node: TfNode, build: Builder, inputs: list[Value]
-) -> Sequence[Value]:
-    try:
-        if node.op in VARIABLES:
-            node.dtype("dtype")
-            return [build.constant(program.read_variable(node))]
-        expected = sum(map(len, node.argument_types(op_def(node.op).input_arg).values()))
-        if len(inputs) != expected:
-            raise ShapeError(f"it takes {expected} inputs, but has {len(inputs)}")
-        results = LOWERINGS[node.op](build, node, *inputs)
-    except (ShapeError, ValueError, IndexError) as error:
-        raise CompileError(
-            ErrorCode.INVALID_MODEL,
-            f"{node.op} {node.name!r} is not valid: {excerpt(error)}. Check `input_shapes`, or "
-            "export the model again.",
-        ) from error
-    return [results] if isinstance(results, Value) else results
-
-
-def _value_at(values: Mapping[Ref, Value], ref: Ref) -> Value:
-    if ref in values:
-        return values[ref]
-    if Ref(ref.node) in values:
-        raise unsupported({f"reading output {ref.port}": [ref.node]})
-    raise invalid_graph(f"{ref.node!r} depends on itself, or gives no tensor")

@@ -1,7 +1,7 @@
 """A GraphDef as one flat graph: function calls are inlined as a walk reaches them."""
 
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.tensorflow.nodes import Ref, TfNode, invalid_graph, op_def
@@ -10,12 +10,31 @@ from compiler_core.limits import Limits
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 # What an inlined call becomes. Like IdentityN, its output i is its input i.
 INLINED = "_InlinedCall"
+# Its outputs are the parameters of a branch, or of a loop's condition or body.
+PARAMETERS = "_Parameters"
+# Operators that hold functions, and the attributes that name them.
+FUNCTIONAL = {
+    f"{prefix}{op}": attributes
+    for prefix in ("", "Stateless")
+    for op, attributes in {
+        "If": ("then_branch", "else_branch"),
+        "While": ("cond", "body"),
+        "Case": ("branches",),
+    }.items()
+}
+
+
+class Body(NamedTuple):
+    """A function of a branch or a loop, inlined on parameters of its own."""
+
+    parameters: list[Ref]
+    call: TfNode
 
 
 class FlatGraph:
     def __init__(self, graph_def: Any, limits: Limits) -> None:
         limits.check_nodes(len(graph_def.node))
-        self.graph_def, self._limits = graph_def, limits
+        self.graph_def, self.limits = graph_def, limits
         self.functions = {f.signature.name: f for f in graph_def.library.function}
         self.nodes: dict[str, TfNode] = {}
         # For each node, the functions that were inlined to get to it.
@@ -25,14 +44,43 @@ class FlatGraph:
             controls = [name[1:] for name in proto.input if name.startswith("^")]
             self._add(TfNode(proto.name, proto.op, data, controls, proto.attr))
         self.top_level = list(self.nodes)
+        self._has_frames = any(node.op == "Enter" for node in self.nodes.values())
+        self._bodies: dict[str, list[Body]] = {}
 
     def __getitem__(self, name: str) -> TfNode:
         if name not in self.nodes:
             raise invalid_graph(f"it refers to a node {name!r} that it does not have")
         node = self.nodes[name]
         if node.op in CALLS or (node.op in self.functions and op_def(node.op) is None):
-            node = self.nodes[name] = self._inline(node)
+            function = node["f"].name if node.op in CALLS else node.op
+            node = self.nodes[name] = self._inline(node, function)
         return node
+
+    def bodies(self, node: TfNode) -> list[Body]:
+        """The functions of an If, a While or a Case, in order; none for other operators."""
+        if node.op in FUNCTIONAL and node.name not in self._bodies:
+            held = [node[key] for key in FUNCTIONAL[node.op]]
+            functions = held[0] if node.op.endswith("Case") else held
+            self._bodies[node.name] = [self._body(node, function.name) for function in functions]
+        return self._bodies.get(node.name, [])
+
+    def _body(self, node: TfNode, function: str) -> Body:
+        start = self._unused_name(f"{node.name}/parameters")
+        self._add(TfNode(start, PARAMETERS, [], [], {}))
+        count = len(node.inputs) - (not node.op.endswith("While"))
+        parameters = [Ref(start, port) for port in range(count)]
+        call = TfNode(self._unused_name(f"{node.name}/body"), function, parameters, [], {})
+        self._callers[call.name] = self._callers.get(node.name, ())
+        self._add(inlined := self._inline(call, function))
+        return Body(parameters, inlined)
+
+    def _unused_name(self, stem: str) -> str:
+        name = stem
+        for number in range(1, len(self.nodes) + 2):
+            if name not in self.nodes:
+                break
+            name = f"{stem}_{number}"
+        return name
 
     def resolve(self, ref: Ref, fed: Collection[Ref] = ()) -> Ref:
         """The tensor that `ref` stands for, looking through inlined calls up to what is fed."""
@@ -51,18 +99,8 @@ class FlatGraph:
             resolved = (self.resolve(ref, fed) for ref in refs)
             return (ref.node for ref in resolved if ref not in fed)
 
-        order: list[TfNode] = []
-        seen: set[str] = set()
-        stack: list[tuple[TfNode | None, Iterator[str]]] = [(None, producers(outputs))]
-        while stack:
-            node, pending = stack[-1]
-            name = next((name for name in pending if name not in seen), None)
-            if name is not None:
-                seen.add(name)
-                stack.append((self[name], producers(self[name].inputs)))
-            elif stack.pop() and node:
-                order.append(node)
-        return order
+        names = postorder(producers(outputs), lambda name: producers(self[name].inputs))
+        return [self.nodes[name] for name in names]
 
     def reachable(self, names: Iterable[str], fed: Collection[Ref] = ()) -> list[TfNode]:
         """All that TensorFlow might run for these nodes: by data, by control, or in a call."""
@@ -94,8 +132,7 @@ class FlatGraph:
             raise invalid_graph(f"two nodes are named {node.name!r}")
         self.nodes[node.name] = node
 
-    def _inline(self, call: TfNode) -> TfNode:
-        name = call["f"].name if call.op in CALLS else call.op
+    def _inline(self, call: TfNode, name: str) -> TfNode:
         callers = self._callers.get(call.name, ())
         if name not in self.functions:
             raise invalid_graph(f"{call.name!r} calls a function {name!r} that it does not have")
@@ -105,7 +142,7 @@ class FlatGraph:
                 f"The function {name!r} calls itself. Write the recursion as a loop.",
             )
         function = self.functions[name]
-        self._limits.check_nodes(len(self.nodes) + len(function.node_def))
+        self.limits.check_nodes(len(self.nodes) + len(function.node_def))
         prefix = call.name
         while any(f"{prefix}/{proto.name}" in self.nodes for proto in function.node_def):
             prefix += "_"
@@ -125,14 +162,19 @@ class FlatGraph:
             except (KeyError, ValueError):
                 raise invalid_graph(f"the function {name!r} has no tensor {text!r}") from None
 
+        before = [*call.controls, *(ref.node for ref in call.inputs)]
         for proto in function.node_def:
             node = body[proto.name]
             node.inputs = [ref(text) for text in proto.input if not text.startswith("^")]
+            node.controls = [
+                body[text[1:]].name for text in proto.input if text[:1] == "^" and text[1:] in body
+            ]
+            if self._has_frames and not proto.input:  # It must run in its caller's frame.
+                node.controls = before
             self._callers[node.name] = (*callers, name)
             self._add(node)
         results = [ref(function.ret.get(arg.name, "")) for arg in function.signature.output_arg]
-        also_run = [*call.controls, *(ref.node for ref in call.inputs)]
-        also_run += [node.name for node in body.values()]
+        also_run = [*before, *(node.name for node in body.values())]
         return TfNode(call.name, INLINED, results, also_run, {})
 
     def _port(self, node: TfNode, output: str) -> int:
@@ -142,6 +184,21 @@ class FlatGraph:
             return 0
         types = node.argument_types(definition.output_arg)
         return sum(len(types[name]) for name in list(types)[: list(types).index(output)])
+
+
+def postorder(roots: Iterable[str], needs: Callable[[str], Iterable[str]]) -> list[str]:
+    """Each name after those that it needs, unless there is a cycle."""
+    order: list[str] = []
+    seen: set[str] = set()
+    stack: list[tuple[str, Iterator[str]]] = [("", iter(roots))]
+    while stack:
+        name = next((name for name in stack[-1][1] if name not in seen), None)
+        if name is None:
+            order.append(stack.pop()[0])
+        else:
+            seen.add(name)
+            stack.append((name, iter(needs(name))))
+    return order[:-1]
 
 
 def function_names(attributes: Any) -> list[str]:

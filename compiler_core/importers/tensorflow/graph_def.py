@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+import tensorflow as tf
 from tensorflow.core.framework import graph_pb2
 
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.detection import Format, Found
 from compiler_core.importers.source import Source
 from compiler_core.importers.tensorflow.convert import convert
-from compiler_core.importers.tensorflow.flatten import INLINED, FlatGraph
+from compiler_core.importers.tensorflow.flatten import FUNCTIONAL, INLINED, FlatGraph
+from compiler_core.importers.tensorflow.frames import Frames
 from compiler_core.importers.tensorflow.nodes import Ref, TfNode, op_def
 from compiler_core.importers.tensorflow.program import Entry, Program, find_tensor
 from compiler_core.importers.tensorflow.protos import read_proto
@@ -62,7 +64,17 @@ def _inferred_outputs(graph: FlatGraph, inputs: dict[str, Ref] | None) -> list[R
         and node.name not in awaited
         and node.op not in PLACEHOLDERS
     ]
-    outputs = [Ref(node.name, port) for node in sinks for port in range(_result_count(node))]
+    frames = Frames(
+        graph, graph.reachable(node.name for node in sinks), set((inputs or {}).values())
+    )
+    used = {_construct_of(graph, node) for node in nodes if node.name in readers} - {None}
+    outputs = [
+        ref
+        for node in sinks
+        if not _is_list(node) and _construct_of(graph, node) not in used
+        for ref in (Ref(node.name, port) for port in range(_result_count(node)))
+        if not frames.place_of(ref)
+    ]
     if not outputs:
         raise CompileError(
             ErrorCode.INVALID_SETTINGS,
@@ -71,11 +83,25 @@ def _inferred_outputs(graph: FlatGraph, inputs: dict[str, Ref] | None) -> list[R
     return outputs
 
 
+def _construct_of(graph: FlatGraph, node: TfNode) -> str | None:
+    """The branch or loop whose result this node is. Those hand out their counters too, so where
+    one result is read, the others are no outputs."""
+    scope = node.name.rpartition("/")[0]
+    if node.op == "Identity" and node.inputs and node.inputs[0].node == scope:
+        return scope if graph[scope].op in FUNCTIONAL else None
+    return scope if scope and node.op in ("Exit", "Merge") else None
+
+
+def _is_list(node: TfNode) -> bool:
+    makes_array = node.op in ("TensorArrayV3", "TensorArrayWriteV3", "TensorArrayScatterV3")
+    return makes_array or node.output_types() == [tf.variant.as_datatype_enum]
+
+
 def _result_count(node: TfNode) -> int:
     if node.op == INLINED:
         return len(node.inputs)
-    if op_def(node.op) is None or node.op.startswith("FusedBatchNorm"):
-        return 1  # Batch normalization's other outputs are for training.
+    if op_def(node.op) is None or node.op.startswith(("FusedBatchNorm", "Merge")):
+        return 1  # Their other outputs are for training.
     return len(node.output_types())
 
 

@@ -1,6 +1,6 @@
 """What the three TensorFlow formats have in common: a graph, its variables, and its entries."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from compiler_core.errors import CompileError, ErrorCode, suggest
@@ -33,8 +33,8 @@ class Program:
     read_variable: Callable[[TfNode], Array]
     # Signatures that were given up while loading, with the reason.
     dropped: dict[str, str] = field(default_factory=dict)
-    # Whether the job fails with the first entry, or only when every entry does.
-    has_default: bool = True
+    # The entries with which the job fails. It also fails when every entry does.
+    required: Collection[str] = ()
 
 
 def cut(graph: FlatGraph, entry: Entry, settings: Settings, aliases: Mapping[str, Ref]) -> Entry:

@@ -1,32 +1,23 @@
 """Runs the screened part of a source in a TensorFlow session, as the reference."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from compiler_core.errors import excerpt
-from compiler_core.importers.tensorflow.flatten import INLINED, function_names
-from compiler_core.importers.tensorflow.nodes import Ref, TfNode
+from compiler_core.importers.tensorflow.flatten import INLINED
+from compiler_core.importers.tensorflow.nodes import Ref
+from compiler_core.importers.tensorflow.plans import Plan
 from compiler_core.importers.tensorflow.program import Program
 from compiler_core.importers.tensorflow.screening import PLACEHOLDERS, VARIABLES, may_run
+from compiler_core.importers.tensorflow.sessions import Session, add_functions, add_node
 from compiler_core.ir import Array
 from compiler_core.running import CannotRun, Kernels, Run, Tensors
 
 v1 = tf.compat.v1
-
-
-@dataclass
-class Plan:
-    """One entry, once screened."""
-
-    inputs: dict[str, Ref]
-    outputs: dict[str, Ref]
-    live: list[TfNode]
-    reachable: list[TfNode]
 
 
 class TensorFlowRunner:
@@ -52,27 +43,60 @@ class TensorFlowRunner:
         taps: Sequence[str] = (),
         overrides: Mapping[str, Array] | None = None,
     ) -> list[Run]:
-        plan = self._plans[signature]
         inner = {Ref.parse(key): array for key, array in (overrides or {}).items()}
-        tapped = {tap: Ref.parse(tap) for tap in taps}
-        runs = []
-        try:
-            whole = None if inner else self._whole(signature)
-            for inputs in calls:
-                feeds = {plan.inputs[name]: array for name, array in inputs.items()} | inner
-                types = tuple((ref, array.dtype) for ref, array in feeds.items())
-                if whole is None:
-                    runs.append(Run(*self._flat(signature, types).run(feeds, plan.outputs, tapped)))
-                else:
-                    (read,) = self._flat(signature, types).run(feeds, tapped) if taps else [{}]
-                    runs.append(Run(whole.run(feeds, plan.outputs)[0], read))
-        except tf.errors.ResourceExhaustedError as error:
-            raise MemoryError from error
-        except (tf.errors.OpError, ValueError, TypeError) as error:
-            raise CannotRun(excerpt(error)) from error
+        with _as_cannot_run():
+            return self._run(signature, calls, taps, inner, self._first_state())
+
+    def run_after(
+        self,
+        prelude: Sequence[tuple[str, Tensors]],
+        signature: str,
+        calls: Sequence[Tensors],
+        kernels: Kernels,
+        taps: Sequence[str] = (),
+    ) -> list[Run]:
+        """As `run`, but from the state that calls of these signatures leave behind."""
+        state = self._first_state()
+        with _as_cannot_run():
+            for key, inputs in prelude:
+                plan = self._plans[key]
+                feeds = {plan.inputs[name]: array for name, array in inputs.items()}
+                session = self._whole(key) or self._flat(key, _types(feeds))
+                session.load(state)
+                session.run(feeds, plan.outputs)
+                state |= session.read(plan.written)
+            return self._run(signature, calls, taps, {}, state)
+
+    def _first_state(self) -> Tensors:
+        names = {name for plan in self._plans.values() for name in plan.written}
+        return {name: self._program.read_variable(self._program.graph[name]) for name in names}
+
+    def _run(
+        self,
+        signature: str,
+        calls: Sequence[Tensors],
+        taps: Sequence[str],
+        overrides: dict[Ref, Array],
+        state: Tensors,
+    ) -> list[Run]:
+        plan, tapped = self._plans[signature], {tap: Ref.parse(tap) for tap in taps}
+        feeds = [{plan.inputs[name]: x for name, x in call.items()} | overrides for call in calls]
+
+        def run_in(session: Session, *groups: Mapping[str, Ref]) -> list[list[Tensors]]:
+            session.load(state)
+            return [session.run(each, *groups) for each in feeds]
+
+        if overrides or (whole := self._whole(signature)) is None:
+            flat = self._flat(signature, _types(feeds[0]))
+            return [Run(*both) for both in run_in(flat, plan.outputs, tapped)]
+        runs = [Run(outputs, {}) for (outputs,) in run_in(whole, plan.outputs)]
+        if taps:
+            flat = self._flat(signature, _types(feeds[0]))
+            for run, (read,) in zip(runs, run_in(flat, tapped), strict=True):
+                run.taps = read
         return runs
 
-    def _flat_session(self, signature: str, fed: tuple[tuple[Ref, Any], ...]) -> "_Session":
+    def _flat_session(self, signature: str, fed: tuple[tuple[Ref, Any], ...]) -> Session:
         """Consumers of what is `fed` read placeholders. Its producers, if live, still run."""
         plan, flat = self._plans[signature], self._program.graph
         graph_def = v1.GraphDef(versions=self._versions())
@@ -88,10 +112,11 @@ class TensorFlowRunner:
 
         for node in plan.live:
             names = [str(locate(ref, stand_ins)) for ref in node.inputs]
-            _add_node(graph_def, node.name, node.op, names, node.attributes)
-        return _Session(self._program, graph_def, plan.live, stand_ins, lambda r: locate(r, inputs))
+            names += [f"^{name}" for name in plan.controls.get(node.name, ())]
+            add_node(graph_def, node.name, node.op, names, node.attributes)
+        return self._session(plan, graph_def, stand_ins, lambda r: locate(r, inputs), plan.effects)
 
-    def _uploaded_session(self, signature: str) -> "_Session | None":
+    def _uploaded_session(self, signature: str) -> Session | None:
         plan = self._plans[signature]
         flat, reached = self._program.graph, {node.name for node in plan.reachable}
         fed = {ref.node for ref in plan.inputs.values()}
@@ -108,78 +133,36 @@ class TensorFlowRunner:
         graph_def = v1.GraphDef(versions=self._versions())
         for proto in flat.graph_def.node:
             if proto.name in reached or proto.name in fed:
-                _add_node(graph_def, proto.name, proto.op, proto.input, proto.attr)
-        for name in _called_functions(graph_def.node, flat.functions):
-            function = graph_def.library.function.add()
-            function.CopyFrom(flat.functions[name])
-            for proto in function.node_def:
-                proto.ClearField("device")
-        return _Session(self._program, graph_def, plan.live, {}, lambda ref: ref)
+                add_node(graph_def, proto.name, proto.op, proto.input, proto.attr)
+        return self._session(plan, graph_def, {}, lambda ref: ref, ())
+
+    def _session(
+        self,
+        plan: Plan,
+        graph_def: Any,
+        stand_ins: Mapping[Ref, Ref],
+        locate: Callable[[Ref], Ref],
+        effects: Sequence[str],
+    ) -> Session:
+        add_functions(graph_def, self._program.graph.functions)
+        variables = [node for node in plan.live if node.op in VARIABLES]
+        session = Session(graph_def, variables, stand_ins, locate, effects)
+        session.load({node.name: self._program.read_variable(node) for node in variables})
+        return session
 
     def _versions(self) -> Any:
         return {"producer": self._program.graph.graph_def.versions.producer}
 
 
-def _tensor(ref: Ref) -> str:
-    return f"{ref.node}:{ref.port}"
+def _types(feeds: Mapping[Ref, Array]) -> tuple[tuple[Ref, Any], ...]:
+    return tuple((ref, array.dtype) for ref, array in feeds.items())
 
 
-def _add_node(graph_def: Any, name: str, op: str, inputs: Iterable[str], attributes: Any) -> None:
-    """Without its device or private attributes, which may refer to what was pruned."""
-    proto = graph_def.node.add(name=name, op=op, input=inputs)
-    for key, value in attributes.items():
-        if not key.startswith("_"):
-            proto.attr[key].CopyFrom(value)
-    if op == "VarHandleOp":
-        proto.attr["shared_name"].s = name.encode()
-
-
-def _called_functions(protos: Iterable[Any], functions: Mapping[str, Any]) -> list[str]:
-    pending = list(protos)
-    found: dict[str, None] = {}
-    while pending:
-        proto = pending.pop()
-        for name in [proto.op, *function_names(proto.attr)]:
-            if name in functions and name not in found:
-                found[name] = None
-                pending += functions[name].node_def
-    return list(found)
-
-
-class _Session:
-    def __init__(
-        self,
-        program: Program,
-        graph_def: Any,
-        live: list[TfNode],
-        stand_ins: Mapping[Ref, Ref],
-        locate: Callable[[Ref], Ref],
-    ) -> None:
-        self._stand_ins, self._locate = stand_ins, locate
-        graph, assignments, contents = tf.Graph(), [], {}
-        with graph.as_default():
-            tf.import_graph_def(graph_def, name="")
-            for node in (node for node in live if node.op in VARIABLES):
-                variable, array = (
-                    graph.get_tensor_by_name(f"{node.name}:0"),
-                    program.read_variable(node),
-                )
-                contents[source := v1.placeholder(array.dtype)] = array
-                if node.op == "VarHandleOp":
-                    assignments.append(tf.raw_ops.AssignVariableOp(resource=variable, value=source))
-                else:
-                    assignments.append(
-                        tf.raw_ops.Assign(ref=variable, value=source, validate_shape=False).op
-                    )
-        # The reference is the model as written, not as TensorFlow's own optimizer would have it.
-        config = v1.ConfigProto()
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
-        config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
-        self._session = v1.Session(graph=graph, config=config)
-        self._session.run(assignments, contents)
-
-    def run(self, feeds: Mapping[Ref, Array], *groups: Mapping[str, Ref]) -> list[Tensors]:
-        fetches = [{name: _tensor(self._locate(ref)) for name, ref in g.items()} for g in groups]
-        fed = {_tensor(self._stand_ins.get(ref, ref)): array for ref, array in feeds.items()}
-        results = self._session.run(fetches, fed)
-        return [{name: np.asarray(array) for name, array in group.items()} for group in results]
+@contextmanager
+def _as_cannot_run() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise MemoryError from error
+    except (tf.errors.OpError, ValueError, TypeError) as error:
+        raise CannotRun(excerpt(error)) from error

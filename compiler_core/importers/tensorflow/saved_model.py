@@ -5,7 +5,7 @@ from typing import Any
 
 from tensorflow.core.protobuf import saved_model_pb2
 
-from compiler_core.errors import CompileError, ErrorCode, listed
+from compiler_core.errors import CompileError, ErrorCode, listed, suggest
 from compiler_core.importers.detection import Found
 from compiler_core.importers.source import Source
 from compiler_core.importers.tensorflow.checkpoint import Checkpoint
@@ -28,9 +28,10 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     meta = _serving_graph(read_proto(saved_model_pb2.SavedModel(), found.path, is_text))
     graph = FlatGraph(meta.graph_def, limits)
     entries, dropped = _entries(meta)
+    if settings.signatures:
+        entries, dropped = _chosen(entries, dropped, settings.signatures), {}
     checkpoint = Checkpoint(found.path.parent, graph, meta.saver_def.restore_op_name)
-    roots = [ref.node for entry in entries for ref in entry.outputs.values()]
-    variables = Variables(graph, checkpoint, roots, _init_ops(meta))
+    variables = Variables(graph, checkpoint, _init_ops(meta))
     if not entries and not settings.outputs:
         raise CompileError(
             ErrorCode.UNSUPPORTED_MODEL,
@@ -40,7 +41,9 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     first, *others = entries or [Entry(DEFAULT, None, {})]
     if DEFAULT in dropped:
         raise CompileError(ErrorCode.UNSUPPORTED_MODEL, dropped[DEFAULT])
-    required = first.key == DEFAULT or bool(settings.inputs or settings.outputs)
+    required = set(settings.signatures or [DEFAULT])
+    if settings.inputs or settings.outputs:
+        required.add(first.key)
     entries = [cut(graph, first, settings, {}), *others]
     source = convert(
         Program("savedmodel", graph, entries, variables.read, dropped, required), settings
@@ -85,6 +88,21 @@ def _entries(meta: Any) -> tuple[list[Entry], dict[str, str]]:
         }
         entries.append(Entry(key, inputs, outputs, shapes))
     return entries, dropped
+
+
+def _chosen(entries: list[Entry], dropped: dict[str, str], keys: list[str]) -> list[Entry]:
+    """In the order asked for, so that the first becomes the default."""
+    by_key = {entry.key: entry for entry in entries}
+    for key in keys:
+        if key in dropped:
+            raise CompileError(ErrorCode.UNSUPPORTED_MODEL, dropped[key])
+        if key not in by_key:
+            raise CompileError(
+                ErrorCode.INVALID_SETTINGS,
+                f"`signatures` names {key!r}, which the model does not have. "
+                f"{suggest(key, by_key)}",
+            )
+    return [by_key[key] for key in keys]
 
 
 def _init_ops(meta: Any) -> list[str]:

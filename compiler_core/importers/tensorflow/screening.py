@@ -1,7 +1,7 @@
 """Checks every operator before TensorFlow is given any.
 
-What keeps an upload from running code is that only operators with a lowering ever reach a
-session. The patterns here only choose the message.
+What keeps an upload from running code is that only operators with a lowering, or on the
+bridge's list, ever reach a session. The patterns here only choose the message.
 """
 
 import re
@@ -10,14 +10,16 @@ from collections.abc import Collection, Iterable
 
 from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.importers.source import unsupported
-from compiler_core.importers.tensorflow.flatten import INLINED, FlatGraph
-from compiler_core.importers.tensorflow.lowerings import LOWERINGS
-from compiler_core.importers.tensorflow.nodes import TfNode
+from compiler_core.importers.tensorflow.bridge import BRIDGED
+from compiler_core.importers.tensorflow.flatten import FUNCTIONAL, INLINED, PARAMETERS, FlatGraph
+from compiler_core.importers.tensorflow.frames import FLOW
+from compiler_core.importers.tensorflow.lowerings import OPERATORS
+from compiler_core.importers.tensorflow.nodes import Ref, TfNode
 
 VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 # Imported without a lowering.
-STRUCTURAL = VARIABLES | PLACEHOLDERS | {INLINED}
+STRUCTURAL = VARIABLES | PLACEHOLDERS | FLOW | {*FUNCTIONAL, INLINED, PARAMETERS}
 # Harmless to run, and of no effect on the outputs.
 _CHECKS = frozenset({"NoOp", "Assert"})
 
@@ -38,15 +40,27 @@ def writes_state(node: TfNode) -> bool:
     return bool(_WRITES_STATE.fullmatch(node.op))
 
 
+def writers(graph: FlatGraph, nodes: Iterable[TfNode]) -> list[TfNode]:
+    """The nodes that write a variable, themselves or in a branch or a loop of theirs."""
+    return [
+        node
+        for node in nodes
+        if writes_state(node)
+        or (node.op in FUNCTIONAL and any(map(writes_state, graph.nested([node]))))
+    ]
+
+
 def is_importable(node: TfNode) -> bool:
-    return node.op in LOWERINGS or node.op in STRUCTURAL
+    return node.op in OPERATORS or node.op in STRUCTURAL
 
 
 def may_run(node: TfNode) -> bool:
-    return is_importable(node) or node.op in _CHECKS
+    return is_importable(node) or node.op in _CHECKS or node.op in BRIDGED
 
 
-def screen(graph: FlatGraph, live: Collection[TfNode], reachable: Collection[TfNode]) -> None:
+def screen(
+    graph: FlatGraph, live: Collection[TfNode], reachable: Collection[TfNode], bridge: bool
+) -> None:
     """`live` nodes feed the outputs; `reachable` ones are all that TensorFlow might run."""
     everything = [*reachable, *graph.nested(reachable)]
     if unsafe := _by_operator(node for node in everything if _reaches_outside(node)):
@@ -56,14 +70,21 @@ def screen(graph: FlatGraph, live: Collection[TfNode], reachable: Collection[TfN
             f"The model uses files, the network or Python code: {found}. Nothing was run. Use "
             "`inputs` and `outputs` to cut these nodes off.",
         )
-    if writers := [node.name for node in everything if writes_state(node)]:
-        raise CompileError(
-            ErrorCode.UNSUPPORTED_MODEL,
-            f"The model writes variables at {listed(writers, 3)}, and state is not supported yet. "
-            "Export it for inference, with any state as inputs and outputs.",
-        )
-    if missing := _by_operator(node for node in live if not is_importable(node)):
+    lacking = (node for node in _with_bodies(graph, live) if not is_importable(node))
+    if missing := _by_operator(node for node in lacking if not (bridge and node.op in BRIDGED)):
+        if BRIDGED.issuperset(missing):
+            raise unsupported(missing, "Set `bridge`, and TensorFlow's converter imports them.")
         raise unsupported(missing)
+
+
+def _with_bodies(graph: FlatGraph, live: Iterable[TfNode]) -> list[TfNode]:
+    """These nodes, and the live ones in their branches and loops at any depth."""
+    found = list(live)
+    for node in found:
+        for _, call in graph.bodies(node):
+            effects = writers(graph, graph.reachable([call.name]))
+            found += graph.live([*call.inputs, *(Ref(writer.name) for writer in effects)])
+    return found
 
 
 def _reaches_outside(node: TfNode) -> bool:

@@ -17,11 +17,8 @@ _RANDOM = ("Random", "TruncatedNormal", "StatelessRandom")
 class Variables:
     """TensorFlow restores the checkpoint, and then runs the init op, which may assign again."""
 
-    def __init__(
-        self, graph: FlatGraph, checkpoint: Checkpoint, outputs: list[str], init_ops: list[str]
-    ) -> None:
+    def __init__(self, graph: FlatGraph, checkpoint: Checkpoint, init_ops: list[str]) -> None:
         self._graph, self._checkpoint = graph, checkpoint
-        self._written = _writers(graph, outputs)
         self._initialized = _writers(graph, init_ops)
         self._redrawn = [name for name, node in self._initialized.items() if self._is_random(node)]
 
@@ -35,11 +32,6 @@ class Variables:
         ]
 
     def read(self, variable: TfNode) -> Array:
-        if writer := self._written.get(variable.name):
-            raise _unsupported(
-                f"The variable {variable.name!r} is written at {writer.name!r}, and state is not "
-                "supported yet. Export the model with its inference signatures alone."
-            )
         writer = self._initialized.get(variable.name)
         if writer is None or variable.name in self._redrawn:
             return self._checkpoint.read(variable)

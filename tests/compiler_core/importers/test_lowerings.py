@@ -17,6 +17,10 @@ def ints(x):
     return tf.cast(x * 9, tf.int32)
 
 
+def complex_of(x):
+    return tf.complex(x, tf.sin(x * 3))
+
+
 def nchw(function):
     return lambda x: function(tf.transpose(x, [0, 3, 1, 2]))
 
@@ -345,9 +349,194 @@ CASES = {
         ],
         ROWS,
     ),
+    "volumes": (
+        lambda x: [
+            tf.nn.max_pool3d(x, [2, 3, 2], [2, 1, 2], "SAME"),
+            tf.nn.avg_pool3d(x, [3, 2, 3], [2, 2, 1], "SAME"),
+            tf.nn.avg_pool3d(x, 2, 1, "VALID"),
+            tf.nn.convolution(x, W(2, 2, 2, 2, 3), padding="SAME", dilations=[2, 1, 3]),
+            tf.nn.conv3d_transpose(
+                x, W(3, 2, 3, 4, 2), [tf.shape(x)[0], 10, 4, 11, 4], [2, 1, 2], "SAME"
+            ),
+            tf.space_to_batch_nd(x, [2, 3], [[1, 0], [0, 2]]),
+        ],
+        (None, 5, 4, 6, 2),
+    ),
+    "transposed": (
+        lambda x: [
+            tf.nn.conv2d_transpose(
+                x,
+                W(3, 2, 5, 4),
+                [tf.shape(x)[0], 11, 15, 5],
+                2,
+                [[0, 0], [2, 1], [0, 1], [0, 0]],
+            ),
+            raw.Conv2DBackpropInput(
+                input_sizes=[8, 9],
+                filter=W(3, 2, 5, 4),
+                out_backprop=x,
+                strides=[1] * 4,
+                padding="VALID",
+            ),
+        ],
+        IMAGE,
+    ),
+    "resampling": (
+        lambda x: [
+            *(tf.image.resize(x, [9, 5], m) for m in ("bicubic", "area", "lanczos3", "gaussian")),
+            tf.image.resize(x, [4, 3], antialias=True),
+            raw.ResizeBicubic(images=x, size=[4, 11], align_corners=True),
+            tf.image.extract_patches(x, [1, 3, 2, 1], [1, 2, 3, 1], [1, 1, 2, 1], "SAME"),
+            tf.image.extract_patches(x, [1, 2, 3, 1], [1, 2, 2, 1], [1, 1, 1, 1], "VALID"),
+        ],
+        IMAGE,
+    ),
+    "crops": (
+        lambda x, boxes: [
+            tf.image.crop_and_resize(x, boxes / 3 + 0.5, [0, 0, 0, 0, 0], size, method, -7.0)
+            + tf.image.crop_and_resize(x, [[0, 0, 1, 1]], [tf.shape(x)[0] - 1], size, method)
+            for size in ([3, 4], [1, 2])
+            for method in ("bilinear", "nearest")
+        ],
+        IMAGE,
+        (5, 4),
+    ),
+    "suppression": (
+        lambda boxes, scores: [
+            raw.NonMaxSuppression(boxes=boxes, scores=scores, max_output_size=9, iou_threshold=0.0),
+            raw.NonMaxSuppressionV2(
+                boxes=boxes, scores=tf.round(scores), max_output_size=50, iou_threshold=1.0
+            ),
+            tf.image.non_max_suppression(boxes, tf.round(scores), 30, 0.2, -1.0),
+            *raw.NonMaxSuppressionV4(
+                boxes=boxes,
+                scores=scores,
+                max_output_size=50,
+                iou_threshold=0.1,
+                score_threshold=0.0,
+                pad_to_max_output_size=True,
+            ),
+            *tf.image.non_max_suppression_with_scores(boxes, scores, 20, 0.3, 0.1, 0.5),
+            *tf.image.non_max_suppression_with_scores(boxes, scores, 20, 0.3, 0.1),
+            tf.image.non_max_suppression(tf.nn.relu(boxes), scores, 30),  # Some have no area.
+            tf.image.non_max_suppression_with_scores(tf.nn.relu(boxes), scores, 9, 1, 0, 0.5)[1],
+            tf.where(scores > 0),
+        ],
+        (40, 4),
+        (40,),
+    ),
+    "fourier": (
+        lambda x: [
+            *(tf.signal.rfft(x, [length]) for length in (4, 7, 16)),
+            *(tf.signal.irfft(complex_of(x), [length]) for length in (5, 8, 16)),
+            *(tf.signal.rfft2d(x, lengths) for lengths in ([8, 4], [5, 8])),
+            tf.signal.irfft2d(complex_of(x), [4, 6]),
+            tf.signal.irfft3d(tf.signal.rfft3d(x) * 1j),
+            tf.signal.fft(tf.signal.ifft2d(complex_of(x))),
+            tf.signal.ifft(tf.signal.fft2d(complex_of(x))),
+            tf.signal.fft3d(tf.signal.ifft3d(complex_of(x)) * complex_of(x)),
+        ],
+        (None, 3, 6, 8),
+    ),
+    "complex": (
+        lambda x: [
+            tf.abs(complex_of(x)),
+            tf.abs(tf.signal.rfft(x, [8])),
+            tf.math.angle(complex_of(x)),
+            tf.math.real(tf.square(tf.exp(complex_of(x))) - tf.cast(x, tf.complex64)),
+            tf.math.imag(tf.math.conj(complex_of(x)) / tf.complex(2.0, x)),
+            tf.cast(tf.reduce_sum(tf.transpose(complex_of(x))[1:], 0), tf.float32),
+        ],
+        ROWS,
+    ),
+    "audio": (
+        lambda x: [
+            raw.AudioSpectrogram(input=x, window_size=64, stride=50),
+            *(
+                raw.Mfcc(
+                    spectrogram=raw.AudioSpectrogram(
+                        input=x, window_size=200, stride=90, magnitude_squared=True
+                    ),
+                    sample_rate=rate,
+                    filterbank_channel_count=12,
+                    dct_coefficient_count=5,
+                    lower_frequency_limit=low,
+                )
+                for rate, low in ((16000, 20), (8000 + tf.shape(x)[1] * 999, 300))
+            ),
+            tf.signal.inverse_stft(tf.signal.stft(tf.transpose(x), 64, 16), 64, 16),
+        ],
+        (400, None),
+    ),
+    "fake_quantization": (
+        lambda x: [
+            tf.quantization.fake_quant_with_min_max_args(x, -1.3, 2.1),
+            tf.quantization.fake_quant_with_min_max_vars(x, 0.3, 1.7, narrow_range=True),
+            tf.quantization.fake_quant_with_min_max_vars(x, -0.7, 1.1, num_bits=4),
+            tf.quantization.fake_quant_with_min_max_vars(x, -0.7, 1.1, num_bits=10),
+            tf.quantization.fake_quant_with_min_max_vars_per_channel(
+                x, -abs(W(6)), abs(W(6, seed=1))
+            ),
+            x @ tf.quantization.fake_quant_with_min_max_vars(W(6, 3), -1, 1, narrow_range=True),
+            raw.QuantizeAndDequantizeV2(input=x, input_min=-1.0, input_max=0.6, range_given=True),
+            raw.QuantizeAndDequantizeV3(
+                input=x, input_min=0.0, input_max=1.6, num_bits=5, signed_input=False
+            ),
+            raw.QuantizeAndDequantizeV4(input=x, input_min=-0.4, input_max=2.0, range_given=True),
+            raw.QuantizeAndDequantizeV3(
+                input=tf.transpose(x),
+                input_min=-abs(W(6)),
+                input_max=abs(W(6, seed=1)),
+                num_bits=8,
+                axis=0,
+            ),
+        ],
+        ROWS,
+    ),
+    "scatters": (
+        lambda x: [
+            tf.scatter_nd([[4], [1], [4]], tf.transpose(x)[:3], [5, tf.shape(x)[0]]),
+            tf.tensor_scatter_nd_add(x, [[0, 1], [0, 1]], x[0, 4:]),
+            tf.tensor_scatter_nd_sub(x, [[0]], x[-1:] * 3),
+            tf.tensor_scatter_nd_update(x, [[0, 3], [0, 1]], x[-1, 4:]),
+            tf.math.invert_permutation(tf.argsort(x[0])),
+            tf.reverse_sequence(x, tf.argmax(x, 1), 1),
+            tf.roll(x, [1, -8, 6], [0, 1, 1]),
+            *(tf.linalg.band_part(x, *ends) for ends in ((-1, 0), (0, 2), (1, -1))),
+            raw.Empty(shape=tf.shape(x), dtype=tf.float32, init=True),
+        ],
+        ROWS,
+    ),
+    "rare_arithmetic": (
+        lambda a, b: [
+            *(f(tf.nn.relu(a), abs(b)) for f in (tf.math.xlogy, tf.math.xlog1py, tf.math.xdivy)),
+            *(f(x=a, y=b) for f in (raw.Mod, raw.TruncateMod, raw.TruncateDiv, raw.Atan2)),
+            *(f(x=ints(a), y=-4) for f in (raw.Mod, raw.TruncateDiv)),
+            raw.ApproximateEqual(x=a, y=b, tolerance=0.5),
+            raw.Bucketize(input=a, boundaries=[-1, 0, 0.5]),
+            tf.nn.l2_loss(a),
+            *raw.SoftmaxCrossEntropyWithLogits(features=a, labels=tf.nn.softmax(b)),
+            *raw.SparseSoftmaxCrossEntropyWithLogits(features=a, labels=tf.argmax(b, 1)),
+            raw.DenseBincount(input=abs(ints(a)), size=7, weights=b),
+            raw.DenseBincount(input=abs(ints(a)), size=7, weights=[], binary_output=True),
+            *(tf.searchsorted(tf.sort(a), b, side) for side in ("left", "right")),
+            tf.einsum("bi,bj->ij", a, b),
+        ],
+        ROWS,
+        ROWS,
+    ),
+    "bits": (
+        lambda x: [
+            f(tf.bitcast(x, tf.int32), mask)
+            for f in (tf.bitwise.bitwise_and, tf.bitwise.bitwise_or)
+            for mask in (-(2**31), 2**31 - 1, 0x0F3A, -6)
+        ],
+        ROWS,
+    ),
 }
-# Variables are covered with SavedModels; BiasAddV1 can no longer be made.
-ELSEWHERE = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "BiasAddV1"}
+# Covered with state and control flow. BiasAddV1 can no longer be made.
+ELSEWHERE = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "BiasAddV1"}
+ELSEWHERE |= {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "Multinomial"}
 
 
 def inputs_for(shapes):
@@ -357,11 +546,16 @@ def inputs_for(shapes):
     ]
 
 
+def as_floats(tensor):
+    array = np.asarray(tensor)
+    return array.view(np.float32) if array.dtype == np.complex64 else array
+
+
 def check(compiled, inputs, expected):
     actual = compiled.run(**inputs)
     described = compiled.report["interface"][0]["outputs"]
     for index, wanted in enumerate(expected):
-        assert_close(actual[f"y{index}"], wanted)
+        assert_close(as_floats(actual[f"y{index}"]), as_floats(wanted))
         inferred = described[index]["shape"]
         assert [a if b is None else b for a, b in zip(wanted.shape, inferred, strict=True)] == list(
             wanted.shape
@@ -400,7 +594,7 @@ def test_modes_that_we_lack_are_listed_together(tmp_path):
         return tf.reduce_sum(x, axis, name="sum"), tf.squeeze(x, name="squeeze")
 
     path = save_graph(tmp_path, model, (None, 1), tf.TensorSpec((), tf.int32))
-    message = refusal(path, "unsupported_operator").error.message
+    message = refusal(path, "unsupported_operator", bridge=False).error.message
     assert "Sum with axes computed at run time at 'sum'" in message and "'squeeze'" in message
 
 

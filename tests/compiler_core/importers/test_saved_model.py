@@ -81,17 +81,15 @@ def test_the_default_signature_must_convert(tmp_path):
     assert "Zeta" in refusal(path, "unsupported_operator").error.message
 
 
-@pytest.mark.parametrize("writer", ["serving_default", "train"])
-def test_a_variable_that_any_signature_writes_is_no_constant(tmp_path, writer):
-    model = Model()
-    functions = {
-        "serving_default": model.predict,
-        writer: lambda x: model.first.assign_add(x[:1] + model.second),
-    }
+def test_the_signatures_setting_chooses_and_orders(saved):
+    compiled = compile_file(saved, signatures=["embed", "also"])
+    assert [entry["signature"] for entry in compiled.report["interface"]] == ["embed", "also"]
+    assert compiled.report["dropped_signatures"] == {}
     assert (
-        "state is not supported"
-        in refusal(save(tmp_path, model, **functions), "unsupported_model").error.message
+        "Zeta"
+        in refusal(saved, "unsupported_operator", signatures=["also", "exotic"]).error.message
     )
+    assert "'embed'" in refusal(saved, "invalid_settings", signatures=["embedd"]).error.message
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,13 @@
 """One small function for each TensorFlow operator. They lower exactly, and fuse nothing."""
 
-from compiler_core.importers.tensorflow.lowerings import arrays, elementwise, layers, reductions
-from compiler_core.importers.tensorflow.lowerings.table import LOWERINGS
+import importlib
+import pkgutil
 
-__all__ = ["LOWERINGS", "arrays", "elementwise", "layers", "reductions"]
+from compiler_core.importers.tensorflow.lowerings.table import LOWERINGS, ON_COMPLEX, ON_ITEMS
+
+for _found in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_found.name}")
+
+OPERATORS = frozenset({*LOWERINGS, *ON_COMPLEX, *ON_ITEMS})
+
+__all__ = ["LOWERINGS", "OPERATORS"]

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 
+import tensorflow as tf
+
 from compiler_core import ops
 from compiler_core.importers.registry import Unsupported, known_int, known_ints
-from compiler_core.importers.tensorflow.lowerings.table import lowers
+from compiler_core.importers.tensorflow.items import Item, Variable
+from compiler_core.importers.tensorflow.lowerings.table import lowers, lowers_items
 from compiler_core.importers.tensorflow.nodes import TfNode, to_array, to_shape
 from compiler_core.ir import Builder, ShapeError, Value, is_static
 from compiler_core.ops import compose
 from compiler_core.ops.compose import int32
 from compiler_core.ops.rules import same_dim
+
+_RESOURCE = tf.resource.as_datatype_enum
 
 
 @lowers("Const")
@@ -17,16 +22,14 @@ def const(b: Builder, node: TfNode) -> Value:
     return b.constant(to_array(node["value"]))
 
 
-@lowers("ReadVariableOp")
-def read_variable(b: Builder, node: TfNode, value: Value) -> Value:
-    return value
-
-
-@lowers("Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "CheckNumerics")
-@lowers("PlaceholderWithDefault", "GuaranteeConst")
-def identity(b: Builder, node: TfNode, *inputs: Value) -> Sequence[Value]:
+@lowers_items("Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient")
+@lowers_items("CheckNumerics", "CheckNumericsV2", "PlaceholderWithDefault", "GuaranteeConst")
+def identity(b: Builder, node: TfNode, *inputs: Item) -> Sequence[Item]:
+    # Of a TF1 variable it takes the value; a TF2 variable's handle stays one.
+    types = zip(inputs, node.output_types(), strict=True)
+    items = [x.read(b) if isinstance(x, Variable) and t != _RESOURCE else x for x, t in types]
     # A constant stays one: later lowerings may need its elements, whatever the knobs say.
-    return [x if x.data is not None else b(ops.Identity(), x) for x in inputs]
+    return [b(ops.Identity(), x) if isinstance(x, Value) and x.data is None else x for x in items]
 
 
 @lowers("EnsureShape")
@@ -222,3 +225,8 @@ def one_hot(b: Builder, node: TfNode, indices: Value, depth: Value, *values: Val
     if indices.dtype.numpy.itemsize < 4:
         indices = int32(b, indices)
     return b(ops.OneHot(node["axis"]), indices, depth, *values)
+
+
+@lowers("Where")
+def where(b: Builder, node: TfNode, x: Value) -> Value:
+    return b(ops.Where(), x)

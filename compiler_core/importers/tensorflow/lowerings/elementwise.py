@@ -7,13 +7,14 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.ir import Builder, Op, Value
+from compiler_core.ir import Builder, DType, Op, Value
 from compiler_core.ops import compose
 
 _SAME_MEANING: dict[str, Op] = {
     "Abs": ops.Abs(),
     "Add": ops.Add(),
     "AddV2": ops.Add(),
+    "Atan2": ops.Atan2(),
     "Ceil": ops.Ceil(),
     "Cos": ops.Cos(),
     "Div": ops.Div(),
@@ -76,11 +77,6 @@ def square(b: Builder, node: TfNode, x: Value) -> Value:
 @lowers("Round", "Rint")
 def round_to_even(b: Builder, node: TfNode, x: Value) -> Value:
     return b(ops.Round(), x) if x.dtype.is_float else x
-
-
-@lowers("Cast")
-def cast(b: Builder, node: TfNode, x: Value) -> Value:
-    return b(ops.Cast(node.dtype("DstT")), x)
 
 
 @lowers("AddN")
@@ -159,3 +155,39 @@ def softplus(b: Builder, node: TfNode, x: Value) -> Value:
 @lowers("Softsign")
 def softsign(b: Builder, node: TfNode, x: Value) -> Value:
     return b(ops.Div(), x, b(ops.Add(), b(ops.Abs(), x), b.like(x, 1)))
+
+
+@lowers("Xlogy", "Xlog1py", "Xdivy")
+def zero_where_first_is_zero(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    if node.op == "Xdivy":
+        result = b(ops.Div(), x, y)
+    else:
+        result = b(ops.Mul(), x, b(ops.Log(), y) if node.op == "Xlogy" else compose.log1p(b, y))
+    return b(ops.Select(), b(ops.Equal(), x, b.like(x, 0)), b.like(x, 0), result)
+
+
+@lowers("TruncateDiv")
+def truncated_quotient(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    ratio = b(ops.Div(), x, y)
+    if not x.dtype.is_float:
+        return ratio
+    return b(ops.Mul(), b(ops.Sign(), ratio), b(ops.Floor(), b(ops.Abs(), ratio)))
+
+
+@lowers("Mod", "TruncateMod")
+def truncated_remainder(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    """With the sign of x."""
+    rest = b(ops.FloorMod(), *(b(ops.Maximum(), v, b(ops.Neg(), v)) for v in (x, y)))
+    return b(ops.Select(), b(ops.Less(), x, b.like(x, 0)), b(ops.Neg(), rest), rest)
+
+
+@lowers("ApproximateEqual")
+def approximately_equal(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    return b(ops.Less(), b(ops.Abs(), b(ops.Sub(), x, y)), b.like(x, node["tolerance"]))
+
+
+@lowers("Bucketize")
+def bucketize(b: Builder, node: TfNode, x: Value) -> Value:
+    x = compose.cast(b, x, DType.FLOAT32)
+    passed = b(ops.GreaterEqual(), b(ops.ExpandDims(-1), x), b.like(x, node["boundaries"]))
+    return b(ops.Sum((-1,)), b(ops.Cast(DType.INT32), passed))

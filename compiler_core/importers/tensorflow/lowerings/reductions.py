@@ -42,3 +42,36 @@ def top_k(b: Builder, node: TfNode, x: Value, k: Value) -> Sequence[Value]:
 @lowers("Cumsum")
 def cumsum(b: Builder, node: TfNode, x: Value, axis: Value) -> Value:
     return b(ops.Cumsum(known_int(axis, "an axis"), node["exclusive"], node["reverse"]), x)
+
+
+@lowers("L2Loss")
+def l2_loss(b: Builder, node: TfNode, x: Value) -> Value:
+    squares = b(ops.Sum((0,)), compose.reshape(b, b(ops.Square(), x), [-1]))
+    return b(ops.Mul(), squares, b.like(x, 0.5))
+
+
+@lowers("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits")
+def cross_entropy(b: Builder, node: TfNode, logits: Value, labels: Value) -> Sequence[Value]:
+    if node.op.startswith("Sparse"):
+        depth = compose.scalar(b, compose.size_of(b, logits, 1))
+        labels = b(ops.OneHot(), labels, depth, b.like(logits, 1), b.like(logits, 0))
+    likelihood = b(ops.Sum((1,)), b(ops.Mul(), labels, b(ops.LogSoftmax(), logits)))
+    return b(ops.Neg(), likelihood), b(ops.Sub(), b(ops.Softmax(), logits), labels)
+
+
+@lowers("DenseBincount")
+def bincount(b: Builder, node: TfNode, x: Value, size: Value, weights: Value) -> Value:
+    x = x if x.rank else b(ops.ExpandDims(0), x)
+    hits = b(ops.OneHot(), x, compose.int32(b, size), b.like(weights, 1), b.like(weights, 0))
+    if node["binary_output"]:
+        return b(ops.Minimum(), b(ops.Sum((-2,)), hits), b.like(hits, 1))
+    if 0 not in weights.shape:
+        hits = b(ops.Mul(), hits, b(ops.ExpandDims(-1), weights))
+    return b(ops.Sum((-2,)), hits)
+
+
+@lowers("LowerBound", "UpperBound")
+def search_sorted(b: Builder, node: TfNode, rows: Value, wanted: Value) -> Value:
+    precedes = ops.Less() if node.op == "LowerBound" else ops.LessEqual()
+    before = b(precedes, b(ops.ExpandDims(1), rows), b(ops.ExpandDims(2), wanted))
+    return b(ops.Sum((2,)), b(ops.Cast(node.dtype("out_type")), before))

@@ -1,0 +1,261 @@
+"""Lowers branches and loops. What is decided at compile time leaves no control flow behind."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from compiler_core import ops
+from compiler_core.importers.registry import Unsupported
+from compiler_core.importers.tensorflow.blocks import Block, Compound, has_effects, pruned_compound
+from compiler_core.importers.tensorflow.items import Item, tensors_in, with_tensors
+from compiler_core.importers.tensorflow.tensor_lists import Listed, Stacked, TensorList
+from compiler_core.ir import Builder, Dim, Dims, DType, Graph, TensorType, Value, unknown
+from compiler_core.ops.compose import Size, scalar, size_product, sizes_of
+
+Run = Callable[[Block, Builder, Sequence[Item]], list[Item]]
+_Arm = Callable[[Builder, Sequence[Item]], list[Item]]
+
+# An unrolled loop runs faster, and can be quantized and delegated, but its file grows.
+MAX_UNROLLED_TRIPS = 64
+MAX_UNROLLED_NODES = 2000
+
+
+def lower_compound(run: Run, b: Builder, node: Compound, inputs: Sequence[Item]) -> list[Item]:
+    if node.op == "While":
+        if (trips := _trips_to_unroll(run, b, node, inputs)) is None:
+            return _Loop(run, b, node, inputs).lower()
+        for _ in range(trips):
+            inputs = run(node.blocks[1], b, inputs)
+        return list(inputs)
+    arms = [partial(run, block) for block in node.blocks]
+    if node.op == "Case":
+        return _case(arms, 0, b, inputs)
+    return _branch(b, _truth(b, inputs[0]), inputs[1:], arms)
+
+
+class _Subgraph:
+    """A graph being built, and the caller's tensors that it has to be given."""
+
+    def __init__(self, caller: Builder, role: str) -> None:
+        self.graph = Graph(f"{caller.origin.name}/{role}")
+        self.b = Builder(self.graph, caller.origin)
+        self.arguments: list[Value] = []
+
+    def take(
+        self, items: Sequence[Item], changing: Mapping[int, list[TensorType]] | None = None
+    ) -> list[Item]:
+        """The items as seen from inside. Of those that are `changing`, only types are known."""
+        inside = []
+        for slot, item in enumerate(items):
+            if changing and slot in changing:
+                tensors = map(self._parameter, tensors_in(item), changing[slot])
+            else:
+                tensors = map(self._fixed, tensors_in(item))
+            inside.append(with_tensors(item, tensors))
+        return inside
+
+    def give(self, results: Sequence[Value]) -> Graph:
+        for index, value in enumerate(results):
+            passes_through = self.graph.inputs[index : index + 1] == [value]
+            self.graph.add_output(value.name if passes_through else f"result{index}", value)
+        return self.graph
+
+    def _fixed(self, outer: Value) -> Value:
+        if outer.known is not None:
+            return self.b.constant(outer.known)
+        inner = self._parameter(outer, outer.type)
+        inner.content = outer.content
+        return inner
+
+    def _parameter(self, outer: Value, type: TensorType) -> Value:
+        self.arguments.append(outer)
+        return self.graph.add_input(f"arg{len(self.graph.inputs)}", type)
+
+
+def _truth(b: Builder, item: Item) -> Value:
+    """A scalar is true unless it is zero, and any other tensor unless it is empty."""
+    if not isinstance(item, Value):
+        raise Unsupported("a condition that is no tensor")
+    if item.rank:
+        item = scalar(b, size_product(b, sizes_of(b, item)))
+    return item if item.dtype is DType.BOOL else b(ops.NotEqual(), item, b.like(item, 0))
+
+
+def _case(arms: Sequence[_Arm], first: int, b: Builder, inputs: Sequence[Item]) -> list[Item]:
+    """Halves the arms until one is left. An index out of range takes the last."""
+    if len(arms) == 1:
+        return arms[0](b, inputs[1:])
+    index, half = inputs[0], len(arms) // 2
+    if not isinstance(index, Value):
+        raise Unsupported("an index that is no tensor")
+    is_low = b(ops.Less(), index, b.like(index, first + half))
+    is_low = b(ops.LogicalAnd(), is_low, b(ops.GreaterEqual(), index, b.like(index, first)))
+    halves = [partial(_case, arms[:half], first), partial(_case, arms[half:], first + half)]
+    return _branch(b, is_low, inputs, halves)
+
+
+def _branch(b: Builder, flag: Value, inputs: Sequence[Item], arms: Sequence[_Arm]) -> list[Item]:
+    if flag.known is not None:
+        return arms[not flag.known](b, inputs)
+    sides = _Subgraph(b, "then"), _Subgraph(b, "else")
+    first, second = (arm(side.b, side.take(inputs)) for arm, side in zip(arms, sides, strict=True))
+    for port, (x, y) in enumerate(zip(first, second, strict=True)):
+        if isinstance(x, TensorList) and isinstance(y, TensorList):
+            first[port], second[port] = _alike(sides[0].b, x, y), _alike(sides[1].b, y, x)
+        elif x is not y:
+            _require_same_kind(x, y, "results")
+    graphs = [
+        side.give([tensor for item in results for tensor in tensors_in(item)])
+        for side, results in zip(sides, (first, second), strict=True)
+    ]
+    outputs = iter(b.node(ops.If(*graphs), [flag, *sides[0].arguments]).outputs)
+    return [with_tensors(item, [next(outputs) for _ in tensors_in(item)]) for item in first]
+
+
+def _alike(b: Builder, ours: TensorList, theirs: TensorList) -> TensorList:
+    """Our list in a form that theirs can take too."""
+    element = theirs.element if ours.element is None else ours.element
+    if element is None:
+        raise Unsupported("a list that neither side writes to")
+    if _is_even(ours) and _is_even(theirs) and ours.element == theirs.element:
+        return ours.stacked(b)
+    return ours.ragged(b, len(element)) if element else ours.stacked(b, [])
+
+
+def _is_even(items: TensorList) -> bool:
+    """Whether its elements are known to have one shape."""
+    if isinstance(items, Stacked):
+        return items.shapes is None
+    return len({item.shape for item in items.items.values()}) <= 1
+
+
+def _require_same_kind(x: Item, y: Item, what: str) -> None:
+    if not (isinstance(x, Value) and isinstance(y, Value)):
+        raise Unsupported(f"{what} that choose between variables")
+    if x.rank != y.rank:
+        raise Unsupported(f"{what} whose rank varies")
+
+
+def _trips_to_unroll(run: Run, b: Builder, node: Compound, inputs: Sequence[Item]) -> int | None:
+    """Runs the part of the loop that decides when it ends, for as long as that is known."""
+    if any(map(has_effects, node.blocks[0].nodes)):
+        return None
+    condition, body = pruned_compound(node, set(), effects=False).blocks
+    scratch = _Subgraph(b, "count")
+    values = scratch.take(inputs)
+    most = min(MAX_UNROLLED_TRIPS, MAX_UNROLLED_NODES // max(_weight(node.blocks[1]), 1))
+    for trips in range(max(most, 1) + 1):
+        goes_on = _truth(scratch.b, run(condition, scratch.b, values)[0]).known
+        if goes_on is None or not goes_on:
+            return None if goes_on is None else trips
+        values = run(body, scratch.b, values)
+    return None
+
+
+def _weight(block: Block) -> int:
+    """About how many nodes the block may become."""
+    weight = 0
+    for node in block.nodes:
+        if isinstance(node, Compound):
+            weight += sum(map(_weight, node.blocks)) * (
+                MAX_UNROLLED_TRIPS if node.op == "While" else 1
+            )
+        else:
+            weight += bool(node.inputs) and node.op not in ("Identity", "_Forward")
+    return weight
+
+
+class _Loop:
+    """Starts from the guess that the body changes nothing, and lowers it again with weaker
+    guesses until they hold. So weights stay constants, and sizes stay fixed where they can."""
+
+    def __init__(self, run: Run, b: Builder, node: Compound, inputs: Sequence[Item]) -> None:
+        self._run, self._b, self._blocks = run, b, node.blocks
+        self._inputs, self._starts = inputs, list(inputs)
+        self._changing: dict[int, list[TensorType]] = {}
+        self._opened: set[Dim] = set()
+
+    def lower(self) -> list[Item]:
+        holds = False
+        while not holds:
+            body = _Subgraph(self._b, "body")
+            before = body.take(self._starts, self._changing)
+            after = self._run(self._blocks[1], body.b, before)
+            held = [self._check(body.b, slot, before, after) for slot in range(len(after))]
+            holds = all(held)
+
+        becomes = {
+            old: new
+            for slot in self._changing
+            for old, new in zip(tensors_in(before[slot]), tensors_in(after[slot]), strict=True)
+        }
+        body.give([becomes.get(value, value) for value in body.graph.inputs])
+        test = _Subgraph(self._b, "condition")
+        (flag,) = self._run(self._blocks[0], test.b, test.take(self._starts, self._changing))
+        loop = self._b.node(
+            ops.While(test.give([_truth(test.b, flag)]), body.graph), body.arguments
+        )
+        final = dict(zip(body.graph.inputs, loop.outputs, strict=True))
+        return [
+            with_tensors(item, (final[value] for value in tensors_in(item)))
+            if slot in self._changing
+            else self._starts[slot]
+            for slot, item in enumerate(before)
+        ]
+
+    def _check(self, inside: Builder, slot: int, before: list[Item], after: list[Item]) -> bool:
+        """Whether the guess for this slot held. If not, it is weakened."""
+        old, new = before[slot], after[slot]
+        if slot not in self._changing and _unwrapped(new) is old:
+            return True
+        if isinstance(old, TensorList) and isinstance(new, TensorList):
+            is_known = slot in self._changing and isinstance(old, Stacked)
+            if not is_known or (_is_even(old) and not _is_even(new)):
+                self._starts[slot] = start = self._list_start(self._inputs[slot], new)
+                self._changing[slot] = [tensor.type for tensor in start.tensors()]
+                return False
+            after[slot] = new = (
+                _alike(inside, new, old) if not _is_even(old) else new.stacked(inside)
+            )
+        else:
+            _require_same_kind(old, new, "loop values")
+        guessed = self._changing.get(slot)
+        pairs = zip(tensors_in(old), tensors_in(new), strict=True)
+        self._changing[slot] = [self._widened(x.type, y.type) for x, y in pairs]
+        return self._changing[slot] == guessed
+
+    def _widened(self, old: TensorType, new: TensorType) -> TensorType:
+        def either(x: Dim, y: Dim) -> Dim:
+            if x != y and x not in self._opened:
+                self._opened.add(x := unknown())
+            return x
+
+        return old.with_shape(either(x, y) for x, y in zip(old.shape, new.shape, strict=True))
+
+    def _list_start(self, start: Item, written: TensorList) -> Stacked:
+        """The list before the loop, with room for what the body writes to it."""
+        assert isinstance(start, TensorList)
+        if (element := written.element) is None:
+            raise Unsupported("a list that a loop changes but never writes to")
+        sizes = self._sizes_outside(element) if isinstance(start, Listed) else []
+        if _is_even(written) and sizes is not None:
+            return start.stacked(self._b, sizes)
+        return start.ragged(self._b, len(element))
+
+    def _sizes_outside(self, shape: Dims) -> list[Size] | None:
+        """These sizes, read off tensors that exist before the loop."""
+        tensors = [tensor for item in self._inputs for tensor in tensors_in(item)]
+        sizes: list[Size] = []
+        for dim in shape:
+            if isinstance(dim, int):
+                sizes.append(dim)
+            elif model := next((tensor for tensor in tensors if dim in tensor.shape), None):
+                sizes.append(sizes_of(self._b, model)[model.shape.index(dim)])
+            else:
+                return None
+        return sizes
+
+
+def _unwrapped(item: Item) -> Item:
+    while isinstance(item, Value) and item.producer and isinstance(item.op, ops.Identity):
+        item = item.producer.inputs[0]
+    return item

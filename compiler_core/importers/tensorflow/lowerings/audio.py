@@ -1,0 +1,66 @@
+"""The speech front end. TensorFlow's converter leaves these two as custom operators."""
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.importers.registry import Unsupported
+from compiler_core.importers.tensorflow.lowerings.fourier import half_spectrum
+from compiler_core.importers.tensorflow.lowerings.table import lowers
+from compiler_core.importers.tensorflow.nodes import TfNode
+from compiler_core.importers.tensorflow.sizes import combine, count_to, times_matrix
+from compiler_core.ir import Builder, DType, Value
+from compiler_core.ops import compose
+from compiler_core.ops.rules import require, require_rank
+
+_MIN_ENERGY = 1e-12
+
+
+@lowers("AudioSpectrogram")
+def spectrogram(b: Builder, node: TfNode, samples: Value) -> Value:
+    """[samples, channels] to [channels, frames, bins], under a periodic Hann window."""
+    require_rank(samples, 2, "input")
+    size, stride = node["window_size"], node["stride"]
+    require(size > 1 and stride > 0, "the window or the stride is too small")
+    reach = combine(b, ops.Add(), compose.size_of(b, samples, 0), stride - size)
+    count = combine(b, ops.Maximum(), combine(b, ops.FloorDiv(), reach, stride), 0)
+    starts = b(ops.ExpandDims(1), b(ops.Mul(), count_to(b, count), b.ints(stride)))
+    positions = b(ops.Add(), starts, count_to(b, size))
+    frames = b(ops.Gather(1), b(ops.Transpose((1, 0)), samples), positions)
+    windowed = b(ops.Mul(), frames, b.like(frames, np.hanning(size + 1)[:-1]))
+    magnitude = b(ops.ComplexAbs(), half_spectrum(b, windowed, 1 << (size - 1).bit_length()))
+    return b(ops.Square(), magnitude) if node["magnitude_squared"] else magnitude
+
+
+@lowers("Mfcc")
+def mfcc(b: Builder, node: TfNode, power: Value, sample_rate: Value) -> Value:
+    require_rank(power, 3, "spectrogram")
+    if not isinstance(bins := power.shape[2], int):
+        raise Unsupported("an open number of frequencies")
+    channels, kept = node["filterbank_channel_count"], node["dct_coefficient_count"]
+    require(bins > 1 and 0 < kept <= channels, "there are too few frequencies or channels")
+    filters = _mel_filters(b, node, bins, sample_rate)
+    energy = b(ops.BatchMatMul(), b(ops.Sqrt(), power), filters)
+    loudness = b(ops.Log(), b(ops.Maximum(), energy, b.like(energy, _MIN_ENERGY)))
+    angles = np.outer(np.arange(channels) + 0.5, np.arange(kept)) * np.pi / channels
+    return times_matrix(b, loudness, np.sqrt(2 / channels) * np.cos(angles))
+
+
+def _mel_filters(b: Builder, node: TfNode, bins: int, sample_rate: Value) -> Value:
+    """[bins, channels]: triangles evenly spaced in mel. The rate may be an input of the model."""
+    low, high = node["lower_frequency_limit"], node["upper_frequency_limit"]
+    require(0 <= low < high, "the frequency limits are out of order")
+    channels, rate = node["filterbank_channel_count"], compose.cast(b, sample_rate, DType.FLOAT32)
+    # Mel up to a factor, which cancels.
+    edges, spacing = np.linspace(
+        np.log1p(low / 700), np.log1p(high / 700), channels + 2, retstep=True
+    )
+    indices = np.arange(bins)[:, None]
+    hertz = b(ops.Mul(), rate, b.like(rate, indices / (2 * (bins - 1))))
+    mel = b(ops.Log(), b(ops.Add(), b(ops.Div(), hertz, b.like(rate, 700)), b.like(rate, 1)))
+    distance = b(ops.Abs(), b(ops.Sub(), mel, b.like(rate, edges[1:-1])))
+    slope = b(ops.Div(), distance, b.like(rate, spacing))
+    triangles = b(ops.Relu(), b(ops.Sub(), b.like(rate, 1), slope))
+    # TensorFlow starts at bin floor(1.5 + low / width), which leaves out up to one more.
+    lower_edge = b(ops.Mul(), rate, b.like(rate, indices - 0.5))
+    is_used = b(ops.Greater(), lower_edge, b.like(rate, low * 2 * (bins - 1)))
+    return b(ops.Mul(), triangles, b(ops.Cast(DType.FLOAT32), is_used))

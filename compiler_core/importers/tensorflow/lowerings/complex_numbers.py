@@ -1,0 +1,144 @@
+"""Complex arithmetic, on real and imaginary parts: TFLite has few complex kernels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from compiler_core import ops
+from compiler_core.importers.registry import Unsupported
+from compiler_core.importers.tensorflow.lowerings.table import LOWERINGS, lowers, lowers_complex
+from compiler_core.importers.tensorflow.nodes import TfNode
+from compiler_core.importers.tensorflow.sizes import broadcast_together, zeros_like
+from compiler_core.ir import Builder, DType, Value
+from compiler_core.ops import compose
+
+
+class Parts(NamedTuple):
+    real: Value
+    imag: Value
+
+
+def joined(b: Builder, real: Value, imag: Value) -> Value:
+    """A complex tensor. `parts` sees through it, so it costs nothing unless it is an output."""
+    if real.dtype is not DType.FLOAT32:
+        raise Unsupported("complex128 numbers")
+    pairs = b(ops.Pack(-1), *broadcast_together(b, real, imag))
+    return b(ops.Bitcast(DType.COMPLEX64), pairs)
+
+
+def _made_by(z: Value) -> Value:
+    while z.producer and isinstance(z.op, ops.Identity):
+        z = z.producer.inputs[0]
+    return z
+
+
+def parts(b: Builder, z: Value) -> Parts:
+    if z.known is not None:
+        return Parts(b.constant(z.known.real.copy()), b.constant(z.known.imag.copy()))
+    if (maker := _made_by(z).producer) and isinstance(maker.op, ops.Bitcast):
+        pack = maker.inputs[0].producer
+        if pack and pack.op == ops.Pack(z.rank):
+            return Parts(*pack.inputs)
+    return Parts(b(ops.Real(), z), b(ops.Imag(), z))
+
+
+def _product(b: Builder, x: Parts, y: Parts) -> Parts:
+    def times(p: Value, q: Value) -> Value:
+        return b(ops.Mul(), p, q)
+
+    return Parts(
+        b(ops.Sub(), times(x.real, y.real), times(x.imag, y.imag)),
+        b(ops.Add(), times(x.real, y.imag), times(x.imag, y.real)),
+    )
+
+
+def _squared_magnitude(b: Builder, z: Parts) -> Value:
+    return b(ops.Add(), *(b(ops.Square(), part) for part in z))
+
+
+@lowers("Complex")
+def make(b: Builder, node: TfNode, real: Value, imag: Value) -> Value:
+    return joined(b, real, imag)
+
+
+@lowers("Real", "Imag")
+def part(b: Builder, node: TfNode, z: Value) -> Value:
+    return b(ops.Identity(), parts(b, z)[node.op == "Imag"])
+
+
+@lowers("ComplexAbs")
+def magnitude(b: Builder, node: TfNode, z: Value) -> Value:
+    if isinstance(_made_by(z).op, ops.Bitcast):
+        return b(ops.Sqrt(), _squared_magnitude(b, parts(b, z)))
+    return b(ops.ComplexAbs(), z)
+
+
+@lowers("Angle")
+def angle(b: Builder, node: TfNode, z: Value) -> Value:
+    real, imag = parts(b, z)
+    return b(ops.Atan2(), imag, real)
+
+
+@lowers("Conj")
+def conjugate(b: Builder, node: TfNode, z: Value) -> Value:
+    real, imag = parts(b, z)
+    return joined(b, real, b(ops.Neg(), imag))
+
+
+@lowers("Cast")
+def cast(b: Builder, node: TfNode, x: Value) -> Value:
+    if (dtype := node.dtype("DstT")) is not DType.COMPLEX64:
+        return b(ops.Cast(dtype), x)
+    real = compose.cast(b, x, DType.FLOAT32)
+    return joined(b, real, zeros_like(b, real))
+
+
+@lowers_complex("Cast")
+def cast_complex(b: Builder, node: TfNode, z: Value) -> Value:
+    if (dtype := node.dtype("DstT")) is z.dtype:
+        return z
+    if dtype.numpy.kind in "cb":
+        raise Unsupported(f"{z.dtype} to {dtype}")
+    return b(ops.Cast(dtype), parts(b, z).real)
+
+
+@lowers_complex("Mul")
+def multiply(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    return joined(b, *_product(b, parts(b, x), parts(b, y)))
+
+
+@lowers_complex("Square")
+def square(b: Builder, node: TfNode, z: Value) -> Value:
+    return multiply(b, node, z, z)
+
+
+@lowers_complex("Div", "RealDiv")
+def divide(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    divisor = parts(b, y)
+    scaled = _product(b, parts(b, x), Parts(divisor.real, b(ops.Neg(), divisor.imag)))
+    norm = _squared_magnitude(b, divisor)
+    return joined(b, *(b(ops.Div(), part, norm) for part in scaled))
+
+
+@lowers_complex("Exp")
+def exponential(b: Builder, node: TfNode, z: Value) -> Value:
+    real, imag = parts(b, z)
+    radius = b(ops.Exp(), real)
+    return joined(b, *(b(ops.Mul(), radius, b(op, imag)) for op in (ops.Cos(), ops.Sin())))
+
+
+@lowers_complex("Add", "AddV2", "AddN", "Sub", "Neg", "Sum", "Mean", "Cumsum", "Select", "SelectV2")
+@lowers_complex("Reshape", "Squeeze", "ExpandDims", "Transpose", "ConcatV2", "Pack", "Unpack")
+@lowers_complex("Split", "SplitV", "Slice", "StridedSlice", "GatherV2", "GatherNd", "ReverseV2")
+@lowers_complex("Pad", "PadV2", "MirrorPad", "Tile", "BroadcastTo", "Fill", "ZerosLike")
+def each_part(b: Builder, node: TfNode, *inputs: Value) -> Sequence[Value]:
+    """For operators that treat the two parts alike, and never mix them."""
+    split = (parts(b, x) if x.dtype.numpy.kind == "c" else (x, x) for x in inputs)
+    results = (LOWERINGS[node.op](b, node, *side) for side in zip(*split, strict=True))
+    listed = ([result] if isinstance(result, Value) else result for result in results)
+    return [joined(b, *pair) for pair in zip(*listed, strict=True)]
+
+
+@lowers_complex("Shape")
+def shape(b: Builder, node: TfNode, z: Value) -> Value:
+    is_joined = isinstance(_made_by(z).op, ops.Bitcast)
+    return b(ops.Shape(node.dtype("out_type")), parts(b, z).real if is_joined else z)

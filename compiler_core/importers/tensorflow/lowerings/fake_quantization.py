@@ -1,0 +1,74 @@
+"""The rounding that quantization-aware training leaves in a graph."""
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.importers.registry import Unsupported, known
+from compiler_core.importers.tensorflow.lowerings.table import lowers
+from compiler_core.importers.tensorflow.nodes import TfNode
+from compiler_core.ir import Array, Builder, DType, Quantization, Value
+from compiler_core.ops.rules import require
+
+
+def _rounded(
+    b: Builder, x: Value, scale: Array, zero: Array, low: int, high: int, axis: int
+) -> Value:
+    """x on the grid (low..high - zero) · scale, as a QUANTIZE and a DEQUANTIZE."""
+    dtype = DType.INT8 if high - low < 256 else DType.INT16
+    limits = np.iinfo(dtype.numpy)
+    shift = limits.max - high if high > limits.max else 0
+    along = [-1, *[1] * (x.rank - 1 - axis)] if scale.size > 1 else []
+    steps, zeros = scale.reshape(along), zero.reshape(along)
+    if (low + shift, high + shift) != (limits.min, limits.max):
+        x = b(ops.Minimum(), x, b.like(x, (high - zeros) * steps))
+        x = b(ops.Maximum(), x, b.like(x, (low - zeros) * steps))
+    points = zero.ravel().astype(int) + shift
+    if dtype is DType.INT16 and points.any():  # TFLite's int16 is symmetric.
+        levels = b(ops.Div(), x, b.like(x, steps))
+        levels = b(ops.Floor(), b(ops.Add(), levels, b.like(x, 0.5)))
+        levels = b(ops.Minimum(), levels, b.like(x, high - zeros))
+        return b(ops.Mul(), b(ops.Maximum(), levels, b.like(x, low - zeros)), b.like(x, steps))
+    quantization = Quantization(
+        tuple(scale.ravel().tolist()), tuple(points.tolist()), axis if along else 0
+    )
+    return b(ops.Dequantize(), b(ops.Quantize(dtype), x, quantization=quantization))
+
+
+@lowers("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quant(b: Builder, node: TfNode, x: Value, *bounds: Value) -> Value:
+    """The range is nudged so that 0 is on the grid."""
+    given = [known(bound, "a range") for bound in bounds] or [node["min"], node["max"]]
+    least, most = (np.asarray(bound, np.float32) for bound in given)
+    require(2 <= node["num_bits"] <= 16, "num_bits must be from 2 to 16")
+    low, high = int(node["narrow_range"]), 2 ** node["num_bits"] - 1
+    if not (least.any() or most.any()):
+        return b(ops.Mul(), x, b.like(x, 0))
+    if not (least < most).all():
+        raise Unsupported("an empty range")
+    scale = np.asarray((most - least) / np.float32(high - low))
+    zero = np.clip(np.floor(np.float32(low) - least / scale + np.float32(0.5)), low, high)
+    if x.known is not None:  # Weights often lie halfway, where QUANTIZE would round otherwise.
+        start = (low - zero) * scale
+        offsets = np.clip(x.known, start, (high - zero) * scale) - start
+        x = b.like(x, np.floor(offsets * (1 / scale) + np.float32(0.5)) * scale + start)
+    return _rounded(b, x, scale, np.asarray(zero), low, high, x.rank - 1)
+
+
+@lowers("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
+def quantize_and_dequantize(
+    b: Builder, node: TfNode, x: Value, minimum: Value, maximum: Value, *bits: Value
+) -> Value:
+    """The grid is symmetric, and as fine as the range allows."""
+    if not node["range_given"]:
+        raise Unsupported("a range taken from the input")
+    least, most = known(minimum, "a range"), known(maximum, "a range")
+    width = int(known(bits[0], "a number of bits")) if bits else node["num_bits"]
+    if not 2 <= width <= 16:
+        raise Unsupported(f"{width} bits")
+    low, high = 0, 2**width - 1
+    if node["signed_input"]:
+        low, high = -(2 ** (width - 1)) + node["narrow_range"], 2 ** (width - 1) - 1
+    scale = np.maximum(most / np.float32(high), least / np.float32(low) if low else 0)
+    if not (scale > 0).all():
+        raise Unsupported("an empty range")
+    return _rounded(b, x, np.asarray(scale), np.zeros_like(scale), low, high, node["axis"])

@@ -1,0 +1,97 @@
+"""What one entry needs of a graph, once that part is screened."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from compiler_core.importers.source import unlisted_inputs
+from compiler_core.importers.tensorflow.blocks import FORWARD, Block, Compound, main_block
+from compiler_core.importers.tensorflow.flatten import FlatGraph
+from compiler_core.importers.tensorflow.frames import Frames
+from compiler_core.importers.tensorflow.nodes import Ref, TfNode
+from compiler_core.importers.tensorflow.screening import (
+    PLACEHOLDERS,
+    VARIABLES,
+    screen,
+    writers,
+    writes_state,
+)
+
+
+@dataclass
+class Plan:
+    inputs: dict[str, Ref]
+    outputs: dict[str, Ref]
+    # What the outputs and the effects need, and all that TensorFlow might run.
+    live: list[TfNode]
+    reachable: list[TfNode]
+    # The live nodes, to be lowered.
+    block: Block
+    # The variables that a call may write.
+    written: set[str]
+    # To run the live nodes alone: what each must wait for, and those that run on every call.
+    controls: dict[str, list[str]]
+    effects: list[str]
+
+
+def make_plan(
+    graph: FlatGraph, named: Mapping[str, Ref] | None, outputs: dict[str, Ref], bridge: bool
+) -> Plan:
+    inputs = {name: graph.resolve(ref) for name, ref in (named or {}).items()}
+    fed = set(inputs.values())
+    live = graph.live(outputs.values(), fed)
+    everything = graph.reachable((ref.node for ref in outputs.values() if ref not in fed), fed)
+    # An inlined call reaches its whole body, but what lies before a cut is gone.
+    is_cut = any(graph.nodes[ref.node].op not in PLACEHOLDERS for ref in fed)
+    upstream = set(graph.live(fed)) - set(live) if is_cut else set()
+    reachable = [node for node in everything if node not in upstream]
+    effects = [node.name for node in writers(graph, reachable)]
+    if effects:
+        live = graph.live([*outputs.values(), *map(Ref, effects)], fed)
+    screen(graph, live, reachable, bridge)
+
+    frames = Frames(graph, everything, fed)
+    controls: dict[str, list[str]] = {}
+    # In TF1 control flow, a node that reads nothing from its own branch waits for a node that does.
+    while frames and (fresh := [node for node in live if node.name not in controls]):
+        running = {node.name for node in live}
+        controls |= {node.name: frames.pivots(node, running) for node in fresh}
+        pivots = (Ref(name) for names in controls.values() for name in names)
+        live = graph.live([*outputs.values(), *map(Ref, effects), *pivots], fed)
+    if frames:
+        screen(graph, live, (), bridge)
+    if unfed := [node.name for node in live if node.op in PLACEHOLDERS]:
+        raise unlisted_inputs(unfed)
+
+    block = main_block(graph, list(inputs.values()), list(outputs.values()), frames)
+    accesses = list(_accesses(block, {}))
+    written = {variable for _, variable, writes in accesses if writes}
+    in_order = dict.fromkeys(
+        node.name
+        for node, variable, _ in accesses
+        if variable in written and getattr(node, "in_source", True)
+    )
+    for earlier, later in pairwise(in_order):
+        controls.setdefault(later, []).append(earlier)
+    effects = [name for name in effects if not frames.place(name)]
+    return Plan(inputs, outputs, live, reachable, block, written, controls, effects)
+
+
+def _accesses(block: Block, handles: dict[Ref, str]) -> Iterator[tuple[TfNode, str, bool]]:
+    """Each node of the block that uses a variable: the variable's name, and whether it writes."""
+    for node in block.nodes:
+        if node.op in VARIABLES:
+            handles[Ref(node.name)] = node.name
+        if isinstance(node, Compound):
+            arguments: Sequence[Ref] = node.inputs if node.op == "While" else node.inputs[1:]
+            for inner in node.blocks:
+                pairs = zip(inner.parameters, arguments, strict=True)
+                passed = {own: handles[given] for own, given in pairs if given in handles}
+                yield from ((node, name, writes) for _, name, writes in _accesses(inner, passed))
+        for port, ref in enumerate(node.inputs):
+            if ref not in handles:
+                continue
+            if node.op in (FORWARD, "Identity", "IdentityN", "While"):
+                handles[Ref(node.name, port)] = handles[ref]
+            if node.op != FORWARD:
+                yield node, handles[ref], port == 0 and writes_state(node)
