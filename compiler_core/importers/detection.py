@@ -59,6 +59,10 @@ _FOREIGN = {
 
 def find_model(upload: Path, scratch: Path, limits: Limits) -> Found:
     """`upload` is a file or a folder. Archives are unpacked under `scratch`."""
+    if not upload.exists():
+        raise CompileError(
+            ErrorCode.UNRECOGNIZED_FORMAT, f"There is no file {str(upload)!r}. Check the path."
+        )
     unpacker = Unpacker(limits)
     for depth in range(_MAX_NESTING + 1):
         found = _search_folder(upload) if upload.is_dir() else _identify_upload(upload)

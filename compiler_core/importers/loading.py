@@ -4,6 +4,7 @@ import importlib
 from pathlib import Path
 
 from compiler_core.importers.detection import Format, find_model
+from compiler_core.importers.layouts import apply_layouts
 from compiler_core.importers.source import Source
 from compiler_core.limits import Limits
 from compiler_core.settings import Settings
@@ -24,7 +25,7 @@ def load_source(upload: Path, settings: Settings, limits: Limits, scratch: Path)
     found = find_model(upload, scratch, limits)
     loader = importlib.import_module(LOADERS[found.format])
     source: Source = loader.load(found, settings, limits, scratch)
-    return source
+    return apply_layouts(source, settings.layouts)
 
 
 def import_frameworks() -> None:

@@ -14,6 +14,7 @@ from compiler_core.ops.padding import *
 from compiler_core.ops.reductions import *
 from compiler_core.ops.rules import Activation as Activation
 from compiler_core.ops.rules import Padding as Padding
+from compiler_core.ops.segments import *
 from compiler_core.ops.selection import *
 from compiler_core.ops.shapes import *
 from compiler_core.ops.slicing import *

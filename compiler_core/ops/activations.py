@@ -1,7 +1,7 @@
 """Activations and normalizations."""
 
 from dataclasses import dataclass
-from math import inf
+from math import erfc, inf, pi, sqrt
 from typing import ClassVar
 
 import numpy as np
@@ -72,6 +72,12 @@ class Gelu(Unary):
     approximate: bool = False
 
     builtin = Builtin("GELU", "Gelu")
+
+    def evaluate(self, x: Array) -> Array:
+        x = x.astype(np.float64)
+        if self.approximate:
+            return np.asarray(x * (1 + np.tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2)
+        return np.asarray(x * np.vectorize(erfc, otypes=[np.float64])(-x / sqrt(2)) / 2)
 
 
 class HardSwish(Unary):

@@ -150,6 +150,18 @@ class LogicalOr(Binary):
     builtin, function, commutes = Builtin("LOGICAL_OR"), np.logical_or, True
 
 
+class BitwiseXor(Binary):
+    """The bits in which a and b differ."""
+
+    builtin, function, commutes = Builtin("BITWISE_XOR"), np.bitwise_xor, True
+
+
+class RightShift(Binary):
+    """a shifted right by b bits, keeping its sign."""
+
+    builtin = Builtin("RIGHT_SHIFT")
+
+
 class Comparison(Binary):
     def infer(self, a: Value, b: Value) -> TensorType:
         return super().infer(a, b).with_dtype(DType.BOOL)

@@ -94,8 +94,20 @@ def dims_in(value: Value, count: int | None = None, role: str = "shape") -> list
     if count is not None and size != count:
         raise ShapeError(f"the {role} must have {count} elements, but has {size}")
     if value.content is None:
-        return [unknown() for _ in range(size)]
+        return _known_in_part(value, size)
     return [item if isinstance(item, Symbol) else int(item) for item in value.content.flat]
+
+
+def _known_in_part(value: Value, size: int) -> list[Dim]:
+    """A vector that is joined from known and computed pieces still tells the known ones."""
+    if value.producer and value.rank == 1 and value.producer.op.name in ("Concat", "Pack"):
+        dims: list[Dim] = []
+        for piece in value.producer.inputs:
+            count = int(np.prod(piece.shape)) if is_static(piece.shape) else 0
+            dims += [unknown() for _ in range(count)] if piece.content is None else dims_in(piece)
+        if len(dims) == size:
+            return dims
+    return [unknown() for _ in range(size)]
 
 
 def sizes(dims: Sequence[Dim], what: str) -> Dims:

@@ -8,7 +8,7 @@ from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.interface import input_types, stated
 from compiler_core.importers.onnx.model import Model, cut, read_model
 from compiler_core.importers.onnx.outcomes import InvalidNode, Refused
-from compiler_core.importers.onnx.runner import onnxruntime_runner
+from compiler_core.importers.onnx.runner import onnxruntime_runner, reference_runner
 from compiler_core.importers.onnx.scope import Scope
 from compiler_core.importers.onnx.screening import take_census
 from compiler_core.importers.onnx.tensors import computed_as, to_dtype
@@ -27,14 +27,22 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     if problems := take_census(model, limits).unsupported:
         raise unsupported(problems)
     try:
-        graph = _lower(model, settings, limits)
+        graph, notes = _lower(model, settings, limits)
     except Refused as error:
         raise unsupported(error.problems) from None
     except InvalidNode as error:
         raise CompileError(
             ErrorCode.INVALID_MODEL, f"{error}. Check `input_shapes`, or export the model again."
         ) from error
-    return Source("onnx", Module([Signature.of(SIGNATURE, graph)]), onnxruntime_runner(model))
+    module = Module([Signature.of(SIGNATURE, graph)])
+    _drop_scaffolding(module)
+    return Source(
+        "onnx",
+        module,
+        onnxruntime_runner(model),
+        second_opinion=reference_runner(model),
+        notes=list(dict.fromkeys(notes)),
+    )
 
 
 def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
@@ -46,7 +54,7 @@ def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
     return Outline("onnx", [signature], census.operators, dict(census.unsupported))
 
 
-def _lower(model: Model, settings: Settings, limits: Limits) -> Graph:
+def _lower(model: Model, settings: Settings, limits: Limits) -> tuple[Graph, list[str]]:
     graph = Graph(SIGNATURE)
     build = Build(graph)
     scope = Scope(build, model.opsets, model.functions, limits)
@@ -63,4 +71,12 @@ def _lower(model: Model, settings: Settings, limits: Limits) -> Graph:
         if value.dtype.is_float and (code := slot.type.tensor_type.elem_type):
             value = cast(build, value, to_dtype(code))
         graph.add_output(slot.name, value)
-    return graph
+    return graph, scope.notes
+
+
+def _drop_scaffolding(module: Module) -> None:
+    """Lowerings build sizes and alternatives that they then turn out not to need."""
+    for graph in module.graphs:
+        for node in reversed(list(graph)):
+            if node.is_unused:
+                graph.remove_node(node)

@@ -9,10 +9,14 @@ from typing import TYPE_CHECKING, Any
 from onnx import AttributeProto, NodeProto, defs, helper
 
 from compiler_core.importers.onnx.graphs import domain_of
+from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import ShapeError
 
 if TYPE_CHECKING:
     from compiler_core.importers.onnx.scope import Scope
+
+# An older model is read if its operators already had the meaning that they have in this opset.
+_FIRST_OPSET = 7
 
 
 class OnnxNode:
@@ -28,7 +32,7 @@ class OnnxNode:
     def get(self, name: str, default: Any = None) -> Any:
         """The attribute, else the default of the node's opset, else `default`."""
         self._read.add(name)
-        attribute = self.attributes.get(name) or self._defaults.get(name)
+        attribute = self.attributes.get(name) or self.defaults.get(name)
         return default if attribute is None else _value(attribute)
 
     def __getitem__(self, name: str) -> Any:
@@ -49,12 +53,18 @@ class OnnxNode:
             name
             for name, attribute in self.attributes.items()
             if name not in self._read
-            and (name not in self._defaults or _value(self._defaults[name]) != _value(attribute))
+            and (name not in self.defaults or _value(self.defaults[name]) != _value(attribute))
         ]
 
     def check_against_schema(self) -> None:
         if (schema := self.schema) is None:
             return
+        if self.opset < _FIRST_OPSET:
+            later = _schema(self.op, _FIRST_OPSET)
+            if later is None or later.since_version > self.opset:
+                raise Unsupported(
+                    f"an opset below {_FIRST_OPSET} (onnx.version_converter can raise it)"
+                )
         inputs = self.proto.input
         if not schema.min_input <= len(inputs) <= schema.max_input:
             raise ShapeError(f"it cannot have {len(inputs)} inputs in opset {self.opset}")
@@ -67,7 +77,7 @@ class OnnxNode:
                 raise ShapeError(f"the attribute {name!r} has the wrong type")
 
     @property
-    def _defaults(self) -> Mapping[str, AttributeProto]:
+    def defaults(self) -> Mapping[str, AttributeProto]:
         return _schema_defaults(self.op, self.opset) if self.schema else {}
 
 

@@ -28,7 +28,7 @@ from compiler_core.importers.onnx.lowerings import LOWERINGS
 from compiler_core.importers.onnx.model import FunctionKey, function_key, opsets_of
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.outcomes import InvalidNode, Refused, Tensor, TensorList
-from compiler_core.importers.onnx.tensors import to_array
+from compiler_core.importers.onnx.tensors import FOUR_BIT, to_array
 from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import Origin, ShapeError, Value
 from compiler_core.limits import Limits
@@ -46,6 +46,12 @@ class Scope:
     # What the names of nodes start with. Only the main graph has none, and only its tensors can
     # be read from the reference.
     prefix: str = ""
+    # The rest is shared by all scopes of a model. First, what the report should tell of the import.
+    notes: list[str] = field(default_factory=list)
+    # For the plain integers that a QuantizeLinear gives, the same as a tensor with scales.
+    quantized: dict[Value, Value] = field(default_factory=dict)
+    # Constants that are held in 8 bits, but are of 4 in the model.
+    four_bit: set[Value] = field(default_factory=set)
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.values:
@@ -59,12 +65,18 @@ class Scope:
         for name, tensor in stored.items():
             self.build.origin = Origin(self.prefix + name)
             try:
-                self.define(name, self.build.stored(to_array(tensor)))
+                self.define(name, self.constant(tensor))
             except Unsupported as error:
                 raise Refused({f"a constant with {error}": [name]}) from None
             except (ValueError, IndexError) as error:
                 raise invalid_model(f"the tensor {name!r} is damaged ({excerpt(error)})") from error
         return self._run(graph.node, [slot.name for slot in graph.output])
+
+    def constant(self, tensor: TensorProto | SparseTensorProto) -> Value:
+        value = self.build.stored(to_array(tensor))
+        if isinstance(tensor, TensorProto) and tensor.data_type in FOUR_BIT:
+            self.four_bit.add(value)
+        return value
 
     def run_subgraph(
         self, build: Build, graph: GraphProto, values: Mapping[str, Tensor]
@@ -81,7 +93,9 @@ class Scope:
         function: FunctionProto,
         arguments: Mapping[str, AttributeProto],
         inputs: Sequence[Tensor | None],
-    ) -> list[Tensor]:
+        wanted: Sequence[str],
+    ) -> list[Tensor | None]:
+        """Outputs whose name in `wanted` is empty are not computed."""
         given = dict(zip(function.input, inputs, strict=False))
         inner = replace(
             self,
@@ -92,12 +106,15 @@ class Scope:
         )
         absent = set(function.input) - inner.values.keys()
         nodes = [_without_inputs(node, absent) for node in function.node]
-        return inner._run(nodes, function.output)
+        own = [name if wish else "" for name, wish in zip(function.output, wanted, strict=False)]
+        results = iter(inner._run(nodes, list(filter(None, own))))
+        return [next(results) if name else None for name in own]
 
     def define(self, name: str, value: Tensor) -> None:
         self.values[name] = value
-        is_new = isinstance(value, Value) and value.source is None
-        if isinstance(value, Value) and is_new and (value.producer or value.data is not None):
+        if not isinstance(value, Value) or value.source is not None:
+            return
+        if value.producer or value.data is not None:
             value.name = self.prefix + name
             value.source = None if self.prefix else name
 
@@ -127,18 +144,19 @@ class Scope:
         try:
             results = self._results(OnnxNode(proto, self), inputs)
             for position, name in enumerate(proto.output):
-                if name and position >= len(results):
+                if not name:
+                    continue
+                if position >= len(results) or (result := results[position]) is None:
                     raise Unsupported(f"{position + 1} outputs")
-                if name:
-                    self.define(name, results[position])
+                self.define(name, result)
         except Unsupported as error:
             raise Refused({f"{operator} with {error}": [label]}) from None
         except (ShapeError, ValueError, IndexError, ZeroDivisionError, OverflowError) as error:
             raise InvalidNode(f"{operator} {label!r} is not valid: {excerpt(error)}") from error
 
-    def _results(self, node: OnnxNode, inputs: list[Tensor | None]) -> Sequence[Tensor]:
+    def _results(self, node: OnnxNode, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
         if function := self.functions.get(function_key(node.proto)):
-            return self.call(function, node.attributes, inputs)
+            return self.call(function, node.attributes, inputs, node.proto.output)
         if (lowering := LOWERINGS.get(operator_of(node.proto))) is None:
             raise Refused({operator_of(node.proto): [self.build.origin.name]})
         node.check_against_schema()

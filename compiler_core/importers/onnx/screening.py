@@ -12,7 +12,6 @@ from compiler_core.importers.onnx.lowerings import LOWERINGS
 from compiler_core.importers.onnx.model import FunctionKey, Model, function_key, opsets_of
 from compiler_core.limits import Limits
 
-OPSETS = range(7, onnx.defs.onnx_opset_version() + 1)
 _MAX_CALL_DEPTH = 40
 
 
@@ -55,9 +54,10 @@ def take_census(model: Model, limits: Limits) -> Census:
 
 
 def _check_opset(opsets: dict[str, int]) -> None:
-    if (opset := opsets.get("", OPSETS[-1])) not in OPSETS:
+    newest = onnx.defs.onnx_opset_version()
+    if not 0 < (opset := opsets.get("", newest)) <= newest:
         raise CompileError(
             ErrorCode.UNSUPPORTED_MODEL,
-            f"The model uses ONNX opset {opset}, and Graphkiln reads {OPSETS[0]} to {OPSETS[-1]}. "
-            "Export it with one of those, or convert it with onnx.version_converter.",
+            f"The model uses ONNX opset {opset}, and Graphkiln reads up to {newest}. Export it "
+            "with an older one.",
         )

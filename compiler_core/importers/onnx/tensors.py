@@ -19,8 +19,8 @@ _DTYPES: dict[int, DType] = {
     for dtype in DType
     if dtype.in_numpy and dtype.numpy.kind != "c"
 }
-# Numbers that a wider NumPy type holds exactly.
-_WIDENED: dict[int, type[np.generic]] = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
+# With the NumPy types that hold them.
+FOUR_BIT: dict[int, type[np.generic]] = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
 
 
 def type_name(code: int) -> str:
@@ -51,8 +51,8 @@ def to_array(tensor: TensorProto | SparseTensorProto) -> Array:
             indices = np.asarray(np.ravel_multi_index(tuple(indices.T), dense.shape))
         dense.put(indices, values)
         return dense
-    if tensor.data_type in _WIDENED:
-        return numpy_helper.to_array(tensor).astype(_WIDENED[tensor.data_type])
+    if tensor.data_type in FOUR_BIT:
+        return numpy_helper.to_array(tensor).astype(FOUR_BIT[tensor.data_type])
     to_dtype(tensor.data_type)
     return numpy_helper.to_array(tensor)
 
@@ -103,7 +103,7 @@ def element_count(tensor: TensorProto) -> int:
 
 def _stored_size(tensor: TensorProto) -> int:
     count = element_count(tensor)
-    if tensor.data_type in _WIDENED:
+    if tensor.data_type in FOUR_BIT:
         return (count + 1) // 2
     return count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
 

@@ -11,6 +11,7 @@ from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.registry import Unsupported, known_ints
 from compiler_core.ir import Dim, ShapeError, Value
 from compiler_core.ops.compose import Size, element, int32, reshape, transpose
+from compiler_core.ops.rules import dims_in
 
 
 def from_front(axis: int, rank: int) -> int:
@@ -34,10 +35,15 @@ def fixed(dim: Dim, what: str) -> int:
 
 def items_of(build: Build, vector: Value) -> list[Size]:
     """A shape-like tensor's elements: numbers where they are known, else int32 scalars."""
-    vector = int32(build, vector if vector.rank == 1 else reshape(build, vector, [-1]))
-    length = fixed(vector.shape[0], "a list of sizes")
-    content = [None] * length if vector.content is None else vector.content.tolist()
-    return [n if isinstance(n, int) else element(build, vector, i) for i, n in enumerate(content)]
+    vector = vector if vector.rank == 1 else reshape(build, vector, [-1])
+    fixed(vector.shape[0], "a list of sizes")
+    narrow = int32(build, vector)
+    return [
+        int(np.clip(dim, -(2**31), 2**31 - 1))
+        if isinstance(dim, int)
+        else element(build, narrow, at)
+        for at, dim in enumerate(dims_in(vector))
+    ]
 
 
 def as_scalar(build: Build, x: Value) -> Value:

@@ -7,6 +7,7 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings.common import is_never_negative
+from compiler_core.importers.onnx.lowerings.infinities import is_minus_infinite
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.tensors import computed_as, to_dtype
@@ -101,6 +102,8 @@ def power(build: Build, node: OnnxNode, x: Value, exponent: Value) -> Value:
 @lowers("Equal")
 def equal(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
     """PyTorch's `expand` asks whether open sizes are -1, and what follows needs the answer."""
+    if b.known is not None and b.rank <= a.rank and b.known.size == 1 and b.known == -np.inf:
+        return is_minus_infinite(build, a)
     result = build(ops.Equal(), a, b)
     if (
         a.content is not None
@@ -119,19 +122,6 @@ def _are_equal(a: Dim, b: Dim) -> bool | None:
     if isinstance(gap := a - b, int):
         return gap == 0
     return False if is_never_negative(gap - 1) or is_never_negative(-gap - 1) else None
-
-
-@lowers("IsNaN")
-def is_nan(build: Build, node: OnnxNode, x: Value) -> Value:
-    return build(ops.NotEqual(), x, x)
-
-
-@lowers("IsInf")
-def is_inf(build: Build, node: OnnxNode, x: Value) -> Value:
-    largest = float(np.finfo(np.float32).max)
-    above = build(ops.Greater(), x, largest if node["detect_positive"] else np.inf)
-    below = build(ops.Less(), x, -largest if node["detect_negative"] else -np.inf)
-    return build(ops.LogicalOr(), above, below)
 
 
 @lowers("Cast")

@@ -118,9 +118,12 @@ def average_pool(build: Build, node: OnnxNode, x: Value) -> Value:
     mean = _pool(
         build, ops.AveragePool2D, bordered(build, image, slides), slides, ops.Padding.VALID
     )
+    # Whether the padding that ceil_mode adds counts is disputed. PyTorch and onnxruntime say no.
+    # ONNX's conformance tests say yes, and have only dilated pools, which PyTorch lacks, to say it.
+    counts_overhang = any(slide.dilation > 1 for slide in slides)
     for axis, (own, slide) in enumerate(zip(stated, slides, strict=True), 1):
-        # What rounding up adds to the padding never counts.
-        counted = (own.before, own.after) if counts_padding else (0, 0)
+        counted = (own.before, slide.after if counts_overhang else own.after)
+        counted = counted if counts_padding else (0, 0)
         if slide.before > counted[0] or slide.after > counted[1]:
             mean = build(ops.Mul(), mean, _correction(build, image, mean, axis, slide, counted))
     return from_image(build, mean, x.rank)

@@ -27,7 +27,9 @@ def matrix_product(build: Build, a: Value, b: Value) -> Value:
 @lowers("Gemm")
 def gemm(build: Build, node: OnnxNode, a: Value, b: Value, c: Value | None = None) -> Value:
     alpha, beta = node["alpha"], node["beta"]
-    result = build(ops.BatchMatMul(bool(node["transA"]), bool(node["transB"])), a, b)
+    rows = build(ops.ExpandDims(0), a) if a.rank == 1 else a
+    op = ops.BatchMatMul(bool(node["transA"]) and a.rank > 1, bool(node["transB"]))
+    result = build(ops.Squeeze((0,)), build(op, rows, b)) if a.rank == 1 else build(op, rows, b)
     dtype = a.dtype if alpha == beta == 1 else DType.FLOAT32
     result = scaled(build, cast(build, result, dtype), alpha)
     if c is not None and beta != 0:

@@ -35,7 +35,7 @@ def constant(build: Build, node: OnnxNode) -> Value:
         if name in _LITERALS:
             return build.constant(np.array(node[name], _LITERALS[name]))
         if name in ("value", "sparse_value"):
-            return build.stored(to_array(node[name]))
+            return node.scope.constant(node[name])
     raise Unsupported("the type string")
 
 

@@ -49,10 +49,6 @@ def _bounds(build: Build, bounds: Value) -> list[Size]:
     """ "To the end" is spelled as the largest int64, which must not wrap around in int32."""
     if bounds.content is None:
         bounds = build(ops.Maximum(), build(ops.Minimum(), bounds, _FAR), -_FAR)
-    elif bounds.known is None:
-        listed = bounds.content.tolist()
-        items = zip(listed, items_of(build, bounds), strict=True)
-        return [min(max(n, -_FAR), _FAR) if isinstance(n, int) else item for n, item in items]
     return [min(max(n, -_FAR), _FAR) if isinstance(n, int) else n for n in items_of(build, bounds)]
 
 
@@ -148,6 +144,11 @@ def one_hot(build: Build, node: OnnxNode, indices: Value, depth: Value, values: 
     return build(ops.OneHot(node["axis"]), indices, count, on, off)
 
 
+@lowers("ReverseSequence")
+def reverse_sequence(build: Build, node: OnnxNode, x: Value, lengths: Value) -> Value:
+    return build(ops.ReverseSequence(node["time_axis"], node["batch_axis"]), x, lengths)
+
+
 @lowers("Trilu")
 def trilu(build: Build, node: OnnxNode, x: Value, k: Value | None = None) -> Value:
     offset = build.ints(0) if k is None else compose.int32(build, as_scalar(build, k))
@@ -172,14 +173,13 @@ def pad(
     margins = dict(zip(axes, pairs, strict=True))
     if fill is None or fill.shape == (0,):
         fill = build.like(x, node.get("value", 0))
-    x = _cropped(build, x, margins)
-    margins = {
-        a: (_gain(build, before), _gain(build, after)) for a, (before, after) in margins.items()
-    }
-    margins = {axis: pair for axis, pair in margins.items() if pair != (0, 0)}
-    mode = node["mode"]
+    mode, added = (
+        node["mode"],
+        {a: (_gain(build, m[0]), _gain(build, m[1])) for a, m in margins.items()},
+    )
     if mode == "constant":
-        return padded(build, x, margins, as_scalar(build, fill))
+        return _cropped(build, padded(build, x, added, as_scalar(build, fill)), margins)
+    x, margins = _cropped(build, x, margins), {a: m for a, m in added.items() if m != (0, 0)}
     if mode == "reflect" and all(_fits(x.shape[axis], pair) for axis, pair in margins.items()):
         return build(ops.MirrorPad(ops.Mirror.REFLECT), x, _paddings(build, x, margins))
     for axis, pair in margins.items():

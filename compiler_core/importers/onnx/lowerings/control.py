@@ -1,0 +1,267 @@
+"""If, Loop and Scan."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+
+import numpy as np
+from onnx import GraphProto
+
+from compiler_core import ops
+from compiler_core.importers.onnx.building import Build
+from compiler_core.importers.onnx.graphs import captured_names
+from compiler_core.importers.onnx.lowerings.common import as_scalar
+from compiler_core.importers.onnx.lowerings.looping import (
+    Body,
+    passed_in,
+    subgraph,
+    while_loop,
+)
+from compiler_core.importers.onnx.lowerings.table import lowers
+from compiler_core.importers.onnx.nodes import OnnxNode
+from compiler_core.importers.onnx.outcomes import InvalidNode, Tensor, TensorList
+from compiler_core.importers.registry import Unsupported, known
+from compiler_core.ir import DType, Graph, ShapeError, Value
+from compiler_core.ops import compose
+
+_MAX_UNROLLED = 1024
+
+
+class _Surroundings:
+    """The tensors around a node that its subgraphs read."""
+
+    def __init__(self, node: OnnxNode) -> None:
+        self._scope = node.scope
+        self.by_name = {name: node.scope[name] for name in captured_names(node.proto)}
+        self.values = [
+            value
+            for tensor in self.by_name.values()
+            for value in (tensor.items if isinstance(tensor, TensorList) else [tensor])
+        ]
+
+    def run(
+        self, build: Build, graph: GraphProto, inputs: Sequence[Tensor], views: Sequence[Value]
+    ) -> list[Tensor]:
+        """`views` stand for `values` in the graph that is being built."""
+        stored = {tensor.name for tensor in graph.initializer}
+        names = [slot.name for slot in graph.input if slot.name not in stored]
+        if len(names) != len(inputs):
+            raise ShapeError(f"its graph takes {len(names)} inputs, but is given {len(inputs)}")
+        bound = dict(_regrouped(self.by_name, iter(views))) | dict(zip(names, inputs, strict=True))
+        return self._scope.run_subgraph(build, graph, bound)
+
+
+def _regrouped(like: Mapping[str, Tensor], values: Iterator[Value]) -> Iterator[tuple[str, Tensor]]:
+    for name, tensor in like.items():
+        if isinstance(tensor, TensorList):
+            yield name, TensorList(tuple(islice(values, len(tensor.items))))
+        else:
+            yield name, next(values)
+
+
+def _plain(tensors: Sequence[Tensor]) -> list[Value]:
+    values = [tensor for tensor in tensors if isinstance(tensor, Value)]
+    if len(values) < len(tensors):
+        raise Unsupported("a sequence whose length is decided at run time")
+    return values
+
+
+@lowers("If")
+def if_(build: Build, node: OnnxNode, condition: Value) -> Sequence[Tensor]:
+    around, branches = (
+        _Surroundings(node),
+        {role: node[f"{role}_branch"] for role in ("then", "else")},
+    )
+    if condition.known is not None:
+        taken = branches["then" if condition.known.item() else "else"]
+        return around.run(build, taken, [], around.values)
+
+    def lowered(branch: GraphProto) -> Body:
+        return lambda inner, _, views: _plain(around.run(inner, branch, [], views))
+
+    # One branch often suits other input shapes than those pinned. Taking it fails in ONNX too.
+    graphs: dict[str, Graph] = {}
+    faults: dict[str, InvalidNode] = {}
+    for role, branch in branches.items():
+        try:
+            graphs[role] = subgraph(build, role, [condition.type], around.values, lowered(branch))
+        except InvalidNode as fault:
+            faults[role] = fault
+    for role, error in faults.items():
+        if not graphs:
+            raise error
+        (other,) = graphs.values()
+        graphs[role] = subgraph(build, role, [condition.type], around.values, _failing(other))
+        node.scope.notes.append(
+            f"The {role} branch of {build.origin.name!r} fails when it is taken: {error}."
+        )
+    if [x.rank for x in graphs["then"].outputs] != [x.rank for x in graphs["else"].outputs]:
+        raise Unsupported("results of different rank (pinning `input_shapes` may choose a branch)")
+    op = ops.If(graphs["then"], graphs["else"])
+    return build.node(op, [condition, condition, *passed_in(around.values)]).outputs
+
+
+def _failing(like: Graph) -> Body:
+    """TFLite has no assertion, but GATHER checks its index. The index is computed, or else the
+    runtime would try it while it loads the model."""
+
+    def body(build: Build, inputs: list[Value], views: list[Value]) -> list[Value]:
+        index = build(ops.Add(), compose.cast(build, as_scalar(build, inputs[0]), DType.INT32), 1)
+        never = build(ops.Gather(), np.zeros(1, np.float32), index)
+        return [
+            build(
+                ops.Fill(),
+                build.ints(dim if isinstance(dim, int) else 1 for dim in result.shape),
+                compose.cast(build, never, result.dtype),
+            )
+            for result in like.outputs
+        ]
+
+    return body
+
+
+# One round: (build, its number, the carried tensors, the shared ones) gives whether to go on, the
+# new carried tensors, and an element for each scan output.
+_Round = Callable[[Build, Value, list[Value], list[Value]], list[Value]]
+
+
+def _loop(
+    build: Build,
+    limit: Value,
+    goes_on: Value,
+    initial: Sequence[Value],
+    shared: Sequence[Value],
+    one_round: _Round,
+) -> list[Value]:
+    """The final carried tensors, and then each scan output stacked along a new first axis."""
+    count = len(initial)
+    trial = subgraph(
+        build,
+        "trial",
+        [limit.type, *(value.type for value in initial)],
+        shared,
+        lambda inner, own, views: one_round(inner, own[0], own[1:], views),
+    )
+    elements = [value.type for value in trial.outputs[1 + count :]]
+    # Elements pile up flat, beside their shape, which only the body may know.
+    piles = [build.constant(np.zeros(0, type.dtype.numpy)) for type in elements]
+    shapes = [build.ints([1, *(n if isinstance(n, int) else 0 for n in t.shape)]) for t in elements]
+
+    def condition(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+        return [inner(ops.LogicalAnd(), inner(ops.Less(), carried[0], views[0]), carried[1])]
+
+    def body(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+        number, states, old_piles = carried[0], carried[2 : 2 + count], carried[2 + count :]
+        again, *results = one_round(inner, number, states, views[1:])
+        rows = [inner(ops.ExpandDims(0), element) for element in results[count:]]
+        new_piles = [
+            inner(ops.Concat(0), pile, compose.reshape(inner, row, [-1]))
+            for pile, row in zip(old_piles, rows, strict=False)
+        ]
+        counters = inner(ops.Add(), number, 1), as_scalar(inner, again)
+        return [
+            *counters,
+            *results[:count],
+            *new_piles,
+            *(compose.shape_of(inner, r) for r in rows),
+        ]
+
+    start = [build.like(limit, 0), goes_on, *initial, *piles, *shapes]
+    rounds, _, *final = while_loop(build, start, [limit, *shared], condition, body)
+    never_stops = goes_on.known is not None and goes_on.known and trial.outputs[0].known
+    length = compose.int32(build, limit if never_stops and limit.known is not None else rounds)
+    stacks = []
+    for slot, type in enumerate(elements):
+        pile, shape = final[count + slot], final[count + len(elements) + slot]
+        sizes = [
+            dim if isinstance(dim, int) else compose.element(build, shape, axis)
+            for axis, dim in enumerate(type.shape, 1)
+        ]
+        stacks.append(
+            build(
+                ops.Reshape(),
+                pile,
+                compose.vector(build, [build(ops.Maximum(), length, 0), *sizes]),
+            )
+        )
+    return [*final[:count], *stacks]
+
+
+@lowers("Loop")
+def loop(
+    build: Build,
+    node: OnnxNode,
+    limit: Value | None = None,
+    condition: Value | None = None,
+    *initial: Tensor,
+) -> Sequence[Tensor]:
+    around, graph = _Surroundings(node), node["body"]
+    true = np.array(True)
+    if limit is None and condition is None:
+        raise Unsupported("neither a trip count nor a condition")
+    limit = build.constant(np.int64(2**63 - 1)) if limit is None else as_scalar(build, limit)
+    goes_on = build.constant(true) if condition is None else as_scalar(build, condition)
+    if any(isinstance(x, TensorList) for x in (*initial, *around.by_name.values())):
+        return _unrolled(build, around, graph, limit, goes_on, initial)
+
+    def one_round(
+        inner: Build, number: Value, states: list[Value], views: list[Value]
+    ) -> list[Value]:
+        inputs = [number, inner.constant(true), *states]
+        return _plain(around.run(inner, graph, inputs, views))
+
+    return _loop(build, limit, goes_on, _plain(initial), around.values, one_round)
+
+
+def _unrolled(
+    build: Build,
+    around: _Surroundings,
+    graph: GraphProto,
+    limit: Value,
+    goes_on: Value,
+    initial: Sequence[Tensor],
+) -> list[Tensor]:
+    """A loop over sequences, which exist at compile time alone."""
+    states, rounds = list(initial), []
+    for number in range(int(known(limit, "a sequence and a trip count"))):
+        if not known(goes_on, "a sequence and a condition").item():
+            break
+        if number == _MAX_UNROLLED:
+            raise Unsupported(f"a sequence and more than {_MAX_UNROLLED} rounds")
+        inputs = [build.constant(np.int64(number)), goes_on, *states]
+        again, *results = around.run(build, graph, inputs, around.values)
+        (goes_on,), states = _plain([again]), results[: len(states)]
+        rounds.append(_plain(results[len(states) :]))
+    return [*states, *(build(ops.Pack(), *elements) for elements in zip(*rounds, strict=True))]
+
+
+@lowers("Scan")
+def scan(build: Build, node: OnnxNode, *inputs: Value) -> list[Value]:
+    if node.opset < 9:
+        raise Unsupported("the batch axis of opset 8")
+    around, graph, scanned = _Surroundings(node), node["body"], node["num_scan_inputs"]
+    initial, sequences = inputs[:-scanned], list(inputs[-scanned:])
+    for slot, (axis, backwards) in enumerate(_orientations(node, "input", scanned)):
+        sequence = compose.move_axis(build, sequences[slot], axis, 0)
+        sequences[slot] = build(ops.Reverse((0,)), sequence) if backwards else sequence
+    true = np.array(True)
+
+    def one_round(
+        inner: Build, number: Value, states: list[Value], views: list[Value]
+    ) -> list[Value]:
+        items = [inner(ops.Gather(), sequence, number) for sequence in views[:scanned]]
+        results = around.run(inner, graph, [*states, *items], views[scanned:])
+        return [inner.constant(true), *_plain(results)]
+
+    length = compose.scalar(build, compose.size_of(build, sequences[0], 0))
+    shared = [*sequences, *around.values]
+    results = _loop(build, length, build.constant(true), initial, shared, one_round)
+    outputs = _orientations(node, "output", len(results) - len(initial))
+    for slot, (axis, backwards) in enumerate(outputs, len(initial)):
+        stack = build(ops.Reverse((0,)), results[slot]) if backwards else results[slot]
+        results[slot] = compose.move_axis(build, stack, 0, axis)
+    return results
+
+
+def _orientations(node: OnnxNode, side: str, count: int) -> list[tuple[int, int]]:
+    axes, backwards = (node.get(f"scan_{side}_{w}") or [0] * count for w in ("axes", "directions"))
+    return list(zip(axes, backwards, strict=True))

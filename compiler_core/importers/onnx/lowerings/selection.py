@@ -1,0 +1,77 @@
+"""Operators for which the data decides how much is selected."""
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.importers.onnx.building import Build
+from compiler_core.importers.onnx.lowerings.common import as_scalar
+from compiler_core.importers.onnx.lowerings.looping import counted_loop
+from compiler_core.importers.onnx.lowerings.table import lowers
+from compiler_core.importers.onnx.nodes import OnnxNode
+from compiler_core.ir import DType, Value
+from compiler_core.ops import compose
+
+
+def _true_places(build: Build, x: Value) -> Value:
+    return build(ops.Where(), x if x.dtype is DType.BOOL else build(ops.NotEqual(), x, 0))
+
+
+@lowers("NonZero")
+def non_zero(build: Build, node: OnnxNode, x: Value) -> Value:
+    places = _true_places(build, x if x.rank else build(ops.ExpandDims(0), x))
+    return compose.transpose(build, places, [1, 0])
+
+
+@lowers("Compress")
+def compress(build: Build, node: OnnxNode, x: Value, condition: Value) -> Value:
+    if (axis := node.get("axis")) is None:
+        x, axis = compose.reshape(build, x, [-1]), 0
+    return build(ops.Gather(axis), x, build(ops.Squeeze((1,)), _true_places(build, condition)))
+
+
+@lowers("NonMaxSuppression")
+def non_max_suppression(
+    build: Build,
+    node: OnnxNode,
+    boxes: Value,
+    scores: Value,
+    limit: Value | None = None,
+    max_overlap: Value | None = None,
+    min_score: Value | None = None,
+) -> Value:
+    """TFLite's operator takes one class of one image, so it runs in a loop over both."""
+    if node["center_point_box"]:
+        centres, sizes = build.node(ops.Split(2, 2), [boxes]).outputs
+        halves = build(ops.Mul(), sizes, 0.5)
+        corners = build(ops.Sub(), centres, halves), build(ops.Add(), centres, halves)
+        boxes = build(ops.Concat(2), *corners)
+    images, classes, count = (compose.scalar(build, n) for n in compose.sizes_of(build, scores))
+    most = build.ints(0)
+    if limit is not None:
+        bounded = build(
+            ops.Minimum(), as_scalar(build, limit), compose.cast(build, count, limit.dtype)
+        )
+        most = compose.int32(build, build(ops.Maximum(), bounded, 0))
+    # ONNX suppresses above the threshold, and TFLite from it on.
+    overlap = build.like(scores, 0) if max_overlap is None else as_scalar(build, max_overlap)
+    overlap = build(ops.Add(), build(ops.Mul(), overlap, 1 + 2.0**-23), 1e-30)
+    floor = build.like(scores, -np.inf) if min_score is None else as_scalar(build, min_score)
+
+    def one_class(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+        (number, found), (boxes, scores, classes, *thresholds) = carried, views
+        image, label = (inner(op, number, classes) for op in (ops.FloorDiv(), ops.FloorMod()))
+        own = inner(ops.Gather(), inner(ops.Gather(), scores, image), label)
+        inputs = [inner(ops.Gather(), boxes, image), own, *thresholds]
+        padded, length = inner.node(ops.NonMaxSuppression(), inputs).outputs
+        column = inner(ops.Mul(), inner(ops.ExpandDims(1), padded), inner.ints([0, 0, 1]))
+        rows = inner(ops.Add(), column, compose.vector(inner, [image, label, 0]))
+        kept = inner(ops.Slice(), rows, inner.ints([0, 0]), compose.vector(inner, [length, 3]))
+        return [inner(ops.Concat(0), found, kept)]
+
+    nothing = build.constant(np.zeros((0, 3), np.int32))
+    rounds, shared = (
+        build(ops.Mul(), images, classes),
+        [boxes, scores, classes, most, overlap, floor],
+    )
+    (found,) = counted_loop(build, rounds, [nothing], shared, one_class)
+    return compose.cast(build, found, DType.INT64)
