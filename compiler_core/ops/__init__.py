@@ -23,6 +23,7 @@ from compiler_core.ops.spectral import *
 from compiler_core.ops.state import *
 from compiler_core.ops.storage import *
 from compiler_core.ops.unary import *
+from compiler_core.ops.volumes import *
 
 
 def concrete_ops(base: type[Op] = Op) -> list[type[Op]]:
