@@ -419,7 +419,9 @@ CASES = {
             *tf.image.non_max_suppression_with_scores(boxes, scores, 20, 0.3, 0.1, 0.5),
             *tf.image.non_max_suppression_with_scores(boxes, scores, 20, 0.3, 0.1),
             tf.image.non_max_suppression(tf.nn.relu(boxes), scores, 30),  # Some have no area.
-            tf.image.non_max_suppression_with_scores(tf.nn.relu(boxes), scores, 9, 1, 0, 0.5)[1],
+            tf.image.non_max_suppression_with_scores(tf.nn.relu(boxes), scores, 9, 1.0, 0.0, 0.5)[
+                1
+            ],
             tf.where(scores > 0),
         ],
         (40, 4),
