@@ -24,7 +24,6 @@ from benchmarks.keras_applications import NAMES, save_application
 # Below this, a latency says more about the call than about the network.
 _WHOLE_NETWORK_SECONDS = 50e-6
 _NOISE = 0.03
-_OWN_STAGES = ("convert", "optimize", "emit")
 
 
 @dataclass
@@ -115,6 +114,11 @@ def _line(row: Row) -> str:
     return f"| {row.model.name} | {' | '.join(cells)} |"
 
 
+def _own_seconds(stages: dict[str, float]) -> float:
+    """Without the source's framework, and without the runs that verify."""
+    return stages["import"] - stages.get("framework", 0) + stages["optimize"] + stages["emit"]
+
+
 def _summary(rows: Sequence[Row]) -> Iterator[str]:
     def names(chosen: Sequence[Row]) -> str:
         return ", ".join(f"{row.model.name} ({row.latency:.2f})" for row in chosen) or "none"
@@ -132,10 +136,7 @@ def _summary(rows: Sequence[Row]) -> Iterator[str]:
         if group := [row for row in rows if fnmatch(row.model.name, pattern)]:
             pairs = [(row.our_build, row.peer_build.seconds) for row in group]
             total = geometric_mean(peer / ours.seconds for ours, peer in pairs)
-            own = geometric_mean(
-                peer / sum(ours.stages.get(stage, 0) for stage in _OWN_STAGES)
-                for ours, peer in pairs
-            )
+            own = geometric_mean(peer / _own_seconds(ours.stages) for ours, peer in pairs)
             yield f"{pattern}: built {total:.1f} times faster; our own stages {own:.1f} times."
             for count in ("transposes", "shapes", "partitions"):
                 yield f"  Most {count}: {max(getattr(row.ours, count) for row in group)}."

@@ -1,0 +1,1 @@
+"""Where a TFLite file runs: on which runtimes, on which delegates, and how fast."""
