@@ -1,4 +1,4 @@
-"""The user's sample inputs: an .npz file, checked against the model and read as needed."""
+"""The user's sample inputs: an .npz or .npy file, checked against the model and read as needed."""
 
 import re
 import shutil
@@ -30,6 +30,7 @@ class Samples:
         for signature in module.signatures:  # A tensor's own name does as well as its key.
             known = {value.name: key for key, value in signature.input_values.items()} | known
         for key, array in _arrays(path, limits, scratch):
+            key = _only_input(module) if key is None else key
             numbered = re.fullmatch(r"(\d{1,9})/(.*)", key, re.DOTALL)
             name = numbered[2] if numbered and key not in known else key
             if name not in known:
@@ -95,6 +96,16 @@ class Samples:
                 break  # The rest have the same shapes and dtypes.
 
 
+def _only_input(module: Module) -> str:
+    names = list(dict.fromkeys(name for s in module.signatures for name in s.inputs))
+    if len(names) != 1:
+        raise _invalid(
+            f"The samples are one array, but the model has {len(names)} inputs: {listed(names)}. "
+            "Save an array for each with `numpy.savez(file, NAME=array)`."
+        )
+    return names[0]
+
+
 def _batches(array: Array, value: Value) -> Array:
     """The array with a new first axis that counts input sets."""
     if array.ndim == value.rank + 1:
@@ -124,9 +135,14 @@ def _converted(name: str, array: Array, type: TensorType) -> Array:
     )
 
 
-def _arrays(path: Path, limits: Limits, scratch: Path) -> Iterator[tuple[str, Array]]:
+def _arrays(path: Path, limits: Limits, scratch: Path) -> Iterator[tuple[str | None, Array]]:
     """Unpacked to files and mapped, so that memory does not grow with their number."""
     try:
+        with path.open("rb") as head:
+            is_one_array = head.read(6) == np.lib.format.MAGIC_PREFIX
+        if is_one_array:
+            yield None, np.lib.format.open_memmap(path, "r")
+            return
         with zipfile.ZipFile(path) as archive:
             entries = archive.infolist()
             limits.check_unpacked(len(entries), sum(entry.file_size for entry in entries))

@@ -58,6 +58,9 @@ class Encoding:
     def no_finer_than(self, scale: float) -> "Encoding":
         return self if self.scale >= scale else replace(self, scale=_float32(scale))
 
+    def rounded(self, real: Array) -> Array:
+        return np.asarray(np.rint(np.clip(real, *self.limits) / self.scale) * self.scale)
+
     def applied_to(self, type: TensorType) -> TensorType:
         return replace(type, dtype=self.dtype, quantization=self.quantization)
 

@@ -19,7 +19,7 @@ from compiler_core.quantize.spec import constant_weights, key
 from compiler_core.quantize.statistics import Spread
 
 _CHANNELWISE = (
-    *(ops.Relu, ops.Relu6, ops.LeakyRelu, ops.Prelu, ops.HardSwish),
+    *(ops.Relu, ops.Relu6, ops.LeakyRelu, ops.Prelu),
     *(ops.Pool2D, ops.Resize, ops.Reshaping, ops.Pad, ops.MirrorPad),
 )
 # Room for inputs that drive a channel further than any sample did.
@@ -100,6 +100,8 @@ def _carried_inputs(node: Node) -> list[Value]:
         full = [v for v in inputs if v.shape == node.output.shape and v.data is None]
         carried = [v for v in full if not isinstance(v.op, ops.Logistic | ops.Relu0To1)][:1]
         carried = carried if inputs[0] is not inputs[1] else []
+    elif isinstance(op, ops.HardSwish):
+        carried = inputs if inputs[0].rank == 4 else []
     elif isinstance(op, ops.Mean):
         carried = inputs if inputs[0].rank - 1 not in op.axes else []
     else:
@@ -198,8 +200,9 @@ def _unscale_gate(graph: Graph, node: Node, factors: Array) -> None:
         steps = [build(ops.Mul(), x, factors)]
         node.set_input(0, steps[0])
     else:
-        steps = [build(ops.Mul(), x, factors / 6)]
-        steps.append(build(ops.Add(), steps[-1], build.like(x, 0.5)))
+        # x · s / 6 + 1 / 2 in one operator.
+        weights, bias = factors.reshape(1, 1, 1, -1) / 6, np.full_like(factors, 0.5)
+        steps = [build(ops.DepthwiseConv2D(), x, weights, bias)]
         steps.append(build(ops.Relu0To1(), steps[-1]))
         node.op = ops.Mul()
         node.inputs.append(steps[-1])

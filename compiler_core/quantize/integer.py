@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import TypeVar
 
 import numpy as np
 
 from compiler_core import ops
 from compiler_core.costs import macs
-from compiler_core.ir import Builder, DType, Graph, Module, Node, Value
+from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, Value
 from compiler_core.quantize.calibration import Calibration
 from compiler_core.quantize.encoding import Encoding
 from compiler_core.quantize.lowering import Plan, lower
@@ -44,6 +44,8 @@ _INT16_HEADROOM = 2
 @dataclass(frozen=True)
 class Techniques:
     range_clipping: bool = True
+    # Counts an error from clipping for less than one from rounding, which suits long tails.
+    tight_clipping: bool = False
     bias_correction: bool = True
     error_aware_rounding: bool = True
 
@@ -52,9 +54,11 @@ class IntegerScheme:
     """A `Scheme`. With an empty calibration, it uses only the scales that the model came with."""
 
     def __init__(
-        self, module: Module, calibration: Calibration, rules: Constraints, techniques: Techniques
+        self, calibration: Calibration, rules: Constraints, techniques: Techniques
     ) -> None:
-        self.module, self.calibration, self.techniques = module, calibration, techniques
+        self.calibration, self.techniques = calibration, techniques
+        self.module = module = calibration.module
+        self._built: dict[frozenset[Unit], Module] = {}
         self._rules = rules
         self._low = DType.INT16 if rules.settings.mode == "int16x8" else DType.INT8
         self._graphs = _entry_graphs(module)
@@ -81,6 +85,19 @@ class IntegerScheme:
         return placed
 
     def build(self, lifted: Collection[Unit]) -> Module:
+        if (choice := frozenset(lifted)) not in self._built:
+            self._built[choice] = self._lower(lifted)
+            if self._corrects_biases:
+                self.calibration.debiaser.correct(self._built[choice])
+        return self._built[choice].clone()
+
+    @property
+    def _corrects_biases(self) -> bool:
+        # A model that was trained with its rounding has the biases that it needs.
+        is_calibrated = bool(self.calibration.spreads) and not self._rules.trained_scales
+        return is_calibrated and self.techniques.bias_correction
+
+    def _lower(self, lifted: Collection[Unit]) -> Module:
         dtypes = {
             key(node.outputs[0]): DType(placement.precision)
             for node, placement in self.place(lifted).items()
@@ -105,10 +122,19 @@ class IntegerScheme:
                         node.set_input(node.op.bias_position, corrected)
             for value in [*graph.inputs, *(value for node in nodes for value in node.outputs)]:
                 if value.source in keys:
-                    fixed = value.producer and fixed_output(value.producer, self._low)
-                    if form := fixed or self._encoding(key(value), self._low):
-                        _round_in_float(build, value, form)
+                    _round_in_float(build, value, *self._roundings[key(value)])
         return module
+
+    @cached_property
+    def _roundings(self) -> dict[str, tuple[Encoding, Array | None]]:
+        """Each tensor's encoding, and the shift of its means that bias correction would undo."""
+        forms = {}
+        for value in (value for node in self._nodes for value in activations(node)):
+            fixed = value.producer and fixed_output(value.producer, self._low)
+            if form := fixed or self._encoding(key(value), self._low):
+                forms[key(value)] = form
+        shifts = self.calibration.rounding_shifts(forms) if self._corrects_biases else {}
+        return {name: (form, shifts.get(name)) for name, form in forms.items()}
 
     def _placement(self, node: Node, lifted_because: str | None) -> Placement:
         integer_only = self._rules.settings.integer_only
@@ -193,7 +219,8 @@ class IntegerScheme:
         if dtype is DType.INT16:
             return Encoding.covering((low * _INT16_HEADROOM, high * _INT16_HEADROOM), dtype)
         clips = self.techniques.range_clipping and name not in self._unclipped
-        return Encoding.covering(spread.least_error_range() if clips else (low, high), dtype)
+        cost = 0.25 if self.techniques.tight_clipping else 2
+        return Encoding.covering(spread.least_error_range(cost) if clips else (low, high), dtype)
 
     def _round_weights(self, name: str) -> Rounded:
         node, techniques = self._by_key[name], self.techniques
@@ -248,10 +275,12 @@ def _unclipped(graphs: list[Graph]) -> Iterator[str]:
             seen.update(value.producer.inputs)
 
 
-def _round_in_float(build: Builder, value: Value, form: Encoding) -> None:
+def _round_in_float(build: Builder, value: Value, form: Encoding, shift: Array | None) -> None:
     uses = list(value.uses)
     stored = build(ops.Quantize(form.dtype), value, quantization=form.quantization)
     rounded = build(ops.Dequantize(), stored)
+    if shift is not None:
+        rounded = build(ops.Sub(), rounded, shift)
     for user, position in uses:
         user.set_input(position, rounded)
 

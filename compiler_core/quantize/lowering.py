@@ -7,7 +7,7 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, Builder, DType, Graph, Node, Quantization, Value
-from compiler_core.quantize.encoding import Encoding, encode
+from compiler_core.quantize.encoding import Encoding, Range, encode
 from compiler_core.quantize.prepare import remove_unused
 from compiler_core.quantize.rounding import Rounded
 from compiler_core.quantize.spec import SAME_SCALE, SELECTING, fixed_output, is_real, key
@@ -120,8 +120,7 @@ class _Lowering:
             node.set_input(position, value)
         for output in node.outputs if result else ():
             self._store(output, result)
-        if dtype is DType.INT16:
-            self._adapt_to_int16(node)
+        self._suit_kernels(node, dtype)
 
     def _lower_layer(self, node: Node, op: ops.Linear, dtype: DType) -> None:
         form = self._input_form(node.inputs[0], dtype)
@@ -141,24 +140,26 @@ class _Lowering:
         node.set_input(op.bias_position, new_bias)
         self._store(node.output, self._output_form(node, dtype, float(scales.max())))
 
-    def _adapt_to_int16(self, node: Node) -> None:
+    def _suit_kernels(self, node: Node, dtype: DType) -> None:
         build, x = self._build, node.inputs[0]
 
-        def step(op: ops.Arithmetic, x: Value, number: float, limit: float) -> Value:
-            constant = self._constant(np.array(number, np.float32), _int16(abs(number)))
-            result = build(op, x, constant)
-            result.type = _int16(limit).applied_to(result.type)
+        def step(op: ops.Arithmetic, x: Value, number: float, limits: Range) -> Value:
+            constant = np.array(number, np.float32)
+            result = build(op, x, self._constant(constant, Encoding.covering((0, number), dtype)))
+            result.type = Encoding.covering(limits, dtype).applied_to(result.type)
             return result
 
-        if isinstance(node.op, ops.Add | ops.Sub):
+        if isinstance(node.op, ops.Add | ops.Sub) and dtype is DType.INT16:
             node.op = replace(node.op, pot_scale_int16=False)
-        elif isinstance(node.op, ops.HardSwish):  # It has no int16 kernel.
-            shifted = step(ops.Add(ops.Activation.RELU6, pot_scale_int16=False), x, 3, 6)
+        elif isinstance(node.op, ops.HardSwish):
+            # It has no int16 kernel, and XNNPACK leaves int8 to one that is ten times slower.
+            add = ops.Add(ops.Activation.RELU6, pot_scale_int16=dtype is DType.INT8)
+            gate = step(ops.Mul(), step(add, x, 3, (0, 6)), 1 / 6, (0, 1))
             node.op = ops.Mul()
-            node.inputs.append(x)
-            node.set_input(1, step(ops.Mul(), shifted, 1 / 6, 1))
-        elif isinstance(node.op, ops.Relu0To1):  # Nor has this.
-            node.set_input(0, step(ops.Mul(ops.Activation.RELU_N1_TO_1), x, 1, 1))
+            node.inputs.append(gate)
+            node.set_input(1, gate)
+        elif isinstance(node.op, ops.Relu0To1) and dtype is DType.INT16:  # No int16 kernel either.
+            node.set_input(0, step(ops.Mul(ops.Activation.RELU_N1_TO_1), x, 1, (-1, 1)))
             node.op = ops.Relu()
 
     def _wanted(self, value: Value, dtype: DType) -> Encoding:
@@ -207,10 +208,6 @@ class _Lowering:
     def _constant(self, real: Array, form: Encoding) -> Value:
         type = form.applied_to(self._build.constant(real).type)
         return self._build.constant(encode(real, type), form.quantization)
-
-
-def _int16(limit: float) -> Encoding:
-    return Encoding.covering((0, limit), DType.INT16)
 
 
 def _saturates_within(form: Encoding, bounds: tuple[float, float]) -> bool:

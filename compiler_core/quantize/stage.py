@@ -106,11 +106,11 @@ def _scheme(
     module: Module, rules: Constraints, budget: Budget, log: PassLog, section: dict[str, Any]
 ) -> Scheme:
     if rules.settings.mode == "none":
-        return IntegerScheme(module, Calibration(), rules, Techniques())
+        return IntegerScheme(Calibration(module, budget.bench), rules, Techniques())
     if not rules.settings.is_calibrated:
         return WeightScheme(module, rules)
     calibration = calibrate(module, budget.bench)
-    obstacles = IntegerScheme(module, calibration, rules, Techniques()).obstacles
+    obstacles = IntegerScheme(calibration, rules, Techniques()).obstacles
     if obstacles and rules.settings.integer_only:
         shown = "; ".join(f"{node}: {reason}" for node, reason in list(obstacles.items())[:5])
         raise CompileError(
@@ -118,7 +118,7 @@ def _scheme(
             f"`integer_only` cannot be met, because {len(obstacles)} nodes need floats. {shown}. "
             "Drop `integer_only`, or end the graph before them with `outputs`.",
         )
-    scheme, section["techniques"] = tune(module, calibration, rules, budget, log)
+    scheme, section["techniques"] = tune(calibration, rules, budget, log)
     return scheme
 
 

@@ -13,8 +13,6 @@ from compiler_core.quantize.visibility import Bounds
 _SHIFT, _BINS = 19, 2**13
 _BINNED_PER_SAMPLE = 2**15
 _MAX_CHANNELS = 2**14
-# Clipping errs in one direction, on the strongest features; rounding errors average out.
-_CLIPPING_COST = 4
 _SHRINKS = 2 ** -np.arange(0, 5, 0.125)
 
 # Rounding errors are traded within blocks of this many weights, which keeps the cost linear.
@@ -57,7 +55,7 @@ class Spread:
     def extremes(self) -> Range:
         return float(self.low.min()), float(self.high.max())
 
-    def least_error_range(self) -> Range:
+    def least_error_range(self, clipping_cost: float) -> Range:
         """The range in which 256 steps give the least error from rounding and clipping."""
         (bins,) = self._counts.nonzero()
         low, high = self.extremes
@@ -68,7 +66,7 @@ class Spread:
         below = np.minimum(edges - lows[:, None], 0) ** 2 @ counts
         above = np.maximum(edges - highs[:, None], 0) ** 2 @ counts
         rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * counts[bins > 0].sum()
-        errors = rounding + _CLIPPING_COST * (below[:, None] + above)
+        errors = rounding + clipping_cost * (below[:, None] + above)
         i, j = np.unravel_index(errors.argmin(), errors.shape)
         return float(lows[i]), float(highs[j])
 
@@ -116,7 +114,7 @@ class Moments:
         if not isinstance(op, ops.Convolution):
             rows = x.reshape(-1, weights.shape[1])
             return np.asarray(rows[random.permutation(len(rows))[:_PATCHES_PER_SAMPLE]][None])
-        rows, columns = (_taps(op, axis, x.shape[axis + 1], weights) for axis in (0, 1))
+        rows, columns = (window_indices(op, axis, x.shape[axis + 1], weights) for axis in (0, 1))
         grid = len(x), len(rows), len(columns)
         chosen = random.permutation(math.prod(grid))[:_PATCHES_PER_SAMPLE]
         image, row, column = np.unravel_index(chosen, grid)
@@ -129,13 +127,19 @@ class Moments:
         return np.asarray(patches.reshape(1, len(chosen), -1))
 
 
-def _taps(op: ops.Convolution, axis: int, size: int, weights: Array) -> Array:
+def window_indices(op: ops.Convolution, axis: int, size: int, weights: Array) -> Array:
     """[positions, window]: the indices that each position reads, those of the padding included."""
     window, stride = np.arange(weights.shape[axis + 1]) * op.dilation[axis], op.stride[axis]
     if op.padding is ops.Padding.VALID:
         return np.asarray(np.arange(0, size - window[-1], stride)[:, None] + window)
     starts = np.arange(0, size, stride)
     return np.asarray(starts[:, None] + window - max(starts[-1] + window[-1] + 1 - size, 0) // 2)
+
+
+def channel_sums(array: Array) -> Array:
+    """The sum of each channel, and last the number of rows summed."""
+    rows = array.reshape(-1, array.shape[-1]).astype(np.float32, copy=False)
+    return np.append(np.ones(len(rows), np.float32) @ rows, float(len(rows))).astype(float)
 
 
 def in_blocks(matrices: Array) -> Array:

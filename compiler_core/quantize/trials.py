@@ -11,7 +11,7 @@ import numpy as np
 
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.costs import byte_size
-from compiler_core.ir import Module, Signature
+from compiler_core.ir import Array, Module, Signature, TensorType
 from compiler_core.passlog import PassLog
 from compiler_core.quantize.encoding import decode, encode
 from compiler_core.running import Kernels, Run, Runner, Tensors
@@ -48,13 +48,17 @@ class Data:
         return self.read(self.calibrating)
 
 
+def as_input(sample: Array, type: TensorType) -> Array:
+    """A sample for the float model, as an input takes it that `io_type` may have changed."""
+    return encode(sample, type) if sample.dtype.kind == "f" else sample
+
+
 @dataclass
 class Loaded:
     """A module in LiteRT, which takes and gives the numbers that the float module does."""
 
     module: Module
     runner: Runner
-    original: Module
 
     def stream(
         self,
@@ -63,19 +67,17 @@ class Loaded:
         kernels: Kernels = Kernels.XNNPACK,
         taps: Sequence[str] = (),
     ) -> Iterator[Run]:
-        ours, theirs = (
-            next(s for s in module.signatures if s.key == signature)
-            for module in (self.module, self.original)
-        )
-        graph, was = ours.graph, theirs.input_values
-        retyped = {n: v.type for n, v in ours.input_values.items() if v.dtype != was[n].dtype}
+        ours = next(s for s in self.module.signatures if s.key == signature)
+        graph, types = ours.graph, {name: value.type for name, value in ours.input_values.items()}
         values = {v.source: v for node in graph for v in node.outputs}
         values |= {value.source: value for value in graph.inputs}
         outputs, pending = ours.output_values, iter(inputs)
         # A fixed count without taps, so that a model with state meets the same sequences.
         at_once = 1 if taps else 32
         while batch := list(islice(pending, at_once)):
-            calls = [b | {n: encode(b[n], type) for n, type in retyped.items()} for b in batch]
+            calls = [
+                {name: as_input(one[name], type) for name, type in types.items()} for one in batch
+            ]
             for run in self.runner.run(signature, calls, kernels, taps):
                 if taps:
                     size = sum(array.nbytes for array in run.taps.values())
@@ -98,4 +100,4 @@ class Bench:
         """Legalizes `module` in place."""
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             runner = emit_tflite(module, Path(folder, "trial.tflite"), PassLog())
-            yield Loaded(module, runner, self.original)
+            yield Loaded(module, runner)

@@ -16,10 +16,10 @@ _SAMPLES = 32
 
 
 def tune(
-    module: Module, calibration: Calibration, rules: Constraints, budget: Budget, log: PassLog
+    calibration: Calibration, rules: Constraints, budget: Budget, log: PassLog
 ) -> tuple[IntegerScheme, dict[str, dict[str, float | bool]]]:
     """The best scheme, and for each technique that was tried, what it gains."""
-    best = IntegerScheme(module, calibration, rules, Techniques())
+    module, best = calibration.module, IntegerScheme(calibration, rules, Techniques())
     least = budget.noise(best.build([]), _SAMPLES)
     findings: dict[str, dict[str, float | bool]] = {}
 
@@ -36,10 +36,10 @@ def tune(
     equalized = module.clone()
     if equalize(equalized, calibration, _frozen(module, rules)):
         recalibrated = calibrate(equalized, budget.bench)
-        compare("equalization", IntegerScheme(equalized, recalibrated, rules, Techniques()), True)
+        compare("equalization", IntegerScheme(recalibrated, rules, Techniques()), True)
     for field in fields(Techniques):
-        without = replace(best.techniques, **{field.name: False})
-        compare(field.name, IntegerScheme(best.module, best.calibration, rules, without), False)
+        flipped = replace(best.techniques, **{field.name: not field.default})
+        compare(field.name, IntegerScheme(best.calibration, rules, flipped), not field.default)
     return best, findings
 
 

@@ -37,7 +37,7 @@ def _seen_by(user: Node, value: Value, bounds: dict[Value, Bounds]) -> Bounds:
         return user.op.bounds
     if type(user.op) in _SATURATING:
         return _SATURATING[type(user.op)]
-    if isinstance(user.op, ops.Arithmetic) and (affine := _affine(user)):
+    if isinstance(user.op, ops.Arithmetic | ops.Linear) and (affine := _affine(user)):
         _, gain, offset = affine
         low, high = bounds.get(user.output, _ALL)
         floor, ceiling = user.op.activation.bounds
@@ -50,6 +50,11 @@ def _seen_by(user: Node, value: Value, bounds: dict[Value, Bounds]) -> Bounds:
 
 def _affine(node: Node) -> tuple[Value, Array | float, Array | float] | None:
     """x, a positive gain and an offset, if the node adds or multiplies by a channel constant."""
+    if isinstance(node.op, ops.DepthwiseConv2D) and len(node.inputs) == 3:
+        x, weights, bias = node.inputs[0], node.inputs[1].data, node.inputs[2].data
+        if weights is None or bias is None or weights.shape != (1, 1, 1, x.shape[3]):
+            return None
+        return (x, weights.ravel(), bias.ravel()) if (weights > 0).all() else None
     if not isinstance(node.op, ops.Add | ops.Mul):
         return None
     x, constant = sorted(node.inputs, key=lambda value: value.data is not None)

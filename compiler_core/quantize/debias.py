@@ -1,0 +1,122 @@
+"""Bias correction: rounding shifts the mean of a layer's input, and its bias can undo that.
+
+Each correction changes what later layers see. So the quantized graph runs in LiteRT piece by piece,
+from one layer to the next, and each layer is corrected before it runs.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.costs import peak_memory
+from compiler_core.ir import ABSENT, Array, Builder, Graph, Module, Node, Signature, Value
+from compiler_core.quantize.encoding import decode, encode
+from compiler_core.quantize.spec import constant_weights, key
+from compiler_core.quantize.statistics import Moments, channel_sums, window_indices
+from compiler_core.quantize.trials import Bench, as_input
+from compiler_core.running import Kernels
+
+_MAX_SAMPLES, _MAX_BYTES = 48, 2**29
+# With fewer rows than this, a mean says more about the samples than about the rounding.
+_FEWEST_ROWS = 16
+
+
+class Debiaser:
+    def __init__(self, exact: Module, bench: Bench) -> None:
+        self._bench = bench
+        self._samples: dict[str, list[int]] = {}
+        # By the key of a layer's output: the mean of each channel of its input, in float.
+        self._means: dict[str | None, Array] = {}
+        with bench.loaded(exact.clone()) as model:
+            for signature in exact.signatures:
+                data, graph = bench.data[signature.key], signature.graph
+                count = min(_MAX_SAMPLES, _MAX_BYTES // max(1, peak_memory(graph)))
+                chosen = self._samples[signature.key] = data.calibrating[-max(1, count) :]
+                layers = {key(n.output): key(n.inputs[0]) for n in graph if _is_correctable(n)}
+                sums = dict.fromkeys(layers.values(), np.zeros(1))
+                for run in model.stream(signature.key, data.read(chosen), taps=list(sums)):
+                    sums = {tap: total + channel_sums(run.taps[tap]) for tap, total in sums.items()}
+                for layer, tap in layers.items():
+                    if sums[tap][-1] >= _FEWEST_ROWS:
+                        self._means[layer] = sums[tap][:-1] / sums[tap][-1]
+
+    def correct(self, module: Module) -> None:
+        """`module` was quantized from the exact one, and is changed in place."""
+        for signature in {signature.graph: signature for signature in module.signatures}.values():
+            sets = list(self._bench.data[signature.key].read(self._samples[signature.key]))
+            known = {
+                value: [as_input(inputs[name], value.type) for inputs in sets]
+                for name, value in signature.input_values.items()
+            }
+            del sets
+            self._walk(signature.graph, known)
+
+    def _walk(self, graph: Graph, known: dict[Value, list[Array]]) -> None:
+        waiting: list[Node] = []
+        done: set[Node] = set()
+        for node in graph.ordered():
+            if node.op.has_effects or node.op.subgraphs:
+                return  # State and calls cannot be cut apart.
+            if isinstance(node.op, ops.Linear) and node.output.source in self._means:
+                if node.inputs[0] not in known:
+                    done.update(waiting)
+                    known |= self._run(waiting, known, done)
+                    known = {
+                        v: arrays for v, arrays in known.items() if not done.issuperset(v.users)
+                    }
+                    waiting = []
+                _correct(graph, node, known[node.inputs[0]], self._means[node.output.source])
+            waiting.append(node)
+
+    def _run(
+        self, nodes: list[Node], known: dict[Value, list[Array]], done: set[Node]
+    ) -> dict[Value, list[Array]]:
+        """What these nodes compute that later ones need."""
+        piece, copies, feeds = Graph(), {ABSENT: ABSENT}, dict[str, list[Array]]()
+        for node in nodes:
+            for value in (value for value in node.inputs if value not in copies):
+                copies[value] = replace(value, producer=None, uses={}, name=f"in{len(copies)}")
+                if value in known:
+                    piece.inputs.append(copies[value])
+                    feeds[copies[value].name] = known[value]
+            inputs, types = [copies[v] for v in node.inputs], [v.type for v in node.outputs]
+            copy = piece.add_node(node.op, inputs, types, node.origin)
+            copies |= zip(node.outputs, copy.outputs, strict=True)
+        needed = [v for node in nodes for v in node.outputs if not done.issuperset(v.users)]
+        for index, value in enumerate(needed):
+            piece.add_output(f"out{index}", copies[value])
+        count = len(next(iter(known.values())))
+        calls = [{name: arrays[at] for name, arrays in feeds.items()} for at in range(count)]
+        with self._bench.loaded(Module([Signature.of("piece", piece)])) as model:
+            runs = model.runner.run("piece", calls, Kernels.XNNPACK)
+        return {v: [run.outputs[f"out{at}"] for run in runs] for at, v in enumerate(needed)}
+
+
+def _is_correctable(node: Node) -> bool:
+    weights = constant_weights(node)
+    if weights is None or not Moments.suit(node) or node.inputs[0].source is None:
+        return False
+    return bool(node.inputs[0].shape[-1] == weights.shape[-1])
+
+
+def _correct(graph: Graph, node: Node, inputs: list[Array], exact_mean: Array) -> None:
+    op, (x, weights) = node.op, node.inputs[:2]
+    assert isinstance(op, ops.Linear) and weights.data is not None
+    bias, sums = op.bias_of(node), np.sum([channel_sums(array) for array in inputs], 0)
+    if bias is None or bias.data is None or not sums[-1]:
+        return
+    shift = decode(sums[:-1] / sums[-1], x.type.quantization) - exact_mean
+    effect = decode(weights.data, weights.type.quantization) * shift.astype(np.float32)
+    if isinstance(op, ops.Convolution):  # Taps that fall on the padding see no shift.
+        for axis, size in enumerate(inputs[0].shape[1:3]):
+            indices = window_indices(op, axis, size, weights.data)
+            inside = ((indices >= 0) & (indices < size)).mean(0, dtype=np.float32)
+            effect *= inside[:, None, None] if axis == 0 else inside[:, None]
+    moved = effect.sum(tuple(a for a in range(effect.ndim) if a != op.channel_axis))
+    if np.isfinite(moved).all():
+        real = decode(bias.data, bias.type.quantization) - moved.reshape(bias.data.shape)
+        stored = Builder(graph, node.origin).constant(
+            encode(real, bias.type), bias.type.quantization
+        )
+        node.set_input(op.bias_position, stored)
