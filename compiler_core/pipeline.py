@@ -149,6 +149,8 @@ class _Compilation:
             before={"bytes": size, **before},
         )
         self.log.summary("import", source.format, operators=before["operators"])
+        for note in source.notes:
+            self.log.summary("import", source.format, note=note)
         for key, reason in source.dropped_signatures.items():
             self.log.summary("import", source.format, dropped_signature=key, reason=reason)
         return source

@@ -10,11 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 
+from compiler_core.importers.tensorflow.bridge import BRIDGED
 from pydantic import BaseModel
 
 from compiler_core import ops
 from compiler_core.importers.onnx.lowerings import LOWERINGS as ONNX_LOWERINGS
-from compiler_core.importers.tensorflow.lowerings import LOWERINGS
+from compiler_core.importers.tensorflow.flatten import FUNCTIONAL
+from compiler_core.importers.tensorflow.lowerings import OPERATORS
+from compiler_core.importers.tensorflow.screening import FLOW
 from compiler_core.passes import PASSES
 from compiler_core.settings import Settings
 from worker.config import ENV_PREFIX, Config
@@ -82,7 +85,11 @@ def canonical_operators() -> str:
 
 
 def tensorflow_operators() -> str:
-    return code(sorted(LOWERINGS))
+    return code(sorted({*OPERATORS, *FLOW, *FUNCTIONAL}))
+
+
+def bridged_operators() -> str:
+    return code(sorted(BRIDGED - OPERATORS))
 
 
 def onnx_operators() -> str:
@@ -97,6 +104,7 @@ PARTS: dict[str, Callable[[], str]] = {
         configuration,
         canonical_operators,
         tensorflow_operators,
+        bridged_operators,
         onnx_operators,
     )
 }

@@ -11,7 +11,7 @@ from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.importers.keras.files import Configuration, Entry
 from compiler_core.importers.keras.libraries import KERAS_2, Library
 from compiler_core.importers.source import unsupported
-from compiler_core.importers.tensorflow.lowerings import LOWERINGS
+from compiler_core.importers.tensorflow.lowerings import OPERATORS
 
 # Keras's own encodings of plain values, and its containers.
 _VALUES = frozenset(
@@ -87,7 +87,7 @@ def _is_keras_own(entry: Entry, library: Library) -> bool:
         return library is KERAS_2
     if entry.kind == "TensorFlowOpLayer":  # One raw operator, as TensorFlow 2.0 to 2.3 stored it.
         node = entry.config.get("node_def") if isinstance(entry.config, dict) else None
-        return isinstance(node, dict) and str(node.get("op")) in LOWERINGS
+        return isinstance(node, dict) and str(node.get("op")) in OPERATORS
     if entry.module.startswith("keras.src.ops."):
         return _is_operation(entry.module, name)
     if not is_function:
