@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from compiler_core.importers.tensorflow.bridge import BRIDGED
 from pydantic import BaseModel
 
 from compiler_core import ops
 from compiler_core.importers.onnx.lowerings import LOWERINGS as ONNX_LOWERINGS
+from compiler_core.importers.tensorflow.bridge import BRIDGED
 from compiler_core.importers.tensorflow.flatten import FUNCTIONAL
 from compiler_core.importers.tensorflow.lowerings import OPERATORS
 from compiler_core.importers.tensorflow.screening import FLOW

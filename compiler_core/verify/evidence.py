@@ -55,12 +55,13 @@ class _Trace:
 
 class Evidence:
     def __init__(self, probes: Probes, inner: Sequence[Tensor], outputs: dict[str, Value]) -> None:
-        self._probes = probes
+        self._probes, self.runs_seen = probes, 0
         self._moving = [name for name, value in outputs.items() if value in probes.moving]
         tensors: list[Tensor] = [*inner, *outputs]
         self._traces = {tensor: _Trace() for tensor in tensors}
 
     def add(self, runs: Sequence[Run]) -> None:
+        self.runs_seen += len(runs)
         for run in runs:
             for tensor, trace in self._traces.items():
                 trace.add(read(run, tensor))

@@ -118,12 +118,12 @@ class _SignatureCheck:
         self.signature, self.judge, self.plan = judge.signature, judge, plan
         self.finding = Finding(judge.key, generated=True)
         self.evidence = Evidence(judge.probes, judge.inner, self.signature.output_values)
-        self.refusal = ""
+        self.refusal, self.has_one_sample = "", False
 
     def run(self, samples: Samples | None) -> Finding:
         finding = self.finding
         if samples and samples.covers(self.signature):
-            finding.generated = False
+            finding.generated, self.has_one_sample = False, samples.count(self.signature) == 1
             cases, enough = self._sample_cases(samples), _SAMPLE_CASES
         else:
             cases, enough = self._generated_cases(), _GENERATED_CASES
@@ -195,7 +195,11 @@ class _SignatureCheck:
             if not self.refusal:
                 self.refusal = f"{self.judge.reference.name} cannot run the source: {error}."
             return False
-        self.evidence.add(runs)
+        # One sample, however often it is repeated, cannot show an output standing still.
+        if not self.has_one_sample:
+            self.evidence.add(runs)
+        elif not self.evidence.runs_seen:
+            self.evidence.add(runs[:1])
         # Only now: inputs that the source refuses may crash a kernel.
         if self.plan.pool:
             for kernels in self.plan.kernels:

@@ -182,6 +182,11 @@ def test_rounding_that_the_model_magnifies_is_neither_a_fault_nor_a_proof(tmp_pa
     assert "magnifies their rounding" in refusal(path, "unverified").error.message
 
 
+def test_one_sample_is_enough_though_its_repeat_changes_nothing(tmp_path):
+    path = save_graph(tmp_path, lambda x: tf.reduce_max(x, 0), (None, 4))
+    assert len(compile_file(path, {"x0": normal(1, 4)}).finding["cases"]) == 2
+
+
 def tied(x):
     """Two equal channels, computed so that folding the scale rounds them differently."""
     weights = normal(16, 1)
