@@ -35,7 +35,7 @@ HOST_TYPES = (
 LOWERINGS: dict[type[Op], Lowering] = {}
 
 _ON_REALS = (
-    *(ops.Ceil, ops.Cos, ops.Exp, ops.Floor, ops.Log),
+    *(ops.Atan2, ops.Ceil, ops.Cos, ops.Exp, ops.Floor, ops.Log),
     *(ops.Round, ops.Rsqrt, ops.Sin, ops.Sqrt),
 )
 _FUNCTIONS: dict[type[Op], str] = {
@@ -227,6 +227,15 @@ def _gather(node: Node) -> Calls:
     counts = shape[:paired], shape[paired:first], picks[paired:], shape[last:]
     dims = (*map(math.prod, counts), *shape[first:last])
     yield HostCall(Kernel.GATHER, dims, (View(table), View(indices)), (View(node.output),))
+
+
+@_lowers(ops.ScatterNd)
+def _scatter(node: Node) -> Calls:
+    _require_plain(node)
+    (indices, updates, _), shape = node.inputs, shape_of(node.output)
+    *picks, depth = shape_of(indices)
+    dims = (1, 1, math.prod(picks), math.prod(shape[depth:]), *shape[:depth])
+    yield HostCall(Kernel.SCATTER, dims, (View(updates), View(indices)), (View(node.output),))
 
 
 @_lowers(ops.TopK)

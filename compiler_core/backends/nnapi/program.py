@@ -16,6 +16,7 @@ class Kernel(Enum):
     REDUCE = auto()
     SCAN = auto()
     GATHER = auto()
+    SCATTER = auto()
     TOP_K = auto()
 
 

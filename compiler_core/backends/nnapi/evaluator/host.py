@@ -21,6 +21,7 @@ _NAMED_AS_IN_NUMPY = (
 )
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name.lower()) for name in _NAMED_AS_IN_NUMPY},
+    "ATAN2": np.arctan2,
     "DIV": _divide,
     "FLOOR_DIV": lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b,
     "FLOOR_MOD": np.mod,
@@ -91,12 +92,25 @@ def _reduce(call: HostCall, x: Array) -> list[Array]:
     return [fold.reduce(x.astype(np.float64) if x.dtype.kind == "f" else x, 1)]
 
 
-def _gather(call: HostCall, table: Array, indices: Array) -> list[Array]:
-    batches, outer, count, inner, *sizes = call.dims
+def _rows(call: HostCall, indices: Array) -> Array:
+    batches, _, count, _, *sizes = call.dims
     coordinates = indices.reshape(batches, 1, count, len(sizes))
     check(((coordinates >= 0) & (coordinates < sizes)).all(), "an index is out of range")
-    rows = coordinates @ np.array([math.prod(sizes[at + 1 :]) for at in range(len(sizes))], int)
-    return [np.take_along_axis(table.reshape(batches, outer, -1, inner), rows[..., None], 2)]
+    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    return np.asarray(coordinates @ np.array(strides, int))
+
+
+def _gather(call: HostCall, table: Array, indices: Array) -> list[Array]:
+    batches, outer, _, inner, *sizes = call.dims
+    table = table.reshape(batches, outer, math.prod(sizes), inner)
+    return [np.take_along_axis(table, _rows(call, indices)[..., None], 2)]
+
+
+def _scatter(call: HostCall, updates: Array, indices: Array) -> list[Array]:
+    _, _, count, inner, *sizes = call.dims
+    table = np.zeros((math.prod(sizes), inner), updates.dtype)
+    np.add.at(table, _rows(call, indices).ravel(), updates.reshape(count, inner))
+    return [table]
 
 
 def _top_k(call: HostCall, x: Array) -> list[Array]:
@@ -110,5 +124,6 @@ def _top_k(call: HostCall, x: Array) -> list[Array]:
 _DENSE: dict[Kernel, Callable[..., list[Array]]] = {
     Kernel.REDUCE: _reduce,
     Kernel.GATHER: _gather,
+    Kernel.SCATTER: _scatter,
     Kernel.TOP_K: _top_k,
 }

@@ -114,6 +114,21 @@ def slice_by_gathering(node: Node, edit: Rewriter) -> Declined | None:
     return None
 
 
+@rule(ops.ReverseSequence)
+def reverse_sequence_by_gathering(node: Node, edit: Rewriter) -> Declined | None:
+    """Step i reads step length - 1 - i, or itself if that is negative."""
+    assert isinstance(node.op, ops.ReverseSequence)
+    (x, lengths), leading = node.inputs, (node.op.batch_dim, node.op.seq_dim)
+    perm = (*leading, *(axis for axis in range(x.rank) if axis not in leading))
+    steps = np.arange(shape_of(x)[node.op.seq_dim])
+    mirrored = edit(ops.Sub(), edit(ops.ExpandDims(1), lengths), edit.like(lengths, steps + 1))
+    is_past = edit(ops.Less(), mirrored, edit.like(lengths, 0))
+    indices = edit(ops.Select(), is_past, edit.like(lengths, steps), mirrored)
+    picked = edit(ops.Gather(1, 1), edit(ops.Transpose(perm), x), indices)
+    edit.rebuild(node, ops.Transpose(tuple(map(perm.index, range(x.rank)))), [picked])
+    return None
+
+
 @rule(ops.Reduce)
 def reduce_nothing(node: Node, edit: Rewriter) -> Declined | None:
     """Over axes of size 1, a reduction is a reshape."""

@@ -94,6 +94,7 @@ static double on_reals(Function function, double a, double b, bool is_float32) {
     case FUNCTION_FLOOR_DIV: return floor(is_float32 ? (double)(float)(a / b) : a / b);
     case FUNCTION_FLOOR_MOD: a = fmod(a, b); return a != 0 && (a < 0) != (b < 0) ? a + b : a;
     case FUNCTION_POW: return pow(a, b);
+    case FUNCTION_ATAN2: return atan2(a, b);
     default: return a;
     }
 }
@@ -248,23 +249,32 @@ static int reduce(const HostCall *call, const Tensor *x, const Tensor *y) {
 }
 
 /* dims is [batches, outer, picks, inner, sizes...]. The table is [batches, outer, sizes..., inner],
- * and the coordinates are [batches, picks, one for each size]. */
-static int gather(const HostCall *call, const Tensor *table, const Tensor *coordinates,
-                  const Tensor *y) {
+ * and the coordinates are [batches, picks, one for each size]. GATHER copies the table's rows that
+ * they pick. SCATTER goes the other way: it adds rows into a table of zeros. */
+static int pick(const HostCall *call, const Tensor *x, const Tensor *coordinates, const Tensor *y) {
+    int status = PREFIX_NET_OK;
     const int64_t outer = call->dims[1], picks = call->dims[2], inner = call->dims[3];
     const int64_t depth = call->rank - 4, *sizes = &call->dims[4];
-    for (int64_t to = 0; to < call->dims[0] * outer * picks; to++) {
-        const int64_t first = (to / picks / outer * picks + to % picks) * depth;
-        int64_t row = to / picks;
+    if (!y->buffer->bytes) return status;
+    if (call->kernel == KERNEL_SCATTER) memset(y->data, 0, y->buffer->bytes);
+    for (int64_t at = 0; at < call->dims[0] * outer * picks; at++) {
+        const int64_t first = (at / picks / outer * picks + at % picks) * depth;
+        int64_t row = at / picks;
         for (int64_t axis = 0; axis < depth; axis++) {
             const int64_t index = load(coordinates, first + axis).whole;
             if (index < 0 || index >= sizes[axis]) return PREFIX_NET_BAD_INPUT;
             row = row * sizes[axis] + index;
         }
-        memcpy(element(y, to * inner), element(table, row * inner),
-               (size_t)inner * element_bytes(y));
+        if (call->kernel == KERNEL_GATHER) {
+            memcpy(element(y, at * inner), element(x, row * inner),
+                   (size_t)inner * element_bytes(y));
+            continue;
+        }
+        for (int64_t i = 0, to = row * inner; i < inner; i++, to++) {
+            store(y, to, apply(FUNCTION_ADD, load(y, to), load(x, at * inner + i), y, &status));
+        }
     }
-    return PREFIX_NET_OK;
+    return status;
 }
 
 /* dims is [rows, length, k]. Of equal elements the first comes first; NNAPI does not promise it. */
@@ -294,7 +304,8 @@ int prefix_net_run_on_host(const Step *step, const Tensor *tensors) {
     switch (step->call->kernel) {
     case KERNEL_REDUCE: return reduce(step->call, &x[0], y);
     case KERNEL_SCAN: return scan(step->call, &x[0], y);
-    case KERNEL_GATHER: return gather(step->call, &x[0], &x[1], y);
+    case KERNEL_GATHER:
+    case KERNEL_SCATTER: return pick(step->call, &x[0], &x[1], y);
     case KERNEL_TOP_K: return top_k(step->call, &x[0], y, &tensors[step->writes.items[1]]);
     default: return walk(step->call, x, y);
     }
