@@ -12,6 +12,9 @@ from pathlib import Path
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.costs import measure
+from compiler_core.deployment.facts import describe_deployment
+from compiler_core.deployment.latency import measure_latency
+from compiler_core.deployment.runtime import fit_runtime
 from compiler_core.errors import CompileError, ErrorCode, as_compile_error, listed
 from compiler_core.gates import check_gates
 from compiler_core.importers.loading import load_source
@@ -115,7 +118,9 @@ class _Compilation:
             self._verify(source, module, artifact, samples, history, nnapi)
         if quantizes:
             with self._stage("quantize"):
-                self._quantize(module, samples)
+                module = self._quantize(module, samples)
+        with self._stage("report"):
+            self._describe_deployment(source, module, samples)
         check_gates(self.settings.gates, self.report)
         for target, name in (("tflite", TFLITE), ("nnapi", NNAPI)):
             if target in self.settings.targets:
@@ -139,6 +144,7 @@ class _Compilation:
                 for output in node.outputs:
                     trace_through_transpose(output)
         size = sum(path.stat().st_size for path in [model, *model.rglob("*")] if path.is_file())
+        self.report["seconds"]["framework"] = round(source.framework_seconds, 3)
         before = measure(source.module)
         self.report.update(
             format=source.format,
@@ -158,10 +164,12 @@ class _Compilation:
     def _optimize(
         self, source: Source, log: PassLog, stop_after: int | None = None
     ) -> tuple[Module, list[Rewrite]]:
-        module, passes = source.module.clone(), enabled_passes(self.settings.knobs)
+        module = source.module.clone()
+        passes = enabled_passes(self.settings.knobs, self.settings.preset)
         return module, run_rules(module, passes, log, stop_after=stop_after)
 
     def _emit(self, module: Module) -> LiteRtRunner:
+        fit_runtime(module, self.settings.min_runtime, self.log)
         artifact = emit_tflite(module, self.scratch / TFLITE, self.log)
         size = (self.scratch / TFLITE).stat().st_size
         self.report.update(
@@ -177,11 +185,12 @@ class _Compilation:
         nnapi.write(self.scratch / NNAPI)
         return nnapi
 
-    def _quantize(self, module: Module, samples: Samples | None) -> None:
+    def _quantize(self, module: Module, samples: Samples | None) -> Module:
         """Replace the verified float artifact by a quantized one."""
         settings = self.settings
         section = self.report["quantization"] = {"float_bytes": self.report["after"]["bytes"]}
-        passes, for_nnapi = enabled_passes(settings.knobs), "nnapi" in settings.targets
+        passes = enabled_passes(settings.knobs, settings.preset)
+        for_nnapi = "nnapi" in settings.targets
         module = quantization.quantize(
             module,
             settings.quantization,
@@ -199,6 +208,13 @@ class _Compilation:
             fitting = samples if settings.quantization.io_type == "float32" else None
             nnapi.verify(artifact, fitting, self.scratch, self.report["verification"])
             self._require_proof()
+        return module
+
+    def _describe_deployment(self, source: Source, module: Module, samples: Samples | None) -> None:
+        path = self.scratch / TFLITE
+        facts = self.report["deployment"] = describe_deployment(module, path)
+        if self.settings.measure_latency:
+            facts["latency"] = measure_latency(source, module, path, samples)
 
     def _verify(
         self,

@@ -30,6 +30,7 @@ def new_report(settings: Settings) -> Report:
         "notes": [],
         "before": None,
         "after": None,
+        "deployment": None,
         "gates": [],
         "nnapi": None,
         "rewrites": {},

@@ -14,7 +14,7 @@ from pydantic import (
 from compiler_core.backends.nnapi.options import NnapiSettings
 from compiler_core.errors import CompileError, ErrorCode, suggest
 from compiler_core.gates import Gates
-from compiler_core.passes import PASSES
+from compiler_core.passes import PASSES, Preset, preset_knobs
 from compiler_core.quantize.settings import QuantizationSettings
 from compiler_core.strict import StrictModel
 
@@ -62,12 +62,26 @@ class Settings(StrictModel):
     """The layout that an input or output should have in the artifact. `input_shapes` stays in
     the model's own layout; samples take the new one."""
 
+    optimization: Preset | None = None
+    """Which passes run, before `knobs` apply: `none`, `default`, or `portable`, which leaves out
+    what is tuned to XNNPACK's float kernels. Unless set, it is `portable` for a quantized or NNAPI
+    result, and `default` otherwise."""
+
     knobs: dict[str, StrictBool] = Field(default={}, json_schema_extra=_describe_knobs)
     """Turns single passes on or off."""
 
     quantization: QuantizationSettings = QuantizationSettings()
 
     nnapi: NnapiSettings = NnapiSettings()
+
+    min_runtime: str | None = Field(
+        default=None, pattern=r"^[0-9]{1,2}\.[0-9]{1,3}(\.[0-9]{1,3})?$"
+    )
+    """The oldest TensorFlow Lite release that must load the file, such as `"2.4"`. Newer operators
+    are written with older ones, or the job fails and names them."""
+
+    measure_latency: StrictBool = False
+    """Times the model before and after, on the worker's CPU."""
 
     gates: Gates = Gates()
 
@@ -99,10 +113,16 @@ class Settings(StrictModel):
                 raise ValueError(f"The knob {name!r} is set both on and off, under two spellings.")
         return knobs
 
+    @property
+    def preset(self) -> Preset:
+        runs_in_float = self.quantization.mode in ("none", "float16")
+        usual: Preset = "default" if runs_in_float and "nnapi" not in self.targets else "portable"
+        return self.optimization or usual
+
     def in_force(self) -> dict[str, Any]:
         """With every default written out."""
-        knobs = {name: rule.default for name, rule in PASSES.items()} | self.knobs
-        return self.model_dump(mode="json") | {"knobs": knobs}
+        knobs = preset_knobs(self.preset) | self.knobs
+        return self.model_dump(mode="json") | {"optimization": self.preset, "knobs": knobs}
 
 
 def knob_name(spelling: str) -> str:

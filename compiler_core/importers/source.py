@@ -17,6 +17,8 @@ class Source:
     # The source framework, running the source model.
     reference: Runner
     importer: str = "native"
+    # The part of the import that the framework spent loading and tracing the model.
+    framework_seconds: float = 0.0
     # Judges where `reference` cannot run the model, or disagrees with the artifact.
     second_opinion: Runner | None = None
     # Signatures that did not convert, with the reason for each.

@@ -1,5 +1,6 @@
 """Loads a Keras model, and traces it as `model.predict` would."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -31,6 +32,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     library = KERAS_2 if configuration.is_keras_2 else KERAS_3
     screen(configuration, library)
     layer_outputs: dict[str, Ref] = {}
+    started = time.perf_counter()
     try:
         model = library.load(found, scratch)
         widened = _compute_in_float32(model)
@@ -42,9 +44,11 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     except Exception as error:  # Keras raises every kind for a file that it dislikes.
         raise _cannot_load(error, configuration.saved_by) from error
     graph_def, variables = _with_captures(function.graph)
+    framework_seconds = time.perf_counter() - started
     graph = FlatGraph(graph_def, limits)
     entry = cut(graph, entry, settings, layer_outputs)
     source = convert(Program("keras", graph, [entry], lambda node: variables[node.name]), settings)
+    source.framework_seconds = framework_seconds
     if widened:
         source.notes.append(
             f"The layers {listed(widened, 3)} have a mixed-precision policy. The artifact, and the "

@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+
+from compiler_core import ops
+from compiler_core.deployment.facts import describe_deployment
+from compiler_core.deployment.releases import first_release
+from compiler_core.deployment.runtime import describe_runtime, fit_runtime
+from compiler_core.errors import CompileError
+from compiler_core.ir import DType
+from compiler_core.ir.subgraphs import build_subgraph
+from compiler_core.passes import PASSES
+from compiler_core.passlog import PassLog
+from compiler_core.settings import parse_settings
+from tests.helpers import litert
+from tests.helpers.compiling import assert_close, compile_file, refusal
+from tests.helpers.nets import BATCH, Net, run_module, write_module
+from tests.helpers.rewrites import ADD, DIV, MUL, RELU, chain, int8
+
+
+def vectors(n):
+    return n.input(BATCH, 2, 4)
+
+
+@pytest.mark.parametrize(
+    ("build", "release"),
+    [
+        (lambda n: n(ops.Gelu(), vectors(n)), "2.9.0"),
+        (lambda n: n(ops.Gelu(approximate=True), vectors(n)), "2.9.0"),
+        (lambda n: n(ops.HardSwish(), vectors(n)), "1.15.0"),
+        (lambda n: n(ops.Relu0To1(), vectors(n)), "2.10.0"),
+        (lambda n: n(ops.Sign(), vectors(n)), "2.11.0"),
+        (lambda n: n(ops.BroadcastTo(), n.input(4), n.ints([2, 4])), "2.5.0"),
+        (lambda n: n(ops.FullyConnected(keep_num_dims=True), vectors(n), n.weights(5, 4)), "2.0.0"),
+        (lambda n: n(ops.BatchMatMul(adj_x=True), vectors(n), n.input(2, 5)), "2.3.0"),
+        (
+            lambda n: n(ops.Conv2D(), n.input(1, 4, 4, 4), n.weights(6, 3, 3, 2), n.weights(6)),
+            "2.9.0",
+        ),
+        (lambda n: n.linear("transposed", activation=RELU), "2.13.0"),
+    ],
+)
+def test_an_older_form_computes_the_same(build, release):
+    net = Net()
+    module = net.module(build(net))
+    kept, older, inputs = module.clone(), module.clone(), net.sample_inputs()
+    fit_runtime(kept, release, PassLog())
+    assert describe_runtime(kept)["oldest_runtime"] == release
+    fit_runtime(older, "1.14", PassLog())
+    assert max(map(first_release, older.nodes())) <= (1, 14, 0)
+    assert_close(run_module(older, inputs)["y0"], run_module(module, inputs)["y0"], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda n: n(ops.Cumsum(1), vectors(n)), "CUMSUM version 1 needs 2.4.0, at 'main'"),
+        (lambda n: n(ops.Gelu(), int8(n, 4)), "GELU version 2 needs 2.9.0"),
+        (lambda n: n(ops.BatchMatMul(adj_y=True), vectors(n), vectors(n)), "BATCH_MATMUL"),
+    ],
+)
+def test_without_an_older_form_the_operator_is_named(build, message):
+    net = Net()
+    with pytest.raises(CompileError, match=message):
+        fit_runtime(net.module(build(net)), "2.2", PassLog())
+
+
+@pytest.fixture
+def upload(tmp_path):
+    """It spells out hard-swish, which needs a newer runtime than its parts."""
+    net = Net()
+    x = net.linear("dense")
+    module = net.module(chain(net, x, (ADD, 3), ops.Relu6(), (MUL, x), (DIV, 6)))
+    module.metadata = [("min_runtime_version", b"1.6.0".ljust(16, b"\0"))]
+    return write_module(module, tmp_path / "upload.tflite")
+
+
+@pytest.mark.parametrize(
+    ("settings", "release"),
+    [({}, "1.15.0"), ({"min_runtime": "1.14"}, "1.5.0"), ({"optimization": "none"}, "1.6.0")],
+)
+def test_the_files_own_claim_stays_true(upload, settings, release):
+    compiled = compile_file(upload, **settings)
+    tables = litert.tables(compiled.model)
+    assert bytes(tables.buffers[tables.metadata[0].buffer].data).rstrip(b"\0") == release.encode()
+    assert compiled.report["deployment"]["oldest_runtime"] == release
+    assert "latency" not in compiled.report["deployment"]
+
+
+def test_a_runtime_before_the_first_is_refused(upload):
+    message = refusal(upload, "unsupported_operator", min_runtime="1.0").error.message
+    assert "FULLY_CONNECTED version 1 needs 1.5.0" in message
+
+
+def test_latency_is_measured_on_request(upload):
+    latency = compile_file(upload, measure_latency=True).report["deployment"]["latency"]
+    assert latency["before_ms"] > 0 and latency["after_ms"] > 0
+    assert latency["shapes"] == {"x0": [1, 5]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, set(PASSES)),
+        ({"optimization": "none", "knobs": {"fuse_pad": True}}, {"fuse_pad"}),
+        ({"targets": ["nnapi"]}, {name for name, rule in PASSES.items() if not rule.tunes_for_cpu}),
+    ],
+)
+def test_knobs_apply_on_top_of_a_preset(settings, expected):
+    knobs = parse_settings(settings).in_force()["knobs"]
+    assert {name for name, is_on in knobs.items() if is_on} == expected
+
+
+def delegates(folder, module):
+    return describe_deployment(module, write_module(module, folder / "m.tflite"))["delegates"]
+
+
+def test_xnnpack_is_measured_in_every_subgraph(tmp_path):
+    net = Net()
+    x = chain(net, net.input(2, 4), ops.Tanh(), ops.Cumsum(1), ops.Logistic())
+    branches = [
+        build_subgraph(net, "then", [x.type], lambda b, y: [b(ops.Reverse((0,)), b(ops.Abs(), y))]),
+        build_subgraph(net, "else", [x.type], lambda b, y: [b(ops.Neg(), y)]),
+    ]
+    found = delegates(tmp_path, net.module(net(ops.If(*branches), net.input(dtype=DType.BOOL), x)))
+    assert (found["xnnpack"]["method"], found["xnnpack"]["partitions"]) == ("measured", 4)
+    assert [f["op"] for f in found["xnnpack"]["fallbacks"]] == ["CUMSUM", "IF", "REVERSE_V2"]
+
+
+def dropped_axis(n):
+    bounds = n.ints([0, 1, 0]), n.ints([0, 2, 0]), n.ints([1, 1, 1])
+    return n(ops.StridedSlice(5, 5, 2), vectors(n), *bounds)
+
+
+@pytest.mark.parametrize(
+    ("build", "xnnpack", "gpu", "nnapi"),
+    [
+        (lambda n: n.linear(), "", "", ""),
+        (lambda n: n(ops.Gelu(), vectors(n)), "", "", "no such operator"),
+        (lambda n: n(ops.ArgMax(1), vectors(n)), "no such operator", "no such operator", "int64"),
+        (lambda n: n(ops.Tanh(), n.input(1, 2, 2, 2, 2)), "", "rank 5", "rank 5"),
+        (lambda n: n(ops.Softmax(0.5), vectors(n)), "beta", "beta", ""),
+        (lambda n: n(ops.Sum((0, 1)), n.input(2, 2)), "", "", "scalar"),
+        (lambda n: n(ADD, n.input(4, dtype=DType.INT32), np.int32([1])), "int32", "int32", ""),
+        (dropped_axis, "drops an axis", "drops an axis", ""),
+    ],
+)
+def test_each_fallback_has_its_reason(tmp_path, build, xnnpack, gpu, nnapi):
+    net = Net()
+    found = delegates(tmp_path, net.module(build(net)))
+    assert found["gpu"]["method"] == found["nnapi"]["method"] == "predicted"
+    for name, expected in {"xnnpack": xnnpack, "gpu": gpu, "nnapi": nnapi}.items():
+        assert [expected in f["reason"] for f in found[name]["fallbacks"]] == [True] * bool(
+            expected
+        )
