@@ -21,6 +21,7 @@ def make_celery(config: Config) -> Celery:
         accept_content=["json"],
         # Leases do what late acknowledgement would, and a worker outlives its broker this way.
         task_acks_late=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
         task_publish_retry=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,

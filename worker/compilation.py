@@ -1,6 +1,7 @@
 """A compilation in the sandbox, seen from outside. The worker and the local CLI both use it."""
 
 import errno
+import io
 import json
 import logging
 import os
@@ -19,6 +20,7 @@ from compiler_core.report import REPORT, mark_failed, new_report, write_report
 from compiler_core.settings import Settings
 from worker.config import Config
 from worker.disk import disk_full, is_nearly_full
+from worker.report_page import PAGE, render_page
 from worker.sandbox.host import ProcessLost, Sandbox
 from worker.sandbox.protocol import Ending, Request, Verdict
 
@@ -73,11 +75,13 @@ class Compilation:
     # From `Sandbox.folder`.
     folder: Path
     kind: str = "compile"
+    job_id: str | None = None
 
     def __post_init__(self) -> None:
         self._seconds = self.config.deadline_seconds(self.settings)
         self._out = self.folder / "out"
         self._out.mkdir()
+        self._log = logging.LoggerAdapter(logger, {"job_id": self.job_id} if self.job_id else {})
 
     def run(
         self, sandbox: Sandbox, on_stage: Callable[[str], None], should_stop: Callable[[], bool]
@@ -98,7 +102,7 @@ class Compilation:
         if verdict.ending is Ending.STOPPED:
             raise Interrupted
         if not last.done or last.code is ErrorCode.INTERNAL_ERROR:
-            logger.warning("the job's process ended with %s, and wrote %r", verdict, verdict.output)
+            self._log.warning("its process ended with %s, and wrote %r", verdict, verdict.output)
         if last.done:
             printable = "".join(c if c.isprintable() else "?" for c in last.message)
             error = CompileError(last.code, printable) if last.code else None
@@ -111,9 +115,13 @@ class Compilation:
     def artifacts(self, failed: bool) -> Iterator[tuple[str, IO[bytes]]]:
         for name in sorted(os.listdir(self._out)):
             wanted = name in _KEPT_ON_FAILURE if failed else _ARTIFACT_NAME.fullmatch(name)
-            if wanted and (file := _open_regular(self._out / name)):
+            if wanted and name != PAGE and (file := _open_regular(self._out / name)):
                 with file:
                     yield name, file
+        # Made here, so that a job that was killed has one too, and its script is ours alone.
+        if report := _open_regular(self._out / REPORT):
+            with report, _open_regular(self._out / "passes.jsonl") or io.BytesIO() as log:
+                yield PAGE, io.BytesIO(render_page(report, log))
 
     def _request(self) -> Request:
         inputs = {"model": self.model, "samples": self.samples}
@@ -168,7 +176,7 @@ class Compilation:
                 try:
                     report |= json.loads(file.read(_MAX_REPORT_BYTES))
                 except (ValueError, TypeError):
-                    logger.warning("the job left a report that is not a JSON object")
+                    self._log.warning("the job left a report that is not a JSON object")
         mark_failed(report, error.code, error.message)
         write_report(report, self.folder)  # Where the job could plant no link.
         (self.folder / REPORT).replace(self._out / REPORT)

@@ -120,6 +120,7 @@ class _Attempt:
                 config=self._jobs.config,
                 folder=folder,
                 kind=job.kind,
+                job_id=job.id,
             )
             outcome = compilation.run(sandbox, self._enter, self._should_stop)
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -33,9 +33,13 @@ def every(seconds: float, chore: Callable[[], object], name: str) -> Iterator[No
     done = threading.Event()
 
     def repeat() -> None:
+        is_failing = False
         while not done.wait(seconds):
-            with surviving(name):
+            # An outage is logged when it begins, and not at every try.
+            with surviving(name), suppress(*OUTAGES if is_failing else ()):
+                is_failing = True
                 chore()
+                is_failing = False
 
     thread = threading.Thread(target=repeat, name=name, daemon=True)
     thread.start()

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -19,7 +20,7 @@ from worker.presence import Presence
 from worker.safety import check_confinement
 from worker.sandbox.host import ProcessLost, Sandbox
 from worker.sandbox.protocol import Request
-from worker.sweeper import recover, tidy
+from worker.sweeper import Sweeper
 from worker.webhooks import Webhooks
 
 PRELOAD = "worker.sandbox.entry:preload"
@@ -36,7 +37,7 @@ def run_worker(config: Config) -> int:
     stopping = threading.Event()
     running: list[str] = []
     for number in (signal.SIGINT, signal.SIGTERM):  # Until Celery takes them over.
-        signal.signal(number, lambda *_: stopping.set())
+        signal.signal(number, lambda *_: sys.exit(0))
     with ExitStack() as stack:
         jobs = stack.enter_context(closing(Jobs(config)))
         check_confinement(jobs)
@@ -61,9 +62,7 @@ def run_worker(config: Config) -> int:
             without_heartbeat=True,
             without_mingle=True,
         )
-        _try_sandbox(sandbox, config, stopping)
-        if stopping.is_set():
-            return 0
+        _try_sandbox(sandbox, config)
         _start_chores(stack, executor, lambda: config.concurrency - len(running))
         stack.callback(stopping.set)
         logger.info("ready for jobs, %d at a time", config.concurrency)
@@ -71,7 +70,7 @@ def run_worker(config: Config) -> int:
         return int(worker.exitcode or 0)
 
 
-def _try_sandbox(sandbox: Sandbox, config: Config, stopping: threading.Event) -> None:
+def _try_sandbox(sandbox: Sandbox, config: Config) -> None:
     """A worker that can run nothing must not take jobs and fail them."""
     with sandbox.folder() as folder:
         request = Request(
@@ -84,7 +83,7 @@ def _try_sandbox(sandbox: Sandbox, config: Config, stopping: threading.Event) ->
             memory_bytes=config.max_memory_bytes,
         )
         try:
-            verdict = sandbox.run(request, lambda _: None, stopping.is_set)
+            verdict = sandbox.run(request, lambda _: None, lambda: False)
         except ProcessLost as error:
             raise StartupError(f"The sandbox does not start: {error}.") from None
     if verdict.status:
@@ -93,14 +92,14 @@ def _try_sandbox(sandbox: Sandbox, config: Config, stopping: threading.Event) ->
 
 def _start_chores(stack: ExitStack, executor: Executor, free_slots: Callable[[], int]) -> None:
     jobs, config = executor.jobs, executor.jobs.config
-    presence = Presence(jobs.database, config, executor.compiler)
+    presence, sweeper = Presence(jobs.database, config, executor.compiler), Sweeper(jobs)
     stack.callback(surviving("signing off")(presence.leave))
     with surviving("announcing the worker"):
         presence.announce()
     chores: list[tuple[float, Callable[[], None], str]] = [
         (min(config.lease_seconds / 4, 10), presence.announce, "announcing the worker"),
-        (_SWEEP_SECONDS, lambda: recover(jobs, free_slots()), "recovering jobs"),
-        (_SWEEP_SECONDS, lambda: tidy(jobs), "erasing files"),
+        (_SWEEP_SECONDS, lambda: sweeper.recover(free_slots()), "recovering jobs"),
+        (_SWEEP_SECONDS, sweeper.tidy, "erasing files"),
     ]
     if config.webhook_prefixes:
         deliver = Webhooks(jobs.database, config).deliver_due

@@ -10,6 +10,7 @@ from app.api.guard import Guard
 from app.api.problems import install_handlers
 from app.api.watching import Watcher
 from app.models import JobEvent, Problem
+from app.web.routes import serve_page
 from compiler_core import __version__
 from compiler_core.settings import Settings
 from worker.jobs import Jobs
@@ -45,6 +46,7 @@ def create_api(jobs: Jobs, is_stopping: Callable[[], bool] = lambda: False) -> F
         title="Graphkiln",
         version=__version__,
         description=_DESCRIPTION,
+        docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
@@ -54,4 +56,5 @@ def create_api(jobs: Jobs, is_stopping: Callable[[], bool] = lambda: False) -> F
     install_handlers(api)
     for module in (submissions, job_routes, events, downloads, file_routes, service_routes):
         api.include_router(module.router)
+    serve_page(api)
     return api

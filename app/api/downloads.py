@@ -1,4 +1,4 @@
-"""Artifacts, with ETag and Range on any store."""
+"""Artifacts, with ETag and Range on any store, and the model that they were made from."""
 
 import re
 from pathlib import PurePath
@@ -23,6 +23,8 @@ _MEDIA_TYPES = {
 }
 _BINARY = "application/octet-stream"
 _CONTENT: dict[str, object] = {kind: {} for kind in (_BINARY, *_MEDIA_TYPES.values())}
+# An upload, or what a process wrote after reading one, must not act as one of our pages.
+_INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox"}
 _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})", re.IGNORECASE)
 
 
@@ -61,9 +63,7 @@ def download_artifact(
     headers |= {
         "Content-Length": str(len(span)),
         "Content-Disposition": f'attachment; filename="{name}"',
-        "X-Content-Type-Options": "nosniff",
-        # It was written by a process that read the upload, and must not act as one of our pages.
-        "Content-Security-Policy": "sandbox",
+        **_INERT,
     }
     try:
         chunks = jobs.files.read(artifacts[name]["key"], span)
@@ -75,6 +75,23 @@ def download_artifact(
         headers,
         _MEDIA_TYPES.get(PurePath(name).suffix, _BINARY),
     )
+
+
+@router.get(
+    "/v1/jobs/{job_id}/model",
+    response_class=StreamingResponse,
+    responses={200: {"content": {_BINARY: {}}}} | documented(404),
+)
+def download_model(job_id: str, jobs: JobsDependency, caller: CallerDependency) -> Response:
+    """The job's model, as it was uploaded."""
+    model = jobs.catalog.job(caller.owner, job_id).model
+    headers = {"Cache-Control": "no-store", "Content-Length": str(model["size"])}
+    headers |= {"Content-Disposition": "attachment", **_INERT}
+    try:
+        chunks = jobs.files.read(model["key"], range(model["size"]))
+    except FileNotFoundError:
+        raise ApiError(404, "file_not_found", "The file has been deleted.") from None
+    return StreamingResponse(chunks, 200, headers, _BINARY)
 
 
 def _part(header: str, size: int) -> range | None:

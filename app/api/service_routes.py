@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fastapi import APIRouter
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 
 from app import models
 from app.api.dependencies import PRIVATE, CallerDependency, JobsDependency
@@ -64,8 +64,3 @@ def readiness(jobs: JobsDependency, only: Literal["intake"] | None = None) -> mo
 def metrics(jobs: JobsDependency) -> PlainTextResponse:
     """For Prometheus. The figures cover the whole service, whichever API answers."""
     return PlainTextResponse(exposition(read_statistics(jobs.database)), media_type=MEDIA_TYPE)
-
-
-@router.get("/", include_in_schema=False)
-async def index() -> RedirectResponse:
-    return RedirectResponse("/docs")

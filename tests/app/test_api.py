@@ -51,7 +51,8 @@ def test_knobs_do_not_leak_between_jobs(service, quick_model):
 def test_a_failed_job_keeps_its_log_and_report(service):
     job = service.finished(service.submit(b""))
     assert (job["status"], job["stage"], job["error"]["code"]) == ("failed", "import", "empty_file")
-    assert [a["name"] for a in job["artifacts"]] == ["passes.jsonl", "passes.log", "report.json"]
+    kept = {"passes.jsonl", "passes.log", "report.json", "report.html"}
+    assert {a["name"] for a in job["artifacts"]} == kept
     assert_problem(
         service.get(f"/v1/jobs/{job['id']}/artifacts/model.tflite"), 404, "artifact_not_found"
     )

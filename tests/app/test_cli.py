@@ -37,6 +37,7 @@ def check_success_and_failure(tmp_path, model, *place):
     assert sorted(p.name for p in (tmp_path / "failed").iterdir()) == [
         "passes.jsonl",
         "passes.log",
+        "report.html",
         "report.json",
     ]
 

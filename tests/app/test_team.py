@@ -140,7 +140,10 @@ def test_an_owner_sees_nothing_of_another(member, quick_model):
     job, file = ada.finished(ada.submit(quick_model, **same)), ada.client.upload(quick_model)
     path = f"/v1/jobs/{job['id']}"
     for request in (
-        *(bob.get(f"{path}{rest}") for rest in ("", "/events", "/artifacts/model.tflite")),
+        *(
+            bob.get(f"{path}{rest}")
+            for rest in ("", "/events", "/model", "/artifacts/model.tflite")
+        ),
         bob.post(f"{path}/cancel"),
         bob.delete(path),
     ):

@@ -188,7 +188,9 @@ def test_a_store_restarts_as_a_job_ends(cluster, model, quick_model, part, name)
     assert cluster.apis[0].get("/healthz").is_success
     wait_for(lambda: not is_alive(process))
     server.start()
-    assert ending(cluster, job)[0] == "succeeded"
+    status, attempts = ending(cluster, job)
+    # SeaweedFS takes longer to start than a job waits for it.
+    assert status == "succeeded" and (attempts == 1 or part == "s3")
     assert all(worker.process.poll() is None for worker in cluster.workers)
 
 

@@ -25,7 +25,7 @@ from worker.jobs import Jobs
 from worker.keys import LOCAL, Caller
 from worker.presence import Presence
 from worker.statistics import read_statistics
-from worker.sweeper import tidy
+from worker.sweeper import Sweeper
 from worker.tables import Base, Event, Folder, Label, now
 
 PAST = timedelta(seconds=-1)
@@ -173,7 +173,7 @@ def test_what_a_dead_process_was_writing_is_erased_and_cannot_be_adopted(jobs):
     file = put(jobs, dead, b"half")
     with jobs.folders.draft() as live:
         put(jobs, live, b"in progress")
-        tidy(jobs)
+        Sweeper(jobs).tidy()
         assert stored(jobs) == [b"in progress"]
     with pytest.raises(Unavailable):
         jobs.intake.submit(LOCAL, Submission(file), dead)
@@ -186,7 +186,7 @@ def test_retention_erases_only_what_has_ended_and_only_if_set(jobs):
         jobs.intake.keep(LOCAL, put(jobs, draft, b"upload"), None, draft)
     for days, left in ((None, 4), (1, 4), (1e-9, 1)):
         jobs.config = jobs.config.model_copy(update={"retention_days": days})
-        tidy(jobs)
+        Sweeper(jobs).tidy()
         assert len(stored(jobs)) == left
     assert [job.id for job in jobs.catalog.jobs("local", JobFilter(), 9, None)] == [waiting.id]
 
