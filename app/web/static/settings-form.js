@@ -14,7 +14,8 @@ const SUGGESTED = {
 };
 const TITLES = { nnapi: "NNAPI" };
 
-export function settingsForm(openapi, knobList, given) {
+/** `samples` is the control for them, which belongs beside the quantization. */
+export function settingsForm(openapi, knobList, given, samples) {
   const { targets, knobs: _, ...others } = resolve(openapi.components.schemas.Settings, openapi).properties;
   const lists = Object.fromEntries(Object.values(SUGGESTED).map((kind) => [kind, h("datalist", { id: uniqueId() })]));
   const suggest = (name) => lists[SUGGESTED[name]]?.id;
@@ -31,7 +32,7 @@ export function settingsForm(openapi, knobList, given) {
   const title = (name) => TITLES[name] ?? name[0].toUpperCase() + name.slice(1);
   const element = h(
     "div",
-    h("div.card", first.element),
+    h("div.card", first.element, samples),
     nested.map(([name, part]) => folded(title(name), part)),
     folded("Knobs", knobs),
     folded("Interface and more", rest),

@@ -17,9 +17,9 @@ export async function submitView({ root, ids: [earlierId], me, signal, setTitle 
     earlierId && json(jobPath(earlierId), { signal }),
   ]);
   const fields = openapi.paths["/v1/jobs"].post.requestBody.content["multipart/form-data"].schema.properties;
-  const settings = settingsForm(openapi, knobs, earlier?.settings ?? {});
   const labels = field("labels", { ...fields.labels, additionalProperties: { type: "string" } }, earlier?.labels, () => null);
   const samples = samplesPicker(earlier, fields.samples.description);
+  const settings = settingsForm(openapi, knobs, earlier?.settings ?? {}, samples.element);
   const onInspected = ({ signatures }) => settings.suggestNames(signatures);
   const picker = modelPicker({ earlier, me, signal, onChange: update, onInspected });
   const command = commandPanel(() => ({
@@ -64,7 +64,7 @@ export async function submitView({ root, ids: [earlierId], me, signal, setTitle 
     h(
       "form.submit",
       { onsubmit, oninput: update, onchange: update },
-      h("div", picker.element, section("Settings", settings.element, h("div.card", samples.element, labels.element))),
+      h("div", picker.element, section("Settings", settings.element, h("div.card", labels.element))),
       h("aside", button, outcome, command.element),
     ),
   );

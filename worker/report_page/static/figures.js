@@ -26,7 +26,7 @@ export function figures(first, second, [firstName, secondName]) {
   const [before, after] = [first, second].map((m) => new Map(Object.entries(m.operators_by_type)));
   const rows = [...new Set([...before.keys(), ...after.keys()])]
     .map((type) => [type, before.get(type) ?? 0, after.get(type) ?? 0])
-    .sort((x, y) => y[1] + y[2] - x[1] - x[2]);
+    .sort((x, y) => y[1] + 2 * y[2] - (x[1] + 2 * x[2]));
   const most = Math.max(...before.values(), ...after.values());
   const cells = ([type, a, b]) => [
     h("code", type),
@@ -36,6 +36,6 @@ export function figures(first, second, [firstName, secondName]) {
   ];
   return [
     h("div.tiles", FIGURES.map(tile)),
-    h("div.card.operators", table(["Operator", `#${firstName}`, `#${secondName}`, ""], rows, cells)),
+    h("div.card.operators", table(["Operator", `#${firstName}`, `#${secondName}`, ""], rows, cells, 6)),
   ];
 }

@@ -5,6 +5,7 @@ import { badge, facts, named, section, table } from "./widgets.js";
 
 // More layers than this share columns, and a column shows the worst of its layers.
 const MAX_COLUMNS = 120;
+const MAX_LABELS = 14;
 // Exact layers would otherwise flatten the rest.
 const MAX_DECIBELS = 100;
 const SERIES = { int8: "second", int16: "third", float16: "third" };
@@ -73,6 +74,7 @@ function chart(layers) {
     "figure.chart",
     h("div.axis", [top, top / 2, 0].map((level) => h("span", `${level} dB`))),
     h("div.columns", { role: "img", "aria-label": label }, shown.map(column)),
+    shown.length <= MAX_LABELS && h("div.ticks", shown.map((layer) => h("span", layer.op))),
     h("figcaption", precisions.map((type) => h("span", h(`span.swatch.${series(type)}`), type)), caption),
   );
 }

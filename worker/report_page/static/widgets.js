@@ -36,7 +36,9 @@ export function paged(list, items, render, pageSize) {
   const button = h("button.more", { type: "button", onclick: showMore });
   let shown = 0;
   function showMore() {
-    const page = items.slice(shown, shown + (shown ? pageSize * 4 : pageSize));
+    const end = shown + (shown ? pageSize * 4 : pageSize);
+    // A button for the last item or two would take as much room as they do.
+    const page = items.slice(shown, end + 2 < items.length ? end : items.length);
     list.append(...page.map(render));
     shown += page.length;
     button.textContent = `Show more (${count(items.length - shown)} left)`;
