@@ -3,24 +3,32 @@ import { h, prose } from "./dom.js";
 import { count, percent, plural } from "./format.js";
 import { badge, facts, named, section, table } from "./widgets.js";
 
-const DELEGATES = { xnnpack: "XNNPACK", gpu: "GPU", nnapi: "NNAPI delegate" };
+const DELEGATES = { xnnpack: "XNNPACK", gpu: "GPU delegate", nnapi: "NNAPI delegate" };
 
-export function delegatesSection(deployment) {
+export function deploymentSection(deployment) {
   if (!deployment) return null;
-  const delegate = ([name, { fallbacks }]) =>
+  const { oldest_runtime: oldest, oldest_runtime_set_by: newest, delegates } = deployment;
+  const delegate = ([name, { method, fallbacks }]) =>
     h(
-      "div.card",
+      "div.delegate",
       h(
         "div.spread",
-        h("h3", DELEGATES[name] ?? name),
+        h("h3", DELEGATES[name] ?? name, " ", h("small.muted", method)),
         fallbacks.length ? badge(plural(fallbacks.length, "fallback"), "warn") : badge("no fallbacks", "good"),
       ),
       fallbacks.length > 0 && refusals(fallbacks),
     );
   return section(
-    "Delegates",
-    h("p.muted", "An operator that a delegate refuses falls back to LiteRT's own CPU kernels."),
-    Object.entries(deployment.delegates).map(delegate),
+    "Deployment",
+    h(
+      "div.card",
+      facts([
+        ["Oldest TFLite runtime", oldest ?? "unknown"],
+        ["Because of", newest.join(", ") || null],
+      ]),
+      h("p.muted", "An operator that a delegate refuses falls back to LiteRT's own CPU kernels."),
+      Object.entries(delegates).map(delegate),
+    ),
   );
 }
 

@@ -1,5 +1,5 @@
 // A job's report, in the order in which people ask.
-import { delegatesSection, nnapiSection } from "./deployment.js";
+import { deploymentSection, nnapiSection } from "./deployment.js";
 import { detailsSection } from "./details.js";
 import { h } from "./dom.js";
 import { figures } from "./figures.js";
@@ -16,7 +16,7 @@ export function reportView(report, logText, { downloads, graph } = {}) {
     report.after && section("Before and after", figures(report.before, report.after, ["Before", "After"])),
     quantizationSection(report.quantization),
     nnapiSection(report.nnapi, log),
-    delegatesSection(report.deployment),
+    deploymentSection(report.deployment),
     logSection(log, report.settings.knobs),
     graph,
     detailsSection(report),
