@@ -1,7 +1,7 @@
 // Two jobs side by side.
 import { fill, h } from "../report/dom.js";
 import { figures } from "../report/figures.js";
-import { count, decibels, error, flatten, percent, seconds } from "../report/format.js";
+import { count, decibels, error, flatten, milliseconds, percent, seconds } from "../report/format.js";
 import { named, notice, section, table } from "../report/widgets.js";
 import { jobPath, json, reportOf } from "./api.js";
 import { jobLink, labelLinks, statusBadge, submitted } from "./job-parts.js";
@@ -57,6 +57,8 @@ function outcome({ verification, quantization, nnapi, deployment, seconds: stage
     ["Largest error", error(verification.max_error)],
     ...outputs,
     ["MACs in NNAPI", nnapi && percent(nnapi.macs_share)],
+    ["Latency", deployment?.latency && milliseconds(deployment.latency.after_ms)],
+    ["Oldest TFLite runtime", deployment?.oldest_runtime],
     ...delegates.map(([name, { fallbacks }]) => [`Fallbacks from ${name}`, count(fallbacks.length)]),
     ["Time to compile", seconds(Object.values(stages).reduce((sum, time) => sum + time, 0))],
   ];

@@ -2,11 +2,11 @@
 import { h, prose, uniqueId } from "../report/dom.js";
 import { choice } from "../report/widgets.js";
 
-/** Follows `$ref`, and drops the null alternative: here, null is a blank. */
+/** Follows `$ref`, and turns a null alternative into `isOptional`. */
 export function resolve(schema, document) {
   const { $ref, anyOf, ...own } = schema;
   const inner = $ref ? document.components.schemas[$ref.split("/").at(-1)] : anyOf?.find((each) => each.type !== "null");
-  const whole = inner ? { ...resolve(inner, document), ...own } : own;
+  const whole = inner ? { ...resolve(inner, document), ...own, isOptional: Boolean(anyOf) } : own;
   for (const key of ["items", "additionalProperties"]) {
     if (whole[key] instanceof Object) whole[key] = resolve(whole[key], document);
   }
@@ -53,8 +53,9 @@ function control(name, schema, value, list) {
     return { element, read: () => element.checked };
   }
   if (schema.enum) {
-    let chosen = value ?? schema.enum[0];
     const options = schema.enum.map((option) => [option, option]);
+    if (schema.isOptional) options.unshift([undefined, "auto"]);
+    let chosen = value ?? options[0][0];
     return { element: choice(name, options, chosen, (option) => (chosen = option)), read: () => chosen };
   }
   if (schema.type === "integer" || schema.type === "number") return number(name, schema, value);

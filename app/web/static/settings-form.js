@@ -1,6 +1,6 @@
 // The settings, from the API's schema. It reads as those that differ from their defaults.
 import { fill, h, prose, uniqueId } from "../report/dom.js";
-import { disclosure } from "../report/widgets.js";
+import { choice, disclosure } from "../report/widgets.js";
 import { field, group, objectOf, resolve } from "./schema-form.js";
 
 // Which of the model's names each setting takes.
@@ -16,12 +16,12 @@ const TITLES = { nnapi: "NNAPI" };
 
 /** `samples` is the control for them, which belongs beside the quantization. */
 export function settingsForm(openapi, knobList, given, samples) {
-  const { targets, knobs: _, ...others } = resolve(openapi.components.schemas.Settings, openapi).properties;
+  const { targets, optimization, knobs: _, ...others } = resolve(openapi.components.schemas.Settings, openapi).properties;
   const lists = Object.fromEntries(Object.values(SUGGESTED).map((kind) => [kind, h("datalist", { id: uniqueId() })]));
   const suggest = (name) => lists[SUGGESTED[name]]?.id;
 
   const { mode, ...finer } = others.quantization.properties;
-  const first = group({ targets, quantization: mode }, { targets: given.targets, quantization: given.quantization?.mode }, suggest);
+  const first = group({ targets, optimization, quantization: mode }, { ...given, quantization: given.quantization?.mode }, suggest);
   others.quantization.properties = finer;
   const nested = Object.entries(others)
     .filter(([, schema]) => schema.properties && Object.keys(schema.properties).length)
@@ -40,10 +40,10 @@ export function settingsForm(openapi, knobList, given, samples) {
   );
 
   function read() {
-    const { targets, quantization: mode } = first.read() ?? {};
+    const { quantization: mode, ...chosen } = first.read() ?? {};
     const parts = Object.fromEntries(nested.map(([name, part]) => [name, part.read()]));
     const quantization = objectOf(Object.entries({ mode, ...parts.quantization }));
-    return objectOf(Object.entries({ targets, ...parts, quantization, knobs: knobs.read(), ...rest.read() })) ?? {};
+    return objectOf(Object.entries({ ...chosen, ...parts, quantization, knobs: knobs.read(), ...rest.read() })) ?? {};
   }
 
   function suggestNames(signatures) {
@@ -69,21 +69,22 @@ function folded(title, { element, read }) {
   return details;
 }
 
-/** A knob that is left alone follows the other settings, so only those that were set are read. */
+/** Three ways, because what a knob does when left alone depends on the other settings. */
 function knobSwitches(knobs, given) {
   const stated = new Map(Object.entries(given));
-  const knob = ({ name, default: usual, summary, description }) => {
-    const onchange = ({ target }) => {
-      if (target.checked === usual) stated.delete(name);
-      else stated.set(name, target.checked);
-    };
-    const box = h("input", { type: "checkbox", checked: stated.get(name) ?? usual, onchange });
+  const knob = ({ name, default: isUsual, summary, description }) => {
+    const options = [[undefined, "auto"], [true, "on"], [false, "off"]];
     const more = description.replace(summary, "").trim();
     return h(
       "div.knob",
-      h("label.check", box, h("code", name)),
+      h(
+        "div.spread",
+        h("span", h("code", name), !isUsual && h("span.muted", " off unless set")),
+        choice(name, options, stated.get(name), (value) => stated.set(name, value)),
+      ),
       more ? disclosure(prose(summary), () => h("pre", more)) : h("p.muted", prose(summary)),
     );
   };
-  return { element: h("div", knobs.map(knob)), read: () => objectOf([...stated]) };
+  const help = h("p.help.muted", prose("Each is one pass. On `auto`, the setting `optimization` decides."));
+  return { element: h("div", help, knobs.map(knob)), read: () => objectOf([...stated]) };
 }

@@ -1,13 +1,13 @@
 // Where the operators will run: in LiteRT's delegates, and in the NNAPI program.
 import { h, prose } from "./dom.js";
-import { count, percent, plural } from "./format.js";
+import { count, milliseconds, percent, plural } from "./format.js";
 import { badge, facts, named, section, table } from "./widgets.js";
 
 const DELEGATES = { xnnpack: "XNNPACK", gpu: "GPU delegate", nnapi: "NNAPI delegate" };
 
 export function deploymentSection(deployment) {
   if (!deployment) return null;
-  const { oldest_runtime: oldest, oldest_runtime_set_by: newest, delegates } = deployment;
+  const { oldest_runtime: oldest, oldest_runtime_set_by: newest, delegates, latency } = deployment;
   const delegate = ([name, { method, fallbacks }]) =>
     h(
       "div.delegate",
@@ -25,7 +25,10 @@ export function deploymentSection(deployment) {
       facts([
         ["Oldest TFLite runtime", oldest ?? "unknown"],
         ["Because of", newest.join(", ") || null],
+        ["Latency before", latency && milliseconds(latency.before_ms)],
+        ["Latency after", latency && milliseconds(latency.after_ms)],
       ]),
+      latency && h("p.muted", latency.error ?? `Latency is the ${latency.method}. Before is ${latency.before}.`),
       h("p.muted", "An operator that a delegate refuses falls back to LiteRT's own CPU kernels."),
       Object.entries(delegates).map(delegate),
     ),

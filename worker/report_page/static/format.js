@@ -13,6 +13,7 @@ export const bytes = known((value) => scaled(value, ["B", "kB", "MB", "GB"]));
 export const large = known((value) => scaled(value, ["", "k", "M", "G", "T"]));
 export const percent = known((share) => `${Number((share * 100).toFixed(1))}%`);
 export const decibels = known((value) => `${value.toFixed(1)} dB`);
+export const milliseconds = known((value) => `${Number(value.toPrecision(3))} ms`);
 export const error = known((value) => (value === 0 ? "0" : value.toExponential(1)));
 
 export const seconds = known((value) => {
