@@ -41,6 +41,12 @@ def _keep_axes(reshape: Node, edit: Rewriter) -> Declined | None:
     chain: list[Node] = []
     if value.shape[-1:] != result.shape[-1:] or not 2 <= result.rank <= _MAX_RANK:
         return None
+    layer = producer(value, ops.FullyConnected)
+    gives_rows = result.rank == 2 < value.rank and len(value.uses) == 1
+    if layer and gives_rows and same_scale(value, result) and not _quantizes_rows(layer):
+        assert isinstance(layer.op, ops.FullyConnected)
+        edit.replace(result, edit.variant(layer, replace(layer.op, keep_num_dims=False)).output)
+        return None
     while value.shape[:-1] != result.shape[:-1]:
         node = value.producer
         if node is None or len(value.uses) > 1 or len(chain) == _REACH or jumps(node):

@@ -1,8 +1,10 @@
 import math
 
+import numpy as np
+
 from compiler_core import ops
-from compiler_core.ir import Node, Op, Value
-from compiler_core.passes._matching import activation_of, is_float, producer, scalar
+from compiler_core.ir import Node, Op, Value, is_static
+from compiler_core.passes._matching import MAX_GROWTH, activation_of, is_float, producer, scalar
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 _CLAMPS = {op.bounds: op for op in (ops.Relu(), ops.Relu6(), ops.ReluN1To1())}
@@ -19,7 +21,8 @@ _NEUTRAL: dict[type, float] = {
 
 @rule(ops.Binary, ops.Relu, ops.Neg, ops.LogicalNot, ops.Select, priority=Priority.FOLD)
 def simplify_arithmetic(node: Node, edit: Rewriter) -> Declined | None:
-    """Apply identities of arithmetic. Products with 0 stay, since they keep a NaN.
+    """Apply identities of arithmetic. A product with 0 stays, since ∞ · 0 is no 0, unless the other
+    factor is a gate, which cannot be infinite.
 
     x · 1, x + 0, x¹, -(-x), select(true, x, y)  →  x
     a + (-b)                                     →  a - b
@@ -56,6 +59,9 @@ def _simplified(node: Node, edit: Rewriter) -> Value | None:
         number = _uniform(b)
         if number is not None and number == _NEUTRAL.get(type(op)):
             return a
+        if isinstance(op, ops.Mul) and number == 0 and _is_gate(a) and is_static(node.output.shape):
+            zeros = np.broadcast_to(np.float32(0), node.output.shape)
+            return edit.constant(zeros) if zeros.nbytes <= MAX_GROWTH else None
         if isinstance(op, ops.Maximum) and number == 0 and _is_never_negative(a):
             return a
         if is_float(node.output) and (found := _cheaper(op, a, b, edit)):
@@ -78,6 +84,12 @@ def _cheaper(op: Op, a: Value, b: Value, edit: Rewriter) -> Value | None:
         case ops.Mul() if inner and inner.op == ops.Div() and scalar(*inner.inputs) == 1:
             return edit(ops.Div(), a, inner.inputs[1])
     return None
+
+
+def _is_gate(value: Value) -> bool:
+    if split := producer(value, ops.Split):
+        value = split.inputs[0]
+    return is_float(value) and isinstance(value.op, ops.Logistic | ops.Tanh)
 
 
 def _is_never_negative(value: Value) -> bool:

@@ -49,6 +49,7 @@ def test_identities_of_arithmetic(steps, outcome):
     ("build", "outcome"),
     [
         (lambda n: n(ops.Select(), np.array(False), n.input(4), n.input(4)), []),
+        (lambda n: chain(n, n.input(2, 4), ops.Logistic(), (MUL, 0), (ADD, n.input(2, 4))), []),
         (lambda n: n(SUB, n.scalar(0), n.input(4)), None),
         (lambda n: n(MUL, int8(n, 4), n.constant(np.int8(1), COARSE)), "quantized"),
         (lambda n: n(ops.Add(RELU), n.input(4, dtype=DType.INT32), n.ints(0)), "no separate"),

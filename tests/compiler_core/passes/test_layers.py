@@ -306,6 +306,10 @@ def mlp(n):
 @pytest.mark.parametrize(
     ("build", "outcome"),
     [
+        (
+            lambda n: reshape(n, dense(n, n.input(2, 3, 4), keep_num_dims=True), 6, 4),
+            ["FullyConnected"],
+        ),
         (mlp, ["FullyConnected", "Gelu", "FullyConnected"]),
         (lambda n: dense(n, reshape(n, n.input(BATCH, 1, 1, 4), -1, 4)), ["FullyConnected"]),
         (lambda n: dense(n, reshape(n, n.input(BATCH, 2, 4), -1, 8)), "last axis"),
@@ -364,3 +368,24 @@ def padded_line(n, *shape):
 )
 def test_a_padding_moves_to_its_convolution(build, outcome):
     check("move_pad_to_convolution", build, outcome)
+
+
+def gates(n, op=ADD, axis=1, **attributes):
+    whole = dense(n, n.input(4, 5), **attributes)
+    a, b = n.node(ops.Split(axis, 2), [whole]).outputs
+    return a, n(op, b, n.weights(b.shape[1])), whole
+
+
+@pytest.mark.parametrize(
+    ("build", "outcome"),
+    [
+        (lambda n: gates(n, SUB)[:2], ["FullyConnected", "Split"]),
+        (lambda n: gates(n, axis=0)[:2], None),
+        (lambda n: gates(n, ops.Add(RELU))[:2], None),
+        (lambda n: also_inner(gates(n)[1]), None),
+        (lambda n: gates(n, activation=RELU)[:2], "activation"),
+        (gates, "elsewhere"),
+    ],
+)
+def test_a_bias_crosses_a_split(build, outcome):
+    check("fuse_bias_across_split", build, outcome)
