@@ -1,7 +1,7 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Node, is_static
+from compiler_core.ir import Node, Value, is_static
 from compiler_core.passes._affine import as_affine, per_channel
 from compiler_core.passes._matching import activation_of, only_user, producer
 from compiler_core.rewrite import Declined, Rewriter, rule
@@ -18,7 +18,8 @@ def fuse_bias_across_split(node: Node, edit: Rewriter) -> Declined | None:
     whole = node.inputs[0]
     if (layer := producer(whole, ops.FullyConnected)) is None or node.op.axis != whole.rank - 1:
         return None
-    shifts, sums = [], {}
+    shifts = []
+    sums: dict[int, Value] = {}
     for position, part in enumerate(node.outputs):
         user = only_user(part, ops.Add, ops.Sub)
         step = as_affine(user) if user and not activation_of(user) else None

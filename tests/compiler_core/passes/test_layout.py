@@ -245,3 +245,40 @@ def test_a_random_chain_keeps_its_elements_in_order(seed):
         x = rearranged(net, x, [-1, *shape], (0, *(1 + random.permutation(len(shape))).tolist()))
     result = net.optimize("merge_reshapes_and_transposes convert_tensor_transpose", x)
     assert result.ops.count("Transpose") <= 1
+
+
+def shuffled(net, batch=1, perm=(1, 0, 2), index=1):
+    x = first(net, net.input(batch, 4, 4, 8))
+    groups = rearranged(net, x, [-1, 2, 16], perm, [2, -1, 4, 4, 4])
+    return last(net, net(ops.Gather(), groups, net.ints(index)))
+
+
+@pytest.mark.parametrize(
+    ("build", "outcome"),
+    [
+        (shuffled, ["StridedSlice", "Transpose", "Transpose"]),
+        (lambda n: shuffled(n, batch=2, index=0), ["StridedSlice", "Transpose", "Transpose"]),
+        (lambda n: shuffled(n, perm=(2, 0, 1)), "no slice"),
+        (lambda n: shuffled(n, batch=BATCH), "open"),
+    ],
+)
+def test_a_channel_shuffle_is_a_slice(build, outcome):
+    check("convert_shuffle_to_slice", build, outcome)
+
+
+@pytest.mark.parametrize(
+    ("begin", "strides", "outcome"),
+    [
+        ([0, 0, 2], [1, 1, 3], ["Reshape", "Transpose", "Reshape", "StridedSlice"]),
+        ([0, 0, 3], [1, 1, 3], "does not divide"),
+        ([0, 1, 0], [1, 1, 2], "other axes"),
+        ([0, 0, 0], [1, -1, 2], "other axes"),
+        ([0, 0, 1], [1, 1, 1], None),
+    ],
+)
+def test_a_channel_stride_becomes_a_transpose(begin, strides, outcome):
+    def build(n):
+        bounds = n.ints(begin), n.ints([0, 0, 0]), n.ints(strides)
+        return n(ops.StridedSlice(1, 7), n.input(BATCH, 3, 12), *bounds)
+
+    check("convert_channel_stride", build, outcome)

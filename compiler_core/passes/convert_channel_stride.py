@@ -1,0 +1,36 @@
+from compiler_core import ops
+from compiler_core.ir import Node
+from compiler_core.ops.compose import reshape_target
+from compiler_core.passes._boxes import sliced
+from compiler_core.passes._matching import is_float
+from compiler_core.passes._reshaping import reshaped
+from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+
+
+@rule(ops.StridedSlice, priority=Priority.FINISH)
+def convert_channel_stride(node: Node, edit: Rewriter) -> Declined | None:
+    """Take every n-th channel by sorting the channels with a transpose, and slicing without a
+    stride. The kernel for strides copies element by element, and XNNPACK has none.
+
+        x[..., k::n]  →  reshape(transpose(reshape(x, [-1, c/n, n])), shape(x))[..., k·c/n : …]
+    """
+    assert isinstance(node.op, ops.StridedSlice)
+    x, (begin, end, strides) = node.inputs[0], (value.known for value in node.inputs[1:])
+    if begin is None or end is None or strides is None or not is_float(x) or not 1 < x.rank <= 4:
+        return None
+    step, depth, last = int(strides[-1]), x.shape[-1], x.rank - 1
+    if step < 2 or not isinstance(depth, int) or node.op.shrink_axis_mask:
+        return None
+    if (strides[:-1] != 1).any() or node.output.shape[:-1] != x.shape[:-1]:
+        return Declined("other axes are cut too")
+    kept = range(depth)[node.op.slice_of(last, int(begin[-1]), int(end[-1]), step)]
+    if len(kept) * step != depth or len(kept) < 2:
+        return Declined("the stride does not divide the channels into groups")
+    if reshape_target(x.shape) is None:
+        return Declined("a reshape cannot keep two dimensions open")
+
+    pairs = edit(ops.Reshape(), x, edit.ints([-1, len(kept), step]))
+    by_group = reshaped(edit, edit(ops.Transpose((0, 2, 1)), pairs), x.shape)
+    group = range(kept.start * len(kept), (kept.start + 1) * len(kept))
+    edit.replace(node.output, sliced(edit, by_group, {last: group}))
+    return None
