@@ -28,10 +28,12 @@ class Budget:
                         Output(signature.key, name, value, expected, settings, typical)
                     )
 
-    def noise(self, module: Module, samples: int) -> float:
-        """One figure by which to compare candidates, from a few of the tuning samples."""
+    def noise(self, module: Module, tuning: int, held_back: int = 0) -> float:
+        """One figure by which to compare candidates, from so many samples of each kind."""
         with self.bench.loaded(module) as model:
-            scores = self._score(model, lambda data: data.tuning[:samples])
+            scores = self._score(
+                model, lambda data: data.tuning[:tuning], lambda data: data.held_back[:held_back]
+            )
         return sum(score.noise for score in scores.values())
 
     def is_comfortable(self, module: Module) -> bool:

@@ -17,6 +17,7 @@ from compiler_core.quantize.calibration import Calibration
 from compiler_core.quantize.encoding import along
 from compiler_core.quantize.spec import constant_weights, key
 from compiler_core.quantize.statistics import Spread
+from compiler_core.quantize.visibility import clamp_of
 
 _CHANNELWISE = (
     *(ops.Relu, ops.Relu6, ops.LeakyRelu, ops.Prelu),
@@ -150,10 +151,7 @@ def _factors(region: _Region, calibration: Calibration) -> Array | None:
 
 
 def _clamp_bounds(value: Value) -> list[float]:
-    op = value.op
-    fused = getattr(op, "activation", ops.Activation.NONE)
-    bounds = op.bounds if isinstance(op, ops.Clamp) else fused.bounds
-    return [bound for bound in bounds if 0 < abs(bound) < np.inf]
+    return [bound for bound in clamp_of(value) if 0 < abs(bound) < np.inf]
 
 
 def _shares(spread: Spread) -> Array:

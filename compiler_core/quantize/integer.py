@@ -215,12 +215,14 @@ class IntegerScheme:
     def _choose_encoding(self, name: str, dtype: DType) -> Encoding | None:
         if (spread := self.calibration.spreads.get(name)) is None:
             return None
-        low, high = spread.extremes
         if dtype is DType.INT16:
+            low, high = spread.extremes
             return Encoding.covering((low * _INT16_HEADROOM, high * _INT16_HEADROOM), dtype)
         clips = self.techniques.range_clipping and name not in self._unclipped
         cost = 0.25 if self.techniques.tight_clipping else 2
-        return Encoding.covering(spread.least_error_range(cost) if clips else (low, high), dtype)
+        return Encoding.covering(
+            spread.least_error_range(cost) if clips else spread.likely_range, dtype
+        )
 
     def _round_weights(self, name: str) -> Rounded:
         node, techniques = self._by_key[name], self.techniques

@@ -158,9 +158,14 @@ class _Lowering:
             node.op = ops.Mul()
             node.inputs.append(gate)
             node.set_input(1, gate)
-        elif isinstance(node.op, ops.Relu0To1) and dtype is DType.INT16:  # No int16 kernel either.
-            node.set_input(0, step(ops.Mul(ops.Activation.RELU_N1_TO_1), x, 1, (-1, 1)))
-            node.op = ops.Relu()
+        elif isinstance(node.op, ops.Relu0To1 | ops.ReluN1To1) and dtype is DType.INT16:
+            # These have no int16 kernel either, but a product can clamp.
+            clamped = step(ops.Mul(ops.Activation.RELU_N1_TO_1), x, 1, (-1, 1))
+            node.set_input(0, clamped)
+            if isinstance(node.op, ops.Relu0To1):
+                node.op = ops.Relu()
+            else:
+                self._forms[node.output] = {Encoding.of(clamped.type): clamped}
 
     def _wanted(self, value: Value, dtype: DType) -> Encoding:
         if value.data is not None:

@@ -14,7 +14,9 @@ from compiler_core.quantize.scheme import Scheme, Unit
 from compiler_core.running import Kernels
 
 # The work is counted in trials and never in seconds, so that the result is repeatable.
-_FIRST_SPANS, _TRIALS, _SAMPLES_PER_TRIAL = 10, 64, 8
+_FIRST_SPANS, _TRIALS = 10, 64
+# Calibration samples, and others: only those show a range that is too narrow.
+_SAMPLES_PER_TRIAL = 4, 4
 # A span with less than this share of all noise is not worth taking apart.
 _NEGLIGIBLE = 0.01
 
@@ -97,7 +99,7 @@ def _rank(scheme: Scheme, budget: Budget) -> list[Span]:
     def measured(units: list[Unit], parts: int) -> list[Span]:
         size = max(1, math.ceil(len(units) / parts))
         pieces = [units[start : start + size] for start in range(0, len(units), size)]
-        return [Span(p, budget.noise(scheme.isolate(p), _SAMPLES_PER_TRIAL)) for p in pieces]
+        return [Span(p, budget.noise(scheme.isolate(p), *_SAMPLES_PER_TRIAL)) for p in pieces]
 
     spans = measured(scheme.units, _FIRST_SPANS)
     for _ in range((_TRIALS - len(spans)) // 2):

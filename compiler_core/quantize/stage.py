@@ -86,7 +86,7 @@ def quantize(
             return _left_in_float(module, section, f"LiteRT could not run it: {error}")
         raise CompileError(
             ErrorCode.UNVERIFIED,
-            f"The accuracy of the quantized model cannot be measured: {error}. Check that the "
+            f"The accuracy of the quantized model cannot be measured ({error}). Check that the "
             "model runs on all `samples`, or `exclude` the node that LiteRT names.",
         ) from error
     for node, placement in scheme.place(outcome.lifted).items():

@@ -7,12 +7,13 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.ir import Array, Node, Value
 from compiler_core.quantize.encoding import Range
-from compiler_core.quantize.visibility import Bounds
+from compiler_core.quantize.visibility import Bounds, clamp_of
 
 # A float's sign, exponent and first 4 fraction bits are its bin, so no range is needed beforehand.
 _SHIFT, _BINS = 19, 2**13
 _BINNED_PER_SAMPLE = 2**15
 _MAX_CHANNELS = 2**14
+_ENOUGH_FOR_TAILS = 20_000
 _SHRINKS = 2 ** -np.arange(0, 5, 0.125)
 
 # Rounding errors are traded within blocks of this many weights, which keeps the cost linear.
@@ -26,7 +27,9 @@ class Spread:
     def __init__(self, value: Value, visible: Bounds) -> None:
         last = value.shape[-1] if value.rank else 1
         self._channels = last if isinstance(last, int) and 0 < last <= _MAX_CHANNELS else 1
-        low, high = visible
+        # Nothing lies beyond the bounds of the clamp that made it, either.
+        floor, ceiling = clamp_of(value)
+        low, high = np.clip(visible[0], floor, ceiling), np.clip(visible[1], floor, ceiling)
         if self._channels == 1:
             low, high = np.min(low), np.max(high)
         self._visible = np.asarray(low, np.float32), np.asarray(high, np.float32)
@@ -55,10 +58,28 @@ class Spread:
     def extremes(self) -> Range:
         return float(self.low.min()), float(self.high.max())
 
+    @property
+    def likely_range(self) -> Range:
+        """The extremes, with room for what few samples have not shown."""
+        (bins,) = self._counts.nonzero()
+        room = 1 + min(0.5, 5 / math.sqrt(max(1, self._counts.sum())))
+
+        def widened(extreme: float, side: Array) -> float:
+            is_clamped = side.size and self._counts[side[-1]] > 2 + self._counts[side].sum() / 50
+            return extreme if is_clamped else extreme * room
+
+        low, high = self.extremes
+        return (
+            max(widened(low, bins[bins >= _BINS // 2]), min(low, float(self._visible[0].min()))),
+            min(widened(high, bins[bins < _BINS // 2]), max(high, float(self._visible[1].max()))),
+        )
+
     def least_error_range(self, clipping_cost: float) -> Range:
         """The range in which 256 steps give the least error from rounding and clipping."""
         (bins,) = self._counts.nonzero()
-        low, high = self.extremes
+        low, high = self.likely_range
+        if self._counts.sum() < _ENOUGH_FOR_TAILS:
+            return low, high
         # Each bin counts at its outer edge, so values piled on a clamp's bound are never cut.
         edges = (((bins + 1) << _SHIFT) - 1).astype(np.uint32).view(np.float32).astype(float)
         edges, counts = np.clip(edges, low, high), self._counts[bins]

@@ -32,6 +32,13 @@ def visible_bounds(graph: Graph) -> dict[Value, Bounds]:
     return bounds
 
 
+def clamp_of(value: Value) -> tuple[float, float]:
+    """The bounds to which a tensor's producer limits it."""
+    if isinstance(value.op, ops.Clamp):
+        return value.op.bounds
+    return ops.Activation(getattr(value.op, "activation", 0)).bounds
+
+
 def _seen_by(user: Node, value: Value, bounds: dict[Value, Bounds]) -> Bounds:
     if isinstance(user.op, ops.Clamp):
         return user.op.bounds

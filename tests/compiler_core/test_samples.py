@@ -45,3 +45,11 @@ def test_faults(model, samples, words):
 
 def test_a_file_that_is_no_npz(model):
     assert "numpy.savez" in refusal(model, "invalid_samples", samples=model).error.message
+
+
+def test_one_bare_array_feeds_a_model_with_one_input(model, tmp_path):
+    np.save(path := tmp_path / "samples.npy", normal(4, 3))
+    assert "has 2 inputs" in refusal(model, "invalid_samples", samples=path).error.message
+    (folder := tmp_path / "single").mkdir()
+    finding = compile_file(save_graph(folder, tf.nn.relu, (2, 3)), samples=path).finding
+    assert (finding["inputs"], len(finding["cases"])) == ("samples", 2)

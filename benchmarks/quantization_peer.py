@@ -1,0 +1,19 @@
+"""ai-edge-quantizer's static int8. It runs in an environment of its own: PROGRAM IN SAMPLES OUT"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+from ai_edge_quantizer import quantizer, recipe
+
+
+def main(model: str, samples: str, out: str) -> None:
+    ((signature, names),) = Interpreter(model).get_signature_list().items()
+    data = {signature: [{names["inputs"][0]: sample[None]} for sample in np.load(samples)]}
+    peer = quantizer.Quantizer(model, recipe.static_wi8_ai8())
+    Path(out).write_bytes(peer.quantize(peer.calibrate(data)).quantized_model)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

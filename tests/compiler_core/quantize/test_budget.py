@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+
+from compiler_core import ops
+from compiler_core.errors import CompileError
+from compiler_core.ir import Origin
+from compiler_core.quantize.accuracy import Output
+from compiler_core.quantize.settings import QuantizationSettings
+from tests.helpers import litert
+from tests.helpers.nets import BATCH, Net
+from tests.helpers.quantizing import NO_BUDGET, noise, quantize
+
+
+def layer(net, name, x, width=24):
+    net.origin = Origin(name)
+    weights = net.weights(width, x.shape[1]).data / np.float32(x.shape[1] ** 0.5)
+    return net(ops.FullyConnected(), x, weights, net.weights(width))
+
+
+def fragile(offset=1000):
+    """Of several layers, one tensor rides on an offset that eats its steps."""
+    net = Net()
+    x = layer(net, "second", layer(net, "first", net.input(BATCH, 24)))
+    net.origin = Origin("up")
+    x = net(ops.Add(), x, net.scalar(offset))
+    net.origin = Origin("down")
+    x = net(ops.Sub(), x, net.scalar(offset))
+    return net.module(layer(net, "last", x, 4))
+
+
+def test_only_the_sensitive_tensor_is_lifted(tmp_path):
+    module = fragile()
+    plain = quantize(module, tmp_path, noise(module, 60), mode="int8", **NO_BUDGET)
+    assert plain.snr(noise(module)) < 12 and not plain.report["lifted"]
+
+    result = quantize(module, tmp_path, noise(module, 60), mode="int8")
+    assert result.snr(noise(module)) > 26
+    assert result.report["lifted"] == result.report["sensitive"][0]["tensors"] == ["up/Add"]
+    assert result.precisions == ["int8", "int8", "float32", "float32", "int8"]
+    assert result.report["int8_mac_share"] == 1
+    first, _, up, *_ = result.report["layers"]
+    assert first["snr_db"] > 30 and first["reason"] is None and "'up/Add' is sens" in up["reason"]
+
+
+def test_integer_only_lifts_to_int16(tmp_path):
+    module = fragile()
+    result = quantize(module, tmp_path, noise(module, 60), mode="int8", integer_only=True)
+    assert result.precisions == ["int8", "int8", "int16", "int16", "int8"]
+    assert result.snr(noise(module)) > 24 and result.operators.count("DEQUANTIZE") == 1
+
+
+@pytest.mark.parametrize(("offset", "for_nnapi"), [(1e6, False), (1000, True)])
+def test_a_missed_floor_names_the_tensor(tmp_path, offset, for_nnapi):
+    module, report = fragile(offset), {}
+    with pytest.raises(
+        CompileError, match=r"floor of 20 dB.*from 'up/Add'.*integer_only"
+    ) as caught:
+        quantize(
+            module, tmp_path, noise(module, 60), report, for_nnapi, mode="int8", integer_only=True
+        )
+    assert caught.value.code == "accuracy_not_met" and report["status"] == "failed"
+    assert report["sensitive"][0]["noise_share"] > 0.9 and not report["outputs"][0]["within_budget"]
+
+
+def test_the_user_sets_the_floor(tmp_path):
+    module = fragile(0)
+    with pytest.raises(CompileError, match="floor of 70 dB"):
+        quantize(module, tmp_path, noise(module, 20), mode="int8", min_snr_db=70)
+
+
+def test_scores_do_not_die_beside_boxes(tmp_path):
+    net = Net()
+    x = layer(net, "body", net.input(BATCH, 24))
+    boxes = net(ops.Mul(), layer(net, "boxes", x, 4), net.scalar(300))
+    module = net.module(net(ops.Concat(1), boxes, net(ops.Logistic(), layer(net, "scores", x, 2))))
+    inputs, scores = noise(module), (..., slice(4, None))
+    plain = quantize(module, tmp_path, noise(module, 60), mode="int8", **NO_BUDGET)
+    assert plain.snr(inputs) > 25 and plain.snr(inputs, part=scores) < 3
+    assert plain.report["outputs"][0]["worst_slice"] == "indices 4-5 of axis 1"
+    result = quantize(module, tmp_path, noise(module, 60), mode="int8")
+    assert result.snr(inputs, part=scores) > 24 and result.report["int8_mac_share"] == 1
+
+
+def test_the_verdict_comes_from_samples_that_calibration_never_saw(tmp_path):
+    module = fragile(0)
+    samples = noise(module, 20)
+    samples["x0"][np.random.default_rng(0).permutation(20)[:6]] *= 50
+    with pytest.raises(CompileError, match="loses too much"):
+        quantize(module, tmp_path, samples, mode="int8")
+
+
+def test_excluded_nodes(tmp_path):
+    module = fragile(0)
+    result = quantize(
+        module, tmp_path, noise(module, 20), mode="int8", exclude=["fir*"], **NO_BUDGET
+    )
+    assert result.precisions == ["float32", *["int8"] * 4]
+    assert result.operators[:2] == ["FULLY_CONNECTED", "QUANTIZE"]
+    assert result.report["int8_mac_share"] == pytest.approx(28 / 52, abs=1e-3)
+    with pytest.raises(CompileError, match="Did you mean 'first'"):
+        quantize(module, tmp_path, noise(module, 20), mode="int8", exclude=["frist"])
+
+
+def test_the_same_job_gives_the_same_bytes(tmp_path):
+    results = [quantize(m := fragile(), tmp_path, noise(m, 20), mode="int8") for _ in range(2)]
+    assert results[0].model.read_bytes() == results[1].model.read_bytes()
+
+
+@pytest.mark.parametrize(("count", "words"), [(1, "none is held back"), (20, "1 input in 15")])
+def test_few_samples_are_warned_of(tmp_path, count, words):
+    module = fragile(0)
+    result = quantize(module, tmp_path, noise(module, count), mode="int8", **NO_BUDGET)
+    assert words in result.report["warnings"][0]
+
+
+@pytest.mark.parametrize(("mode", "most", "least"), [("float16", 0.53, 60), ("dynamic", 0.3, 30)])
+def test_weight_modes_need_no_samples(tmp_path, mode, most, least):
+    net = Net()
+    x = net(ops.Conv2D(), net.input(BATCH, 5, 5, 32), net.weights(128, 3, 3, 32))
+    x = net(ops.Mean((1, 2)), net(ops.DepthwiseConv2D(), x, net.weights(1, 3, 3, 128)))
+    x = net(ops.BatchMatMul(), layer(net, "dense", x, 200), net.weights(200, 30))
+    module = net.module(layer(net, "small", x, 2))
+    result = quantize(module, tmp_path, mode=mode)
+    assert result.model.stat().st_size < most * result.exact.stat().st_size
+    assert result.snr(noise(module)) > least and result.precisions[-1] == "float32"
+    assert result.report["samples"]["source"] == "generated"
+    assert ("FULLY_CONNECTED", 12) in litert.versions(result.model) or mode == "float16"
+
+
+def classes(rows, softmax=False, **settings):
+    net = Net()
+    value = net.input(BATCH, rows.shape[1])
+    value = net(ops.Softmax(), value) if softmax else value
+    expected = dict(enumerate(rows[:, None]))
+    return Output("main", "y", value, expected, QuantizationSettings(**settings), typical=True)
+
+
+def test_what_counts_as_a_classifier():
+    rows = np.random.default_rng(0).normal(size=(40, 12))
+    assert classes(rows).is_classifier and classes(rows[:, :3], softmax=True).is_classifier
+    assert not classes(rows[:, :3]).is_classifier
+    # A model that ignored its input would agree on these.
+    assert not classes(rows + 9 * np.eye(12)[0], softmax=True).is_classifier
+
+
+@pytest.mark.parametrize(("wrong", "passes"), [(3, True), (4, True), (8, False)])
+def test_the_floor_allows_for_few_samples(wrong, passes):
+    rows = np.eye(20) * 10
+    rows[range(wrong), range(1, wrong + 1)] = 9.99  # Close calls.
+    actual = rows.copy()
+    actual[range(wrong), range(1, wrong + 1)] = 10.01
+    output = classes(rows)
+    score = output.score(dict(enumerate(actual[:, None])))
+    assert score.agreement == 1 - wrong / 20 and (output.shortfall(score) is None) == passes

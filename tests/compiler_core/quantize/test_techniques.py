@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+
+from compiler_core import ops
+from compiler_core.ir import DType
+from compiler_core.quantize.calibration import calibrate
+from compiler_core.quantize.equalize import equalize
+from compiler_core.quantize.integer import IntegerScheme, Techniques
+from compiler_core.quantize.prepare import prepare
+from compiler_core.quantize.settings import QuantizationSettings
+from compiler_core.quantize.statistics import Spread
+from compiler_core.quantize.trials import Bench, Data
+from compiler_core.quantize.visibility import visible_bounds
+from tests.helpers.nets import BATCH, Net, run_module
+from tests.helpers.quantizing import NO_BUDGET, noise, quantize, snr
+
+GAINS = np.float32([60, 1, 0.7, 2])
+ACTIVATIONS = {
+    "relu": lambda net, x: net(ops.Relu(), x),
+    "hard_swish": lambda net, x: net(ops.HardSwish(), x),
+    "swish": lambda net, x: net(ops.Mul(), x, net(ops.Logistic(), x)),
+    "residual": lambda net, x: net(ops.Add(), x, net(ops.LeakyRelu(0.1), x)),
+    "excitation": lambda net, x: net(ops.Mul(), x, gate_on(net, net(ops.Mean((1, 2), True), x))),
+}
+
+
+def gate_on(net, pooled):
+    return net(ops.Logistic(), net(ops.Conv2D(), pooled, net.weights(4, 1, 1, 4).data / GAINS))
+
+
+def uneven(between, gains=GAINS, also_output=False):
+    """One channel is far louder than the rest, and the next layer turns it down again."""
+    net = Net()
+    weights = net.weights(4, 1, 1, 3).data * gains.reshape(4, 1, 1, 1) / 2
+    x = between(net, net(ops.Conv2D(), net.input(BATCH, 8, 8, 3), weights, net.weights(4)))
+    y = net(ops.DepthwiseConv2D(), x, net.weights(1, 3, 3, 4).data / gains, net.weights(4))
+    return net.module(y, *[x][:also_output])
+
+
+def calibrated(module, tmp_path, samples=None):
+    samples = samples or noise(module, 60)
+    data = Data.split(
+        lambda indices: ({name: array[i] for name, array in samples.items()} for i in indices),
+        len(samples["x0"]),
+        module.signatures[0],
+    )
+    bench = Bench(module, {"main": data}, tmp_path)
+    prepared, rules = prepare(bench, QuantizationSettings(mode="int8"), [], for_nnapi=False)
+    return calibrate(prepared, bench), rules
+
+
+def equalized(module, tmp_path):
+    calibration, _ = calibrated(module, tmp_path)
+    changed = equalize(result := calibration.module.clone(), calibration, set())
+    inputs = noise(module)
+    assert snr(run_module(module, inputs)["y0"], run_module(result, inputs)["y0"]) > 90
+    return changed
+
+
+@pytest.mark.parametrize("between", ACTIVATIONS)
+def test_equalization_keeps_the_function_and_lowers_the_error(tmp_path, between):
+    module = uneven(ACTIVATIONS[between])
+    assert equalized(module, tmp_path)
+    result = quantize(module, tmp_path, noise(module, 60), mode="int8", **NO_BUDGET)
+    finding = result.report["techniques"]["equalization"]
+    assert finding["kept"] and finding["gain_db"] > 8
+    assert set(result.precisions) == {"int8"} and result.snr(noise(module)) > 24
+
+
+def test_equalization_leaves_a_clamp_where_channels_reach_it(tmp_path):
+    assert equalized(uneven(lambda net, x: net(ops.Relu6(), x), GAINS / 20), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        uneven(lambda net, x: net(ops.Tanh(), x)),
+        uneven(lambda net, x: net(ops.Add(), x, net.scalar(1))),
+        uneven(lambda net, x: net(ops.Mul(), x, x)),
+        uneven(lambda net, x: net(ops.Reverse((3,)), x)),
+        uneven(ACTIVATIONS["relu"], also_output=True),
+        uneven(ACTIVATIONS["swish"], np.ones(4, np.float32)),
+    ],
+    ids=["tanh", "offset", "square", "mixes", "output", "even already"],
+)
+def test_equalization_declines(tmp_path, module):
+    assert not equalized(module, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("consumer", "expected"),
+    [
+        (lambda net, x: net(ops.Relu6(), net(ops.Add(), x, net.scalar(3))), (-3, 3)),
+        (lambda net, x: net(ops.Logistic(), net(ops.Mul(), x, net.scalar(2))), (-4, 4)),
+        (lambda net, x: net(ops.Relu(), net(ops.Mul(), x, net.scalar(-2))), (-np.inf, np.inf)),
+        (ACTIVATIONS["swish"], (-8, np.inf)),
+        (ACTIVATIONS["hard_swish"], (-3, np.inf)),
+        (lambda net, x: net(ops.Add(), x, net(ops.Relu(), x)), (-np.inf, np.inf)),
+    ],
+)
+def test_what_a_consumer_sees(consumer, expected):
+    net = Net()
+    module = net.module(consumer(net, x := net.input(4)))
+    assert tuple(np.ravel(b)[0] for b in visible_bounds(module.graphs[0])[x]) == expected
+
+
+def test_a_range_drops_a_thin_tail_but_not_a_pile_at_the_edge():
+    def chosen(array, op):
+        spread = Spread((net := Net())(op, net.input(1000, 1)), (-np.inf, np.inf))
+        for part in array.astype(np.float32).reshape(-1, 1000, 1):
+            spread.add(part, random)
+        return spread.least_error_range(0.25)
+
+    random = np.random.default_rng(0)
+    tailed = random.exponential(size=400_000)
+    assert 6 < chosen(tailed, ops.Relu())[1] < 0.9 * tailed.max()
+    assert chosen(np.minimum(tailed, 6), ops.Relu6()) == (0, 6)
+
+
+def gain_from(technique, module, tmp_path, samples):
+    calibration, rules = calibrated(module, tmp_path, {"x0": samples[:-32, None]})
+    inputs, results = {"x0": samples[-32:]}, []
+    for wanted in (True, False):
+        built = IntegerScheme(calibration, rules, Techniques(**{technique: wanted})).build([])
+        assert {n.output.dtype for n in built.nodes() if isinstance(n.op, ops.Linear)} == {
+            DType.INT8
+        }
+        results.append(snr(run_module(module, inputs)["y0"], run_module(built, inputs)["y0"]))
+    return results[0] - results[1]
+
+
+@pytest.mark.parametrize("op", [ops.Conv2D, ops.DepthwiseConv2D])
+def test_bias_correction_restores_what_rounds_to_zero(tmp_path, op):
+    net = Net()
+    weights = np.abs(net.weights(1, 3, 3, 8).data) * np.float32([0.001] + [1] * 7)
+    module = net.module(
+        net(
+            op(),
+            net.input(BATCH, 6, 6, 8),
+            weights,
+            np.zeros(1 if op is ops.Conv2D else 8, np.float32),
+        )
+    )
+    samples = np.random.default_rng(0).uniform(0.1, 0.2, (90, 6, 6, 8)).astype(np.float32)
+    samples[..., 0] *= 1000
+    assert gain_from("bias_correction", module, tmp_path, samples) > 10
+
+
+def test_error_aware_rounding_uses_correlated_inputs(tmp_path):
+    net, random = Net(), np.random.default_rng(0)
+    weights = net.weights(8, 1, 1, 200).data.copy()
+    weights[..., 0] = 60  # It makes the steps coarse, and never meets a signal.
+    module = net.module(net(ops.Conv2D(), net.input(BATCH, 4, 4, 200), weights))
+    samples = (random.normal(size=(90, 4, 4, 3)) @ random.normal(size=(3, 200))).astype(np.float32)
+    samples[..., 0] = 0
+    assert gain_from("error_aware_rounding", module, tmp_path, samples) > 8
