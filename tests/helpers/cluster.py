@@ -37,7 +37,9 @@ class Cluster:
         wait_for(lambda: all(api.get("/readyz").is_success for api in self.apis))
 
     def stored_files(self):
-        return [path for path in self.s3.files.find("kiln/team") if path != "kiln/team/ready"]
+        """SeaweedFS also lists emptied folders for a while, ending in a slash."""
+        found = self.s3.files.find("kiln/team")
+        return [path for path in found if not path.endswith(("/", "/ready"))]
 
 
 @contextmanager
