@@ -1,5 +1,6 @@
 """Finding, cancelling and deleting jobs."""
 
+import logging
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -25,6 +26,8 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=PRIVATE)
 
 _Label = Annotated[str, Field(pattern=f"^{LABEL_NAME}={LABEL_VALUE}$")]
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
+
+logger = logging.getLogger(__name__)
 
 
 @router.get("")
@@ -77,6 +80,7 @@ def cancel_job(job_id: str, jobs: JobsDependency, caller: CallerDependency) -> m
     job = jobs.catalog.job(caller.owner, job_id)
     if job.status != Status.CANCELLED:
         raise ApiError(409, "job_finished", f"The job has already {job.status}. DELETE removes it.")
+    logger.info("cancelled", extra={"job_id": job_id, "owner": caller.owner})
     return job_view(job)
 
 
@@ -84,3 +88,4 @@ def cancel_job(job_id: str, jobs: JobsDependency, caller: CallerDependency) -> m
 def delete_job(job_id: str, jobs: JobsDependency, caller: CallerDependency) -> None:
     """Erase a job, and those of its files that nothing else uses. A running job is stopped."""
     jobs.catalog.delete_job(jobs.catalog.job(caller.owner, job_id).id)
+    logger.info("deleted", extra={"job_id": job_id, "owner": caller.owner})

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
@@ -19,7 +19,8 @@ from worker.errors import Refusal, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
 
-_OUTAGES = (OperationalError, PoolTimeout, Unavailable)
+# InternalError is also what a read-only replica and a timed-out session give.
+_OUTAGES = (OperationalError, InterfaceError, InternalError, PoolTimeout, Unavailable)
 _REFUSAL_STATUS = {"job_not_found": 404, "file_not_found": 404, "too_many_jobs": 429}
 _RETRY_AFTER = {429: "5", 503: "1"}
 

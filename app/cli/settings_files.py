@@ -16,7 +16,9 @@ def read_settings(file: Path) -> dict[str, Any]:
     content = file.read_bytes()
     try:
         text = content.decode(json.detect_encoding(content))  # Windows tools write UTF-16 and BOMs.
-        settings = parse(text) if text.strip() else {}
+        if not text.strip():  # A step that failed to write it must not turn the gates off.
+            raise ValueError("it is empty")
+        settings = parse(text)
         json.dumps(settings, allow_nan=False)  # YAML and TOML can say more than JSON.
     except (ValueError, TypeError, RecursionError) as error:
         hint = "" if suffix in _FORMATS else " YAML and TOML files must end in .yaml or .toml."

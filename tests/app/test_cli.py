@@ -121,6 +121,7 @@ def test_settings_files_agree(tmp_path, name, text, encoding):
         ("s.yaml", "a: !!python/name:builtins.len", "constructor"),
         ("s.yaml", "a: 2027-01-01", "date"),
         ("s.yaml", "- knobs", "map names to values"),
+        ("s.toml", "\n", "it is empty"),
         ("s.toml", "a = ", "not settings in TOML"),
     ],
 )

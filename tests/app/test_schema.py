@@ -43,7 +43,5 @@ def test_no_request_gets_a_server_error_or_an_undocumented_answer(
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{api.url}/openapi.json"]
         command += [f"--header=Authorization: Bearer {key}", f"--checks={','.join(CHECKS)}"]
         command += ["--seed=1", "--max-examples=20", "--suppress-health-check=all", "--no-color"]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    print(result.stdout)
-    assert result.returncode == 0, result.stdout[-6000:] + result.stderr
+        assert subprocess.run(command, cwd=tmp_path).returncode == 0
     assert " ERROR " not in api.server.output()

@@ -1,9 +1,9 @@
 """The embedded set-up loses processes, messages and disk space for real."""
 
-import os
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -73,9 +73,9 @@ def test_a_full_disk(tmp_path, quick_model, slow_model):
         ballast = service.data_dir / "ballast"
 
         def fill(leaving):
-            with ballast.open("ab") as file:
-                size = file.tell() + shutil.disk_usage(ballast).free - leaving
-                os.posix_fallocate(file.fileno(), 0, size)
+            with ballast.open("ab", buffering=0) as file, suppress(OSError):
+                while shutil.disk_usage(ballast).free > leaving:
+                    file.write(bytes(2**20))
 
         kept = service.finished(service.submit(quick_model))
         before = set(service.stored_files())
