@@ -130,11 +130,13 @@ def _submission(kind: Kind, form: Form, idempotency_key: str | None) -> Submissi
             "invalid_request",
             "The field 'model' is missing. Send it with `-F model=@FILE`, or give a `model_id`.",
         )
+    samples, settings = _source(form, "samples", texts.samples_id), parse_settings(texts.settings)
+    settings.quantization.require_samples(samples is not None)
     return Submission(
         kind=kind,
         model=model,
-        samples=_source(form, "samples", texts.samples_id),
-        settings=parse_settings(texts.settings),
+        samples=samples,
+        settings=settings,
         labels=texts.labels,
         webhook=texts.webhook,
         may_use_cache=texts.cache,

@@ -6,7 +6,9 @@ from typing import Any
 
 import click
 
+from app.cli.inspect import inspect
 from app.cli.running import SERVER, connected, follow, run_locally, show_progress
+from app.cli.samples import Numbers, Pixels, pixel_options, samples_file
 from app.cli.settings_files import read_settings
 from app.cli.summary import summarize
 
@@ -31,8 +33,9 @@ from app.cli.summary import summarize
 @click.option(
     "--samples",
     type=click.Path(exists=True, path_type=Path),
-    help="Inputs for verification and calibration.",
+    help="Inputs for verification and calibration: .npz, .npy or a folder of images.",
 )
+@pixel_options
 @SERVER
 @click.option(
     "--label", "labels", multiple=True, metavar="NAME=VALUE", help="Label the job on the server."
@@ -45,6 +48,10 @@ def compile_command(
     knobs: tuple[str, ...],
     targets: tuple[str, ...],
     samples: Path | None,
+    mean: Numbers,
+    scale: Numbers,
+    std: Numbers,
+    bgr: bool,
     server: str | None,
     labels: tuple[str, ...],
     no_cache: bool,
@@ -55,10 +62,12 @@ def compile_command(
         raise click.UsageError("The artifact would overwrite MODEL. Choose another --output.")
     try:
         output.mkdir(parents=True, exist_ok=True)
-        if server:
-            names = _run_remotely(server, model, samples, settings, output, named, not no_cache)
-        else:
-            names = run_locally("compile", model, samples, settings, output)
+        pixels = Pixels(mean, scale, std, bgr)
+        with samples_file(samples, pixels, settings, lambda: inspect(model, server)) as file:
+            if server:
+                names = _run_remotely(server, model, file, settings, output, named, not no_cache)
+            else:
+                names = run_locally("compile", model, file, settings, output)
     except OSError as error:
         raise click.ClickException(str(error)) from error
     click.echo(summarize(json.loads((output / "report.json").read_bytes())))

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -17,13 +18,16 @@ from app.cli.summary import describe
 def inspect_command(model: Path, server: str | None, as_json: bool) -> None:
     """Show MODEL's format, inputs, outputs and operators, and what would not convert."""
     try:
-        if server:
-            with connected(server) as client:
-                inspection = client.inspect(model)
-        else:
-            with tempfile.TemporaryDirectory(prefix="graphkiln-") as folder:
-                run_locally("inspect", model, None, {}, Path(folder))
-                inspection = json.loads(Path(folder, "inspection.json").read_bytes())
+        inspection = inspect(model, server)
     except OSError as error:
         raise click.ClickException(str(error)) from error
     click.echo(json.dumps(inspection, indent=2) if as_json else describe(inspection))
+
+
+def inspect(model: Path, server: str | None) -> dict[str, Any]:
+    if server:
+        with connected(server) as client:
+            return client.inspect(model)
+    with tempfile.TemporaryDirectory(prefix="graphkiln-") as folder:
+        run_locally("inspect", model, None, {}, Path(folder))
+        return dict(json.loads(Path(folder, "inspection.json").read_bytes()))

@@ -21,10 +21,24 @@ def summarize(report: dict[str, Any]) -> str:
         lines.append(f"Verified against {verification['reference']}: {error}.")
     else:
         lines.append(f"NOT VERIFIED. {verification['reason']}")
+    if quantization := report.get("quantization"):
+        lines += _quantization(quantization)
     lines += [
         f"Dropped the signature {key!r}. {why}" for key, why in report["dropped_signatures"].items()
     ]
     return _printable([*lines, *report["notes"]])
+
+
+def _quantization(section: dict[str, Any]) -> list[str]:
+    if section["status"] != "passed":
+        return list(section["warnings"])
+    shares = ", ".join(f"{share:.0%} {kind}" for kind, share in section["mac_shares"].items())
+    lines = [f"Then quantized, with {len(section['lifted'])} tensors lifted. MACs: {shares or 0}."]
+    for output in section["outputs"]:
+        agreement, snr = output["top1_agreement"], output["worst_slice_snr_db"]
+        figure = f"{snr} dB above the noise" if agreement is None else f"agreement {agreement:.3f}"
+        lines.append(f"  {output['name']!r}: {figure}")
+    return [*lines, *section["warnings"]]
 
 
 def describe(inspection: dict[str, Any]) -> str:
