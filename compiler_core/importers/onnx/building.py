@@ -1,7 +1,12 @@
 """The builder that ONNX's lowerings use."""
 
+import numpy as np
+
 from compiler_core import ops
-from compiler_core.ir import Array, Builder, DType, Op, Operand, Quantization, Value
+from compiler_core.ir import Array, Builder, Op, Operand, Quantization, Value
+
+# Smaller constants are bounds, scales and the like, which lowerings want to read.
+_WORTH_HALVING = 256
 
 
 class Build(Builder):
@@ -20,8 +25,6 @@ class Build(Builder):
         if array.dtype == "float16" and array.size > _WORTH_HALVING:
             return self(ops.Dequantize(), array)
         if array.dtype.kind == "f":
-            return self.constant(array.astype(DType.FLOAT32.numpy, copy=False))
+            with np.errstate(over="ignore"):
+                return self.constant(array.astype(np.float32, copy=False))
         return self.constant(array)
-
-
-_WORTH_HALVING = 256

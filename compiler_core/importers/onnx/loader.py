@@ -14,7 +14,7 @@ from compiler_core.importers.onnx.screening import take_census
 from compiler_core.importers.onnx.tensors import computed_as, to_dtype
 from compiler_core.importers.outline import Outline, SignatureOutline
 from compiler_core.importers.source import Source, unsupported
-from compiler_core.ir import Graph, Module, Origin, Signature, Value
+from compiler_core.ir import Array, Graph, Module, Origin, Signature, Value
 from compiler_core.limits import Limits
 from compiler_core.ops.compose import cast
 from compiler_core.settings import Settings
@@ -71,6 +71,9 @@ def _lower(model: Model, settings: Settings, limits: Limits) -> tuple[Graph, lis
         if value.dtype.is_float and (code := slot.type.tensor_type.elem_type):
             value = cast(build, value, to_dtype(code))
         graph.add_output(slot.name, value)
+    given: list[Value | Array] = [*graph.inputs, *graph.outputs, *model.weights.values()]
+    if others := {str(x.dtype) for x in given} & {"float16", "float64"}:
+        scope.notes.append(f"Its {' and '.join(sorted(others))} tensors are computed in float32.")
     return graph, scope.notes
 
 

@@ -30,8 +30,19 @@ from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.outcomes import InvalidNode, Refused, Tensor, TensorList
 from compiler_core.importers.onnx.tensors import FOUR_BIT, to_array
 from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import Origin, ShapeError, Value
+from compiler_core.ir import Dims, Graph, Origin, ShapeError, Value
 from compiler_core.limits import Limits
+from compiler_core.ops.rules import ALL_INPUTS
+
+_READ_A_SEQUENCE = {
+    "ConcatFromSequence",
+    "SequenceAt",
+    "SequenceErase",
+    "SequenceInsert",
+    "SequenceLength",
+}
+# How many of an operator's first inputs may be sequences.
+_SEQUENCE_INPUTS = dict.fromkeys([*_READ_A_SEQUENCE, "Identity"], 1) | {"Loop": ALL_INPUTS}
 
 
 @dataclass
@@ -50,6 +61,8 @@ class Scope:
     notes: list[str] = field(default_factory=list)
     # For the plain integers that a QuantizeLinear gives, the same as a tensor with scales.
     quantized: dict[Value, Value] = field(default_factory=dict)
+    # The first vector that was computed for each open shape.
+    shapes: dict[tuple[Graph, Dims], Value] = field(default_factory=dict)
     # Constants that are held in 8 bits, but are of 4 in the model.
     four_bit: set[Value] = field(default_factory=set)
 
@@ -160,23 +173,14 @@ class Scope:
         if (lowering := LOWERINGS.get(operator_of(node.proto))) is None:
             raise Refused({operator_of(node.proto): [self.build.origin.name]})
         node.check_against_schema()
-        if node.op not in _TAKE_SEQUENCES and any(isinstance(x, TensorList) for x in inputs):
+        if any(isinstance(x, TensorList) for x in inputs[_SEQUENCE_INPUTS.get(node.op, 0) :]):
             raise Unsupported("a sequence as input")
+        if node.op in _READ_A_SEQUENCE and not isinstance(inputs[0], TensorList):
+            raise ShapeError("its first input is not a sequence")
         results = lowering(self.build, node, *inputs)
         if unread := node.unread():
             raise Unsupported(f"the attribute {unread[0]!r}")
         return [results] if isinstance(results, Value | TensorList) else results
-
-
-_TAKE_SEQUENCES = {
-    "ConcatFromSequence",
-    "Identity",
-    "Loop",
-    "SequenceAt",
-    "SequenceErase",
-    "SequenceInsert",
-    "SequenceLength",
-}
 
 
 def _without_inputs(node: NodeProto, absent: Iterable[str]) -> NodeProto:

@@ -1,11 +1,15 @@
 """Forms that TFLite's kernels lack."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import DType, Node, Value
+from compiler_core.ir import DType, Node, Value, product
 from compiler_core.ops.compose import reshape_like, shape_of
 from compiler_core.rewrite import Declined, Rewriter, rule
+
+_LONG_SUM = 2**16
 
 
 @rule(ops.Identity)
@@ -21,6 +25,22 @@ def add_zero_bias(node: Node, edit: Rewriter) -> Declined | None:
     depth = node.output.shape[3]
     if len(node.inputs) == 2 and node.output.dtype is DType.FLOAT32 and isinstance(depth, int):
         edit.rebuild(node, inputs=[*node.inputs, np.zeros(depth, np.float32)])
+    return None
+
+
+@rule(ops.Sum, ops.Mean)
+def split_long_sum(node: Node, edit: Rewriter) -> Declined | None:
+    """The kernels add one float after another, so a long sum drifts. Two shorter ones do not.
+
+    A sum that came from a TFLite file stays: its drift is part of what that model computes.
+    """
+    assert isinstance(node.op, ops.Reduce)
+    (x,), axes = node.inputs, node.op.axes
+    count = product(x.shape[axis] for axis in axes)
+    is_long = isinstance(count, int) and count > _LONG_SUM and len(axes) > 1
+    if is_long and x.dtype.is_float and node.output.carried is None:
+        inner = edit(replace(node.op, axes=axes[-1:]), x)
+        edit.replace(node.output, edit(replace(node.op, axes=axes[:-1]), inner))
     return None
 
 

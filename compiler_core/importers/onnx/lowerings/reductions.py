@@ -1,7 +1,6 @@
 """Operators that combine or rank elements along axes."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from compiler_core.importers.onnx.lowerings.common import as_scalar, from_front,
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.registry import known_int
-from compiler_core.ir import DType, Value, product
+from compiler_core.ir import DType, Value
 from compiler_core.ops import compose
 
 _REDUCERS: dict[str, type[ops.Reduce]] = {
@@ -22,7 +21,6 @@ _REDUCERS: dict[str, type[ops.Reduce]] = {
     "ReduceSum": ops.Sum,
 }
 _ON_BOOLS: dict[str, type[ops.Reduce]] = {"ReduceMax": ops.ReduceAny, "ReduceMin": ops.ReduceAll}
-_LONG_SUM = 2**16
 
 
 def _axes(node: OnnxNode, x: Value, given: Value | None) -> tuple[int, ...]:
@@ -34,18 +32,7 @@ def _reducer(
     build: Build, node: OnnxNode, axes: tuple[int, ...]
 ) -> Callable[[type[ops.Reduce], Value], Value]:
     keep = bool(node["keepdims"])
-    return lambda kind, x: _reduced(build, kind(axes, keep), x) if axes else x
-
-
-def _reduced(build: Build, op: ops.Reduce, x: Value) -> Value:
-    """LiteRT adds one element after another, so a long float sum drifts. Take it in two steps."""
-    *outer, last = sorted(from_front(axis, x.rank) for axis in op.axes)
-    count = product(x.shape[axis] for axis in (*outer, last))
-    adds = isinstance(op, ops.Sum | ops.Mean) and x.dtype.is_float
-    if adds and outer and isinstance(count, int) and count > _LONG_SUM:
-        x = build(replace(op, axes=(last,)), x)
-        op = replace(op, axes=tuple(outer))
-    return build(op, x)
+    return lambda kind, x: build(kind(axes, keep), x) if axes else x
 
 
 @lowers(*_REDUCERS)

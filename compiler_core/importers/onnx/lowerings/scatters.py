@@ -3,7 +3,6 @@
 from compiler_core import ops
 from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings.common import fixed, from_front, items_of
-from compiler_core.importers.onnx.lowerings.shapes import positions
 from compiler_core.importers.onnx.lowerings.slicing import element_coordinates, tuples_from_front
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.lowerings.windows import slides_of
@@ -48,9 +47,9 @@ def _scatter(build: Build, x: Value, places: Value, updates: Value, reduction: s
         compose.reshape(build, updates, [count, width]),
     )
     table, total = build(ops.Concat(0), *parts), compose.scalar(build, rows)
-    ids = build(ops.Concat(0), positions(build, rows), ids)
+    ids = build(ops.Concat(0), build(ops.Range(), 0, total, 1), ids)
     if reduction in (None, "none"):  # The last row for each place wins.
-        order = positions(build, compose.size_of(build, ids, 0))
+        order = build(ops.Range(), 0, compose.scalar(build, compose.size_of(build, ids, 0)), 1)
         result = build(ops.Gather(), table, build(ops.UnsortedSegmentMax(), order, ids, total))
     elif reduction in _REDUCTIONS and x.dtype in (DType.FLOAT32, DType.INT32):
         result = build(_REDUCTIONS[reduction], table, ids, total)

@@ -8,6 +8,7 @@ from compiler_core.importers.onnx.lowerings.common import as_scalar
 from compiler_core.importers.onnx.lowerings.looping import counted_loop
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
+from compiler_core.importers.suppression import suppress_in_order
 from compiler_core.ir import DType, Value
 from compiler_core.ops import compose
 
@@ -52,17 +53,16 @@ def non_max_suppression(
             ops.Minimum(), as_scalar(build, limit), compose.cast(build, count, limit.dtype)
         )
         most = compose.int32(build, build(ops.Maximum(), bounded, 0))
-    # ONNX suppresses above the threshold, and TFLite from it on.
     overlap = build.like(scores, 0) if max_overlap is None else as_scalar(build, max_overlap)
-    overlap = build(ops.Add(), build(ops.Mul(), overlap, 1 + 2.0**-23), 1e-30)
     floor = build.like(scores, -np.inf) if min_score is None else as_scalar(build, min_score)
 
     def one_class(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
         (number, found), (boxes, scores, classes, *thresholds) = carried, views
         image, label = (inner(op, number, classes) for op in (ops.FloorDiv(), ops.FloorMod()))
         own = inner(ops.Gather(), inner(ops.Gather(), scores, image), label)
-        inputs = [inner(ops.Gather(), boxes, image), own, *thresholds]
-        padded, length = inner.node(ops.NonMaxSuppression(), inputs).outputs
+        padded, _, length = suppress_in_order(
+            inner, inner(ops.Gather(), boxes, image), own, *thresholds
+        )
         column = inner(ops.Mul(), inner(ops.ExpandDims(1), padded), inner.ints([0, 0, 1]))
         rows = inner(ops.Add(), column, compose.vector(inner, [image, label, 0]))
         kept = inner(ops.Slice(), rows, inner.ints([0, 0]), compose.vector(inner, [length, 3]))

@@ -115,7 +115,13 @@ def range_(build: Build, node: OnnxNode, *bounds: Value) -> Value:
 def reshape(build: Build, node: OnnxNode, x: Value, wanted: Value) -> Value:
     copies_zeros = not node.get("allowzero")
     if wanted.content is not None and not (copies_zeros and 0 in wanted.content.tolist()):
-        return build(ops.Reshape(), x, compose.int32(build, wanted))
+        if wanted.known is not None:
+            return build(ops.Reshape(), x, compose.int32(build, wanted))
+        # Each layer of a transformer computes the same shapes anew. One computation will do.
+        key = build.graph, tuple(wanted.content.ravel().tolist())
+        return build(
+            ops.Reshape(), x, node.scope.shapes.setdefault(key, compose.int32(build, wanted))
+        )
     sizes = items_of(build, wanted)
     for axis, item in enumerate(sizes[: x.rank] if copies_zeros else ()):
         if item == 0:
