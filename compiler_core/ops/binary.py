@@ -159,7 +159,7 @@ class BitwiseXor(Binary):
 class RightShift(Binary):
     """a shifted right by b bits, keeping its sign."""
 
-    builtin = Builtin("RIGHT_SHIFT")
+    builtin, function = Builtin("RIGHT_SHIFT"), np.right_shift
 
 
 class Comparison(Binary):

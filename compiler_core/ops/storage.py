@@ -11,6 +11,8 @@ class Quantize(Unary):
     """Floats or other integers to integers, by the quantization on the output's type."""
 
     to: DType
+    # Divides by the scale and rounds ties to even, as ONNX does. The kernel may be one step off.
+    rounds_to_even: bool = False
 
     builtin = Builtin("QUANTIZE")
 

@@ -44,6 +44,19 @@ def split_long_sum(node: Node, edit: Rewriter) -> Declined | None:
     return None
 
 
+@rule(ops.Quantize)
+def round_before_quantizing(node: Node, edit: Rewriter) -> Declined | None:
+    """The kernel multiplies by 1 / scale and rounds ties away from zero. Given whole steps, it has
+    nothing left to decide."""
+    assert isinstance(node.op, ops.Quantize)
+    (x,), scales = node.inputs, node.output.type.quantization
+    if node.op.rounds_to_even and x.dtype.is_float and scales and not scales.per_channel:
+        step = edit.like(x, scales.scales[0])
+        whole = edit(ops.Mul(), edit(ops.Round(), edit(ops.Div(), x, step)), step)
+        edit.rebuild(node, replace(node.op, rounds_to_even=False), [whole])
+    return None
+
+
 @rule(ops.Reverse)
 def reverse_axis_by_axis(node: Node, edit: Rewriter) -> Declined | None:
     """Older kernels reverse one axis, and newer ones only adjacent axes."""

@@ -7,6 +7,10 @@ from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import Builder, Graph, TensorType, Value, unknown
 from compiler_core.ir.subgraphs import build_subgraph
+from compiler_core.ops import compose
+from compiler_core.ops.compose import Size
+
+_BLOCK = 128
 
 # body(build, its own inputs, the shared tensors as seen from inside) gives the results.
 Body = Callable[[Build, list[Value], list[Value]], Sequence[Value]]
@@ -79,3 +83,44 @@ def counted_loop(
         return [inner(ops.Add(), carried[0], 1), *body(inner, carried, views[1:])]
 
     return while_loop(build, [build.like(count, 0), *initial], [count, *shared], goes_on, step)[1:]
+
+
+def stacking_loop(
+    build: Build, count: Size, initial: Sequence[Value], shared: Sequence[Value], body: Body
+) -> list[Value]:
+    """A counted loop whose body gives one more result, shaped like the first carried tensor. The
+    stack of those follows the final tensors.
+
+    LiteRT copies what a loop carries in every round. So an inner loop fills a short block, and only
+    an outer one carries the whole stack.
+    """
+    total, row_sizes = compose.scalar(build, count), compose.sizes_of(build, initial[0])
+
+    def blank(build: Build, rows: Size, sizes: Sequence[Size]) -> Value:
+        return build(ops.Fill(), compose.vector(build, [rows, *sizes]), build.like(initial[0], 0))
+
+    def written(build: Build, stack: Value, rows: Value, at: Value) -> Value:
+        place = compose.vector(build, [at] + [0] * len(row_sizes))
+        return build(ops.DynamicUpdateSlice(), stack, rows, place)
+
+    def one_row(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+        at, *states, block = carried
+        *states, row = body(inner, [inner(ops.Add(), at, views[0]), *states], views[1:])
+        return [*states, written(inner, block, inner(ops.ExpandDims(0), row), at)]
+
+    def one_block(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+        number, *states, stack = carried
+        start = inner(ops.Mul(), number, _BLOCK)
+        rounds = inner(ops.Minimum(), inner(ops.Sub(), views[0], start), _BLOCK)
+        block = blank(inner, _BLOCK, compose.sizes_of(inner, states[0]))
+        *states, block = counted_loop(inner, rounds, [*states, block], [start, *views[1:]], one_row)
+        return [*states, written(inner, stack, block, start)]
+
+    if isinstance(count, int) and count <= 2 * _BLOCK:
+        stack = blank(build, count, row_sizes)
+        return counted_loop(build, total, [*initial, stack], [build.ints(0), *shared], one_row)
+    blocks = build(ops.FloorDiv(), build(ops.Add(), total, _BLOCK - 1), _BLOCK)
+    stack = blank(build, build(ops.Mul(), blocks, _BLOCK), row_sizes)
+    *final, stack = counted_loop(build, blocks, [*initial, stack], [total, *shared], one_block)
+    size = compose.vector(build, [count, *row_sizes])
+    return [*final, build(ops.Slice(), stack, build.ints([0] * stack.rank), size)]

@@ -87,7 +87,7 @@ def layer_normalization(
     return [_affine(build, result, scale, bias), *statistics]
 
 
-@lowers("RMSNormalization", "SimplifiedLayerNormalization")
+@lowers("RMSNormalization")
 def rms_normalization(build: Build, node: OnnxNode, x: Value, scale: Value) -> Value:
     inverse = _inverse_rms(build, x, _trailing_axes(node, x), node.get("epsilon", 1e-5))
     return build(ops.Mul(), build(ops.Mul(), x, inverse), scale)

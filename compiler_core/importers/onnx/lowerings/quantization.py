@@ -75,7 +75,9 @@ def quantize(
     divided = build(ops.Div(), x, _spread(build, scale, x, axis, block))
     plain = _saturated(build, divided, zero and _spread(build, zero, x, axis, block), dtype)
     if carried and not carried.per_channel and _suits_kernels(dtype, carried):
-        node.scope.quantized[plain] = build(ops.Quantize(dtype), x, quantization=carried)
+        node.scope.quantized[plain] = build(
+            ops.Quantize(dtype, rounds_to_even=True), x, quantization=carried
+        )
     return plain
 
 

@@ -10,7 +10,7 @@ from compiler_core import ops
 from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings.activations import clipped_line, scaled, scaled_elu
 from compiler_core.importers.onnx.lowerings.common import fixed
-from compiler_core.importers.onnx.lowerings.looping import counted_loop
+from compiler_core.importers.onnx.lowerings.looping import counted_loop, stacking_loop
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.registry import Unsupported
@@ -187,7 +187,7 @@ def _run(
     lengths: Value | None,
     backwards: bool,
 ) -> list[Value]:
-    """The hidden state of every step, and then the final states."""
+    """The hidden state of every step, if the node gives it, and then the final states."""
     shared = weights if lengths is None else [*weights, build(ops.ExpandDims(1), lengths)]
 
     def step(
@@ -202,13 +202,10 @@ def _run(
         return [inner(ops.Select(), live, new[0], 0), *kept]
 
     def body(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
-        (time, *old), (sequence, last, *rest) = carried, views
-        time = inner(ops.Sub(), last, time) if backwards else time
-        output, *new = step(
-            inner, time, inner(ops.Gather(), sequence, time), old[: len(states)], rest
-        )
-        row, place = inner(ops.ExpandDims(0), output), compose.vector(inner, [time, 0, 0])
-        return [*new, *(inner(ops.DynamicUpdateSlice(), h, row, place) for h in old[len(states) :])]
+        (number, *old), (sequence, last, *rest) = carried, views
+        time = inner(ops.Sub(), last, number) if backwards else number
+        output, *new = step(inner, time, inner(ops.Gather(), sequence, time), old, rest)
+        return [*new, output] if cell.node.wants(0) else new
 
     steps = shares.shape[0]
     if isinstance(steps, int) and 0 < steps <= _MAX_UNROLLED:
@@ -222,15 +219,14 @@ def _run(
             outputs[at], *states = step(build, build.ints(at), items[at], states, shared)
         history = _stack(build, outputs, 0)
     else:
-        count, batch, _ = compose.sizes_of(build, shares)
-        size = compose.vector(build, [count, batch, compose.size_of(build, states[0], 1)])
-        history = build(ops.Fill(), size, build.like(shares, 0))
-        total = compose.scalar(build, count)
-        carried = [*states, history] if cell.node.wants(0) else states
-        final = counted_loop(
-            build, total, carried, [shares, build(ops.Sub(), total, 1), *shared], body
-        )
-        states, history = final[: len(states)], final[-1] if cell.node.wants(0) else history
+        count = compose.size_of(build, shares, 0)
+        views = [shares, build(ops.Sub(), compose.scalar(build, count), 1), *shared]
+        if cell.node.wants(0):
+            *states, history = stacking_loop(build, count, states, views, body)
+            history = build(ops.Reverse((0,)), history) if backwards else history
+        else:
+            states = counted_loop(build, compose.scalar(build, count), states, views, body)
+            history = _stack(build, states[:1], 0)
     if lengths is not None:  # An empty sequence ends in zeros, whatever state it began with.
         is_empty = build(ops.Equal(), shared[-1], 0)
         states = [build(ops.Select(), is_empty, 0, state) for state in states]

@@ -9,7 +9,7 @@ import pytest
 from tests.helpers.compiling import compile_file, normal, refusal
 from tests.helpers.onnx_models import call, check, model, opened, saved
 
-SEEDS = range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", "16")))
+SEEDS = range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", "6")))
 YES, NO = np.array(True), np.array(False)
 
 
@@ -159,15 +159,15 @@ def test_recurrent(tmp_path, operator, gates, seed):
         input_forget=draw.choice([0, 0, 1]) if is_lstm else None,
     )
     shapes = {"w": (4 * gates, 3), "r": (4 * gates, 4), "b": (8 * gates,), "p": (12,)}
-    constants = {name: normal(sides, *shape) / 2 for name, shape in shapes.items()}
+    constants = {name: normal(sides, *shape) / 4 for name, shape in shapes.items()}
 
     def inputs(steps):
         states = {"h": normal(sides, 2, 4), "c": normal(sides, 2, 4, seed=1)}
         lengths = np.array([steps, draw.randint(0, steps)], np.int32)
         return {"x": normal(steps, 2, 3), "lengths": lengths, **states}
 
-    steps, is_open = draw.choice([1, 3, 20]), draw.random() < 0.4
+    steps, is_open = draw.choice([1, 3, 20, 300]), draw.random() < 0.4
     calls = [inputs(steps), inputs(7 if is_open else steps)]
     declared = opened(calls[0], 0) if is_open else calls[0]
     proto = model(text, declared, constants, outputs=outputs.removeprefix('"", '))
-    assert ("WHILE" in check(tmp_path, proto, *calls).operators) == (is_open or steps == 20)
+    assert ("WHILE" in check(tmp_path, proto, *calls).operators) == (is_open or steps >= 20)

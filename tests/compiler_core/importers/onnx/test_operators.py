@@ -1,4 +1,4 @@
-"""Each operator against onnxruntime, on an input of fixed size and on one of open size."""
+"""Each operator against onnxruntime, on an input of open size. ONNX's own tests have fixed ones."""
 
 import numpy as np
 import pytest
@@ -125,12 +125,11 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("is_open", [False, True], ids=["fixed", "open"])
 @pytest.mark.parametrize("text", CASES, ids=lambda text: text.rpartition("y = ")[2][:40])
-def test_operator(tmp_path, text, is_open):
-    calls = [{"x": normal(2, 4, 6)}, {"x": normal(3, 4, 5)}][: 1 + is_open]
+def test_operator(tmp_path, text):
+    calls = {"x": normal(2, 4, 6)}, {"x": normal(3, 4, 5)}
     constants = {name: array for name, array in CONSTANTS.items() if name in text}
-    check(tmp_path, model(text, "float[N,4,L] x" if is_open else calls[0], constants), *calls)
+    check(tmp_path, model(text, "float[N,4,L] x", constants), *calls)
 
 
 @pytest.mark.parametrize(
@@ -211,6 +210,13 @@ def test_non_max_suppression(tmp_path, centred):
     constants = {"most": [2**62], "overlap": [0.2], "least": [0.4]}
     proto = model(text, "float[2,N,4] boxes, float[2,3,N] scores", constants)
     check(tmp_path, proto, inputs(12), inputs(1), inputs(30))
+
+
+def test_suppression_of_equal_scores_and_of_boxes_without_area(tmp_path):
+    boxes = np.array([[[0, 0, 1, 1], [2, 2, 2, 2], [0, 0, 1, 1.1], [5, 5, 6, 6]]], np.float32)
+    inputs = {"boxes": boxes, "scores": np.array([[[0.5, 0.9, 0.5, 0.5]]], np.float32)}
+    text = "y = NonMaxSuppression (boxes, scores, most, overlap)"
+    check(tmp_path, model(text, inputs, {"most": [4], "overlap": [0.5]}), inputs)
 
 
 def test_random_numbers_have_their_distribution_but_are_unverified(tmp_path):

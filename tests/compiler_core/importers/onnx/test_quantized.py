@@ -59,6 +59,12 @@ def test_quantized_operators(tmp_path, text):
     check(tmp_path, model(text, inputs, CONSTANTS), inputs)
 
 
+def test_ties_round_to_even(tmp_path):
+    inputs = {"x": np.arange(-9, 9, dtype=np.float32) / 64}
+    text = "q = QuantizeLinear (x, s, z)  y = DequantizeLinear (q, s, z)"
+    assert "QUANTIZE" in check(tmp_path, model(text, inputs, CONSTANTS), inputs).operators
+
+
 def test_pairs_and_weights_carry_their_scales(tmp_path):
     path = saved(model(QDQ_CONV, {"x": normal(2, 3, 4, 5)}, CONSTANTS), tmp_path)
     nodes = list(load_source(path, Settings(), Limits(), tmp_path).module.nodes())

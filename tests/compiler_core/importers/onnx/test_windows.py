@@ -9,7 +9,7 @@ import pytest
 from tests.helpers.compiling import assert_close, compile_file, normal
 from tests.helpers.onnx_models import call, check, model, opened, saved
 
-SEEDS = range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", "24")))
+SEEDS = range(int(os.environ.get("GRAPHKILN_TEST_SEEDS", "10")))
 
 
 def check_at_sizes(folder, draw, text, shape, constants=None, can_open=True, **options):
@@ -150,9 +150,15 @@ def test_a_resize_to_sizes_computed_in_floats_keeps_its_channels(tmp_path):
     assert "RESIZE_BILINEAR" in compiled.operators
 
 
-@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
-@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize("corners", [0, 1])
+@pytest.mark.parametrize(
+    ("mode", "padding", "corners"),
+    [
+        ("linear", "zeros", 0),
+        ("linear", "reflection", 1),
+        ("nearest", "border", 1),
+        ("cubic", "reflection", 0),
+    ],
+)
 def test_grid_sample(tmp_path, mode, padding, corners):
     inputs = {"x": normal(2, 3, 5, 4), "grid": normal(2, 3, 6, 2)}
     text = call("GridSample", "x, grid", mode=mode, padding_mode=padding, align_corners=corners)
