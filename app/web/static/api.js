@@ -18,7 +18,9 @@ const authorization = (key = storedKey()) => (key ? { Authorization: `Bearer ${k
 export class ApiError extends Error {
   /** The status is 0 if there was no answer. */
   constructor(status, problem) {
-    const silence = status ? `The server answered with status ${status}.` : "The server cannot be reached.";
+    const silence = status
+      ? `The server answered with status ${status}.`
+      : "The server cannot be reached.";
     super(problem?.detail ?? silence);
     this.status = status;
   }
@@ -48,7 +50,8 @@ export function post(path, fields, { signal, onProgress }) {
     xhr.responseType = "json";
     for (const header of Object.entries(authorization())) xhr.setRequestHeader(...header);
     xhr.upload.onprogress = ({ loaded, total }) => onProgress?.(loaded / total);
-    xhr.onload = () => (xhr.status < 300 ? resolve(xhr.response) : reject(new ApiError(xhr.status, xhr.response)));
+    xhr.onload = () =>
+      xhr.status < 300 ? resolve(xhr.response) : reject(new ApiError(xhr.status, xhr.response));
     xhr.onerror = () => reject(new ApiError(0));
     xhr.onabort = () => reject(signal.reason);
     signal.addEventListener("abort", () => xhr.abort());
@@ -77,6 +80,17 @@ export async function* watch(path, milliseconds, signal, onOutage) {
       if (!error.isPassing) throw error;
       onOutage(error);
     }
-    await new Promise((resume) => setTimeout(resume, document.hidden ? milliseconds * 5 : milliseconds));
+    await pause(document.hidden ? milliseconds * 5 : milliseconds, signal);
   }
+}
+
+function pause(milliseconds, signal) {
+  return new Promise((resolve) => {
+    const resume = () => {
+      signal.removeEventListener("abort", resume);
+      resolve();
+    };
+    signal.addEventListener("abort", resume);
+    setTimeout(resume, milliseconds);
+  });
 }

@@ -2,7 +2,8 @@
 import { fill, h } from "../report/dom.js";
 import { choice } from "../report/widgets.js";
 
-const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
+const quoted = (word) =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
 const lines = (parts) => parts.filter(Boolean).join(" \\\n  ");
 // A name that starts with a dash would be an option, or standard input.
 const path = (name) => (name.startsWith("-") ? `./${name}` : name);
@@ -10,9 +11,11 @@ const isEmpty = (object) => !Object.keys(object).length;
 
 function curl({ model, samples, settings, labels, needsKey }) {
   // In curl's own syntax, a comma or a semicolon ends a file's name.
-  const escaped = (name) => (/[,;"\\]|^ | $/.test(name) ? `"${name.replace(/["\\]/g, "\\$&")}"` : name);
+  const escaped = (name) =>
+    /[,;"\\]|^ | $/.test(name) ? `"${name.replace(/["\\]/g, "\\$&")}"` : name;
   const file = (field, name) => name && `-F ${quoted(`${field}=@${escaped(path(name))}`)}`;
-  const text = (field, value) => !isEmpty(value) && `--form-string ${quoted(`${field}=${JSON.stringify(value)}`)}`;
+  const text = (field, value) =>
+    !isEmpty(value) && `--form-string ${quoted(`${field}=${JSON.stringify(value)}`)}`;
   return lines([
     `curl ${quoted(`${location.origin}/v1/jobs`)}`,
     "--fail-with-body -H 'Prefer: wait=300'",
@@ -25,7 +28,8 @@ function curl({ model, samples, settings, labels, needsKey }) {
 }
 
 function cli({ model, samples, settings: { targets = [], knobs = {}, ...others }, labels }) {
-  const pairs = (option, object) => Object.entries(object).map(([name, value]) => `${option} ${quoted(`${name}=${value}`)}`);
+  const pairs = (option, object) =>
+    Object.entries(object).map(([name, value]) => `${option} ${quoted(`${name}=${value}`)}`);
   return lines([
     `graphkiln compile ${quoted(path(model))} -o out`,
     `--server ${quoted(location.origin)}`,
@@ -40,7 +44,10 @@ function cli({ model, samples, settings: { targets = [], knobs = {}, ...others }
 /** `describe` gives the file names, the settings and the labels, as they are now. */
 export function commandPanel(describe) {
   let spell = cli;
-  const [text, said] = [h("pre.command", { tabindex: 0, role: "region", "aria-label": "Command" }), h("span.muted", { role: "status" })];
+  const [text, said] = [
+    h("pre.command", { tabindex: 0, role: "region", "aria-label": "Command" }),
+    h("span.muted", { role: "status" }),
+  ];
   function update() {
     fill(text, spell(describe()));
     fill(said);
@@ -48,13 +55,24 @@ export function commandPanel(describe) {
   async function copy() {
     getSelection().selectAllChildren(text);
     // Browsers give the clipboard only to localhost and HTTPS.
-    const isCopied = await navigator.clipboard?.writeText(text.textContent).then(() => true, () => false);
+    const isCopied = await navigator.clipboard?.writeText(text.textContent).then(
+      () => true,
+      () => false,
+    );
     fill(said, isCopied ? "Copied" : "Selected: now copy it");
   }
-  const tools = choice("Tool", [[cli, "CLI"], [curl, "curl"]], spell, (chosen) => {
-    spell = chosen;
-    update();
-  });
+  const tools = choice(
+    "Tool",
+    [
+      [cli, "CLI"],
+      [curl, "curl"],
+    ],
+    spell,
+    (chosen) => {
+      spell = chosen;
+      update();
+    },
+  );
   const element = h(
     "div.card",
     h("div.spread", h("h3", "In a pipeline"), tools),

@@ -1,7 +1,15 @@
 // Two jobs side by side.
 import { fill, h } from "../report/dom.js";
 import { figures } from "../report/figures.js";
-import { count, decibels, error, flatten, milliseconds, percent, seconds } from "../report/format.js";
+import {
+  count,
+  decibels,
+  error,
+  flatten,
+  milliseconds,
+  percent,
+  seconds,
+} from "../report/format.js";
 import { named, notice, section, table } from "../report/widgets.js";
 import { jobPath, json, reportOf } from "./api.js";
 import { jobLink, labelLinks, statusBadge, submitted } from "./job-parts.js";
@@ -19,21 +27,36 @@ export async function compareView({ root, ids, signal, setTitle }) {
     ["samples (SHA-256)", job.samples?.sha256.slice(0, 12)],
     ...flatten(areReported ? reports[side].settings : job.settings),
   ]);
-  const rewrites = reports.map((report) => Object.entries(report?.rewrites ?? {}).map(([pass, n]) => [pass, count(n)]));
+  const rewrites = reports.map((report) =>
+    Object.entries(report?.rewrites ?? {}).map(([pass, n]) => [pass, count(n)]),
+  );
   const results = reports.map((report) => (report ? outcome(report) : []));
   fill(
     root,
     h("h1", "Compare"),
     h("div.pair", jobs.map(card)),
-    section("What was asked differently", differences("Setting", settings, "The model, samples and settings are the same.")),
+    section(
+      "What was asked differently",
+      differences("Setting", settings, "The model, samples and settings are the same."),
+    ),
     section(
       "Results",
       reports.every((report) => report?.after)
         ? figures(reports[0].after, reports[1].after, NAMES)
-        : notice("Sizes and operators can be compared once both jobs have written a model.", "plain"),
-      h("div.card.sides", table(["", ...NAMES], align(results), ([name, a, b]) => [name, a ?? "–", b ?? "–"], 20)),
+        : notice(
+            "Sizes and operators can be compared once both jobs have written a model.",
+            "plain",
+          ),
+      h(
+        "div.card.sides",
+        table(["", ...NAMES], align(results), ([name, a, b]) => [name, a ?? "–", b ?? "–"], 20),
+      ),
     ),
-    areReported && section("Rewrites that differ", differences("Pass", rewrites, "Each pass rewrote as often in both.")),
+    areReported &&
+      section(
+        "Rewrites that differ",
+        differences("Pass", rewrites, "Each pass rewrote as often in both."),
+      ),
   );
 }
 
@@ -49,7 +72,10 @@ function card(job, side) {
 function outcome({ verification, quantization, nnapi, deployment, seconds: stages }) {
   const outputs = (quantization?.outputs ?? []).flatMap((output) => [
     [`Signal to noise of ${output.name}`, output.snr_db == null ? null : decibels(output.snr_db)],
-    [`Top-1 agreement of ${output.name}`, output.top1_agreement == null ? null : percent(output.top1_agreement)],
+    [
+      `Top-1 agreement of ${output.name}`,
+      output.top1_agreement == null ? null : percent(output.top1_agreement),
+    ],
   ]);
   const delegates = Object.entries(deployment?.delegates ?? {});
   return [
@@ -59,7 +85,10 @@ function outcome({ verification, quantization, nnapi, deployment, seconds: stage
     ["MACs in NNAPI", nnapi && percent(nnapi.macs_share)],
     ["Latency", deployment?.latency && milliseconds(deployment.latency.after_ms)],
     ["Oldest TFLite runtime", deployment?.oldest_runtime],
-    ...delegates.map(([name, { fallbacks }]) => [`Fallbacks from ${name}`, count(fallbacks.length)]),
+    ...delegates.map(([name, { fallbacks }]) => [
+      `Fallbacks from ${name}`,
+      count(fallbacks.length),
+    ]),
     ["Time to compile", seconds(Object.values(stages).reduce((sum, time) => sum + time, 0))],
   ];
 }
@@ -73,5 +102,8 @@ function align(sides) {
 function differences(heading, sides, ifNone) {
   const rows = align(sides).filter(([, a, b]) => a !== b);
   if (!rows.length) return h("p.muted", ifNone);
-  return h("div.card.sides", table([heading, ...NAMES], rows, (row) => row.map((text) => named(text ?? "–")), 50));
+  return h(
+    "div.card.sides",
+    table([heading, ...NAMES], rows, (row) => row.map((text) => named(text ?? "–")), 50),
+  );
 }

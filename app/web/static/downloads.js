@@ -19,8 +19,17 @@ export function downloads(job) {
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
     });
     const attributes = { href: url, download: name, title: `SHA-256 ${sha256}`, onclick };
-    return h(isModel(artifact) ? "a.button.primary" : "a.record", attributes, name, " ", h("small", bytes(size)));
+    return h(
+      isModel(artifact) ? "a.button.primary" : "a.record",
+      attributes,
+      name,
+      " ",
+      h("small", bytes(size)),
+    );
   };
   const artifacts = job.artifacts.toSorted((a, b) => isModel(b) - isModel(a));
-  return [h("div.toolbar.downloads", { role: "group", "aria-label": "Downloads" }, artifacts.map(link)), problem];
+  return [
+    h("div.toolbar.downloads", { role: "group", "aria-label": "Downloads" }, artifacts.map(link)),
+    problem,
+  ];
 }

@@ -6,16 +6,27 @@ import { artifactOf, jobPath, request } from "./api.js";
 import { reporting } from "./job-parts.js";
 
 // Netron goes by a file's suffix, and an upload may have any name.
-const SUFFIXES = { tflite: "tflite", keras: "keras", keras_h5: "h5", graphdef: "pb", graphdef_text: "pbtxt", onnx: "onnx" };
+const SUFFIXES = {
+  tflite: "tflite",
+  keras: "keras",
+  keras_h5: "h5",
+  graphdef: "pb",
+  graphdef_text: "pbtxt",
+  onnx: "onnx",
+};
 const ARCHIVE = /\.(zip|tar|tgz|tar\.gz)$/i;
 
 export function graphSection(job, report, signal) {
-  if (["empty_file", "git_lfs_pointer", "unrecognized_format"].includes(report.error?.code)) return null;
+  if (["empty_file", "git_lfs_pointer", "unrecognized_format"].includes(report.error?.code))
+    return null;
   const { name, size } = job.model;
   const suffix = !ARCHIVE.test(name) && SUFFIXES[report.format];
   const source = { url: `${jobPath(job.id)}/model`, name: suffix ? `model.${suffix}` : name, size };
   const artifact = artifactOf(job, "model.tflite");
-  return section("Graph", h("div.graphs", pane("Before", source, signal), artifact && pane("After", artifact, signal)));
+  return section(
+    "Graph",
+    h("div.graphs", pane("Before", source, signal), artifact && pane("After", artifact, signal)),
+  );
 }
 
 function pane(title, { url, name, size }, signal) {
@@ -25,7 +36,11 @@ function pane(title, { url, name, size }, signal) {
     try {
       const file = new File([await (await request(url, { signal })).blob()], name);
       const onload = () => frame.contentWindow.postMessage(file, location.origin);
-      const frame = h("iframe", { src: "/assets/netron/index.html", title: `${title}, in Netron`, onload });
+      const frame = h("iframe", {
+        src: "/assets/netron/index.html",
+        title: `${title}, in Netron`,
+        onload,
+      });
       fill(stage, frame);
       enlarge.hidden = !document.fullscreenEnabled;
       frame.focus();
@@ -34,7 +49,11 @@ function pane(title, { url, name, size }, signal) {
     }
   });
   const button = h("button", { onclick }, `Show the graph ${title.toLowerCase()}`);
-  const enlarge = h("button.link", { hidden: true, onclick: () => stage.requestFullscreen() }, "Full screen");
+  const enlarge = h(
+    "button.link",
+    { hidden: true, onclick: () => stage.requestFullscreen() },
+    "Full screen",
+  );
   fill(stage, button, h("span.muted", `Opens ${bytes(size)} in Netron`), problem);
   return h("div.card.graph", h("div.spread", h("h3", title), enlarge), stage);
 }

@@ -3,14 +3,23 @@ import { fill, h } from "../report/dom.js";
 import { seconds } from "../report/format.js";
 import { badge, notice } from "../report/widgets.js";
 
-const TONES = { queued: "plain", running: "busy", succeeded: "good", failed: "bad", cancelled: "plain" };
+const TONES = {
+  queued: "plain",
+  running: "busy",
+  succeeded: "good",
+  failed: "bad",
+  cancelled: "plain",
+};
 
 export const STATUSES = Object.keys(TONES);
 export const statusBadge = (job) => badge(job.status, TONES[job.status]);
 export const jobLink = (job) => h("a", { href: `#/jobs/${job.id}` }, h("bdi", job.model.name));
 
 export function submitted(job) {
-  const time = new Date(job.created_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const time = new Date(job.created_at).toLocaleString([], {
+    dateStyle: "medium",
+    timeStyle: "short",
+  });
   return h("time", { datetime: job.created_at }, time);
 }
 

@@ -6,13 +6,25 @@ import { banner, failure } from "../report/verdict.js";
 import { artifactOf, isOpen, jobPath, reportOf, request, watch } from "./api.js";
 import { downloads } from "./downloads.js";
 import { graphSection } from "./graph.js";
-import { duration, labelLinks, reporting, showOutage, statusBadge, submitted } from "./job-parts.js";
+import {
+  duration,
+  labelLinks,
+  reporting,
+  showOutage,
+  statusBadge,
+  submitted,
+} from "./job-parts.js";
 
 const POLL_MILLISECONDS = 600;
-const STAGES = ["import", "optimize", "emit", "verify"];
+const STAGES = ["import", "optimize", "emit", "verify", "quantize", "report"];
 
 export async function jobView({ root, ids: [id], signal, setTitle }) {
-  const [head, outage, problem, body] = [h("div"), h("div"), h("div"), h("div", { "aria-live": "polite" })];
+  const [head, outage, problem, body] = [
+    h("div"),
+    h("div"),
+    h("div"),
+    h("div", { "aria-live": "polite" }),
+  ];
   fill(root, head, outage, problem, body);
   let job, status, stage;
   for await (job of watch(jobPath(id), POLL_MILLISECONDS, signal, showOutage(outage))) {
@@ -37,39 +49,63 @@ function heading(job, problem) {
   });
   const about = [bytes(job.model.size), submitted(job), duration(job)];
   if (job.attempts > 1) about.push(`attempt ${job.attempts}`);
-  if (job.stage && !isOpen(job) && job.status !== "succeeded") about.push(`stopped in ${job.stage}`);
+  if (job.stage && !isOpen(job) && job.status !== "succeeded")
+    about.push(`stopped in ${job.stage}`);
   return h(
     "div.spread.job-head",
     h(
       "div",
       h("h1", h("bdi", job.model.name)),
-      h("div.toolbar.muted", statusBadge(job), about.filter(Boolean).map((fact) => h("span.fact", fact)), labelLinks(job)),
+      h(
+        "div.toolbar.muted",
+        statusBadge(job),
+        about.filter(Boolean).map((fact) => h("span.fact", fact)),
+        labelLinks(job),
+      ),
     ),
     h(
       "div.toolbar",
       h("a.button", { href: `#/jobs/${job.id}/rerun` }, "Rerun…"),
       h("a.button", { href: `#/jobs?model_sha256=${job.model.sha256}&pick=${job.id}` }, "Compare…"),
-      isOpen(job) ? h("button", { onclick: cancel }, "Cancel") : h("button", { onclick: erase }, "Delete"),
+      isOpen(job)
+        ? h("button", { onclick: cancel }, "Cancel")
+        : h("button", { onclick: erase }, "Delete"),
     ),
   );
 }
 
 function progress(job) {
-  if (job.status === "queued") return banner("busy", "Waiting for a worker", h("p", "The job goes on if you leave this page."));
-  const isQuantized = (job.settings.quantization?.mode ?? "none") !== "none" || job.stage === "quantize";
-  const stages = isQuantized ? [...STAGES, "quantize"] : STAGES;
+  if (job.status === "queued")
+    return banner(
+      "busy",
+      "Waiting for a worker",
+      h("p", "The job goes on if you leave this page."),
+    );
+  const isQuantized =
+    (job.settings.quantization?.mode ?? "none") !== "none" || job.stage === "quantize";
+  const stages = STAGES.filter((stage) => stage !== "quantize" || isQuantized);
   const now = stages.indexOf(job.stage);
-  const step = (stage, index) => h(index < now ? "li.done" : "li", { "aria-current": index === now && "step" }, stage);
+  const step = (stage, index) =>
+    h(index < now ? "li.done" : "li", { "aria-current": index === now && "step" }, stage);
   return banner("busy", `Running: ${job.stage ?? "start"}`, h("ol.stages", stages.map(step)));
 }
 
 async function outcome(job, signal) {
   if (job.status === "cancelled") {
-    return banner("plain", "Cancelled", h("p", "It has no artifacts. A rerun uses the model that is already here."));
+    return banner(
+      "plain",
+      "Cancelled",
+      h("p", "It has no artifacts. A rerun uses the model that is already here."),
+    );
   }
   const report = await reportOf(job, signal);
-  if (!report) return job.error ? failure(job.error, null) : downloads(job);
+  if (!report) return failure(job.error, null);
   const log = artifactOf(job, "passes.jsonl");
-  const logText = log ? request(log.url, { signal }).then((response) => response.text()) : Promise.resolve("");
-  return reportView(report, logText, { downloads: downloads(job), graph: graphSection(job, report, signal) });
+  const logText = log
+    ? request(log.url, { signal }).then((response) => response.text())
+    : Promise.resolve("");
+  return reportView(report, logText, {
+    downloads: downloads(job),
+    graph: graphSection(job, report, signal),
+  });
 }

@@ -1,9 +1,9 @@
 // The live list of jobs.
 import { fill, h } from "../report/dom.js";
-import { bytes } from "../report/format.js";
 import { choice } from "../report/widgets.js";
-import { artifactOf, isOpen, jobPath, request, watch } from "./api.js";
-import { STATUSES, duration, jobLink, labelLinks, reporting, showOutage, statusBadge, submitted } from "./job-parts.js";
+import { watch } from "./api.js";
+import { STATUSES, showOutage } from "./job-parts.js";
+import { jobRow } from "./job-row.js";
 
 const POLL_MILLISECONDS = 1500;
 const FILTERS = ["status", "label", "model_sha256", "cursor"];
@@ -13,15 +13,29 @@ export async function jobsView({ root, query, signal, setTitle }) {
   setTitle("Jobs");
   const picked = new Set(query.getAll("pick"));
   const rows = new Map();
-  const [outage, problem, body, empty, pages] = [h("div"), h("div"), h("tbody"), h("div"), h("div.toolbar")];
-  const compare = h("button", { onclick: () => (location.hash = `/compare/${[...picked].join("/")}`) });
+  const [outage, problem, body] = [h("div"), h("div"), h("tbody")];
+  const noMatch = h("p.empty.muted", { hidden: true }, "No job matches.");
+  const noJobs = h(
+    "p.empty.muted",
+    { hidden: true },
+    "No jobs yet. ",
+    h("a", { href: "#/" }, "Compile a model"),
+  );
+  const compare = h("button", {
+    onclick: () => (location.hash = `/compare/${[...picked].join("/")}`),
+  });
   let polling;
 
   function pick(id, isPicked) {
     if (isPicked) picked.add(id);
     else picked.delete(id);
+    showPicked();
+  }
+
+  function showPicked() {
     compare.disabled = picked.size !== 2;
-    compare.textContent = picked.size === 2 ? "Compare the two" : `Compare (${picked.size} of 2 chosen)`;
+    compare.textContent =
+      picked.size === 2 ? "Compare the two" : `Compare (${picked.size} of 2 chosen)`;
   }
 
   /** The controls stay as they are, and so does the focus. */
@@ -43,17 +57,14 @@ export async function jobsView({ root, query, signal, setTitle }) {
     }
     for (const [index, job] of jobs.entries()) {
       if (!rows.has(job.id)) {
-        rows.set(job.id, row(job, picked.has(job.id), pick, problem));
+        rows.set(job.id, jobRow(job, picked.has(job.id), pick, problem));
         body.insertBefore(rows.get(job.id).element, body.children[index] ?? null);
       }
       rows.get(job.id).update(job);
     }
     const isFiltered = FILTERS.some((name) => query.has(name));
-    if (empty.dataset.state !== `${jobs.length > 0} ${isFiltered}`) {
-      empty.dataset.state = `${jobs.length > 0} ${isFiltered}`;
-      const text = isFiltered ? "No job matches." : ["No jobs yet. ", h("a", { href: "#/" }, "Compile a model"), "."];
-      fill(empty, !jobs.length && h("p.empty.muted", text));
-    }
+    noMatch.hidden = jobs.length > 0 || !isFiltered;
+    noJobs.hidden = jobs.length > 0 || isFiltered;
     newest.hidden = !query.has("cursor");
     older.hidden = !next;
     older.onclick = () => filter({ cursor: next });
@@ -61,24 +72,38 @@ export async function jobsView({ root, query, signal, setTitle }) {
 
   const newest = h("button", { hidden: true, onclick: () => filter({}) }, "Newest");
   const older = h("button", { hidden: true }, "Older");
-  const head = h("tr", h("th", { "aria-label": "Compare" }), HEADINGS.map((text) => h("th", text)), h("th", { "aria-label": "Actions" }));
-  pick(null, false);
+  const head = h(
+    "tr",
+    h("th", { "aria-label": "Compare" }),
+    HEADINGS.map((text) => h("th", text)),
+    h("th", { "aria-label": "Actions" }),
+  );
+  showPicked();
   fill(
     root,
     h("h1", "Jobs"),
     h("div.toolbar", filters(query, filter), compare),
     outage,
     problem,
-    h("div.card", h("table.jobs", h("thead", head), body), empty),
-    fill(pages, newest, older),
+    h("div.card", h("table.jobs", h("thead", head), body), noMatch, noJobs),
+    h("div.toolbar", newest, older),
   );
 
   while (!signal.aborted) {
     polling = new AbortController();
     const stop = AbortSignal.any([signal, polling.signal]);
-    const wanted = new URLSearchParams([["kind", "compile"], ...[...query].filter(([name]) => FILTERS.includes(name))]);
+    const wanted = new URLSearchParams([
+      ["kind", "compile"],
+      ...[...query].filter(([name]) => FILTERS.includes(name)),
+    ]);
     const follow = async () => {
-      for await (const page of watch(`/v1/jobs?${wanted}`, POLL_MILLISECONDS, stop, showOutage(outage))) show(page);
+      for await (const page of watch(
+        `/v1/jobs?${wanted}`,
+        POLL_MILLISECONDS,
+        stop,
+        showOutage(outage),
+      ))
+        show(page);
     };
     await follow().catch((error) => {
       if (!stop.aborted) throw error;
@@ -87,7 +112,10 @@ export async function jobsView({ root, query, signal, setTitle }) {
 }
 
 function filters(query, filter) {
-  const statuses = [["", "All"], ...STATUSES.map((status) => [status, status[0].toUpperCase() + status.slice(1)])];
+  const statuses = [
+    ["", "All"],
+    ...STATUSES.map((status) => [status, status[0].toUpperCase() + status.slice(1)]),
+  ];
   const label = h("input", {
     type: "search",
     value: query.get("label"),
@@ -105,44 +133,7 @@ function filters(query, filter) {
   return [
     choice("Status", statuses, query.get("status") ?? "", (status) => filter({ status })),
     label,
-    query.has("model_sha256") && h("button", { onclick: showAllModels, title: "Show all models" }, "One model only ✕"),
+    query.has("model_sha256") &&
+      h("button", { onclick: showAllModels, title: "Show all models" }, "One model only ✕"),
   ];
-}
-
-/** Only the cells that change are redrawn. */
-function row(first, isPicked, pick, problem) {
-  const onchange = ({ target }) => pick(first.id, target.checked);
-  const box = h("input", { type: "checkbox", checked: isPicked, "aria-label": `Compare ${first.model.name}`, onchange });
-  const cancel = h(
-    "button.link",
-    { onclick: reporting(problem, () => request(`${jobPath(first.id)}/cancel`, { method: "POST" })) },
-    "Cancel",
-  );
-  const [status, result, took] = [h("td"), h("td"), h("td.muted")];
-  const element = h(
-    "tr",
-    h("td", box),
-    h("td.model", jobLink(first), " ", labelLinks(first)),
-    status,
-    result,
-    h("td.muted", submitted(first)),
-    took,
-    h("td.actions", cancel, h("a", { href: `#/jobs/${first.id}/rerun` }, "Rerun")),
-  );
-  let shown;
-  function update(job) {
-    if (shown === (shown = `${job.status} ${job.stage}`)) return;
-    fill(status, statusBadge(job), job.status === "running" && h("span.muted", " ", job.stage));
-    fill(result, summary(job));
-    fill(took, duration(job));
-    cancel.hidden = !isOpen(job);
-  }
-  return { element, update };
-}
-
-function summary(job) {
-  if (job.error) return h("code", { title: job.error.message }, job.error.code);
-  const artifact = artifactOf(job, "model.tflite") ?? artifactOf(job, "nnapi.zip");
-  const mode = job.settings.quantization?.mode ?? "none";
-  return artifact && [`${bytes(job.model.size)} → ${bytes(artifact.size)}`, mode !== "none" && h("span.muted", ` ${mode}`)];
 }

@@ -6,7 +6,12 @@ import { forgetKey, request, storeKey, storedKey } from "./api.js";
 export function keyView(root, onAccepted) {
   const problem = h("div", storedKey() && notice("The stored key no longer works.", "bad"));
   forgetKey();
-  const input = h("input", { type: "password", required: true, autocomplete: "off", pattern: "\\s*[!-~]+\\s*" });
+  const input = h("input", {
+    type: "password",
+    required: true,
+    autocomplete: "off",
+    pattern: "\\s*[!-~]+\\s*",
+  });
   const isLasting = h("input", { type: "checkbox" });
 
   async function onsubmit(event) {
@@ -37,10 +42,8 @@ export function keyView(root, onAccepted) {
   input.focus();
 }
 
-export function identityControls(me, onForgotten) {
-  const onclick = () => {
-    forgetKey();
-    onForgotten();
-  };
-  return me.key_id && [h("bdi.muted", me.owner), h("button.link", { onclick }, "Sign out")];
+export function identityControls(me, onSignOut) {
+  return (
+    me.key_id && [h("bdi.muted", me.owner), h("button.link", { onclick: onSignOut }, "Sign out")]
+  );
 }

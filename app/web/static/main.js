@@ -1,7 +1,7 @@
 // Shows the view that the address names.
 import { fill, h } from "../report/dom.js";
 import { notice } from "../report/widgets.js";
-import { json } from "./api.js";
+import { forgetKey, json } from "./api.js";
 import { compareView } from "./compare.js";
 import { jobView } from "./job.js";
 import { jobsView } from "./jobs.js";
@@ -36,10 +36,11 @@ async function navigate() {
   const identity = document.getElementById("identity");
   try {
     const me = await json("/v1/me", { signal });
-    fill(identity, identityControls(me, navigate));
+    fill(identity, identityControls(me, signOut));
     for (const [pattern, view] of ROUTES) {
       const ids = path.match(`^${pattern}$`)?.slice(1);
-      if (ids) return await view({ root, ids, query: new URLSearchParams(query), me, signal, setTitle });
+      if (ids)
+        return await view({ root, ids, query: new URLSearchParams(query), me, signal, setTitle });
     }
     throw new Error("There is no page at this address.");
   } catch (error) {
@@ -50,14 +51,28 @@ async function navigate() {
       keyView(root, navigate);
     } else {
       setTitle("Error");
-      fill(root, h("h1", "This cannot be shown"), notice(error.message, "bad"), h("button", { onclick: navigate }, "Try again"));
+      fill(
+        root,
+        h("h1", "This cannot be shown"),
+        notice(error.message, "bad"),
+        h("button", { onclick: navigate }, "Try again"),
+      );
     }
   }
+}
+
+function signOut() {
+  visit.abort(); // First, because a view may need the key to tidy up.
+  forgetKey();
+  navigate();
 }
 
 addEventListener("hashchange", navigate);
 // A file that misses the drop zone would replace the page.
 for (const type of ["dragover", "drop"]) {
-  addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  addEventListener(
+    type,
+    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+  );
 }
 navigate();

@@ -33,7 +33,8 @@ export function modelPicker({ earlier, me, signal, onChange, onInspected }) {
   /** The inspection holds the upload. Left behind, it would keep a model that no listed job uses. */
   function release() {
     attempt?.abort();
-    if (inspectionId) request(jobPath(inspectionId), { method: "DELETE", keepalive: true }).catch(() => {});
+    if (inspectionId)
+      request(jobPath(inspectionId), { method: "DELETE", keepalive: true }).catch(() => {});
     inspectionId = null;
   }
 
@@ -41,7 +42,11 @@ export function modelPicker({ earlier, me, signal, onChange, onInspected }) {
     release();
     const stop = (attempt = new AbortController()).signal;
     model = { name, id: fields.model_id };
-    fill(prompt, h("strong", h("bdi", name)), h("span.muted", `${bytes(size)}. Drop or choose another to replace it.`));
+    fill(
+      prompt,
+      h("strong", h("bdi", name)),
+      h("span.muted", `${bytes(size)}. Drop or choose another to replace it.`),
+    );
     zone.classList.add("filled");
     onChange();
     return reporting(findings, async () => {
@@ -59,7 +64,10 @@ export function modelPicker({ earlier, me, signal, onChange, onInspected }) {
   function ondrop({ dataTransfer: { files, items } }) {
     zone.classList.remove("over");
     if (files.length > 1 || items[0]?.webkitGetAsEntry()?.isDirectory) {
-      fill(findings, notice("Drop one file. Pack a folder, or a model of several files, as zip or tar.", "bad"));
+      fill(
+        findings,
+        notice("Drop one file. Pack a folder, or a model of several files, as zip or tar.", "bad"),
+      );
     } else if (files.length) {
       choose(files[0], { model: files[0] });
     }
@@ -74,9 +82,17 @@ export function modelPicker({ earlier, me, signal, onChange, onInspected }) {
   const input = h("input", { type: "file", "aria-label": "Model", onchange });
   const zone = h(
     "label.drop",
-    { ondrop, ondragover: () => zone.classList.add("over"), ondragleave: () => zone.classList.remove("over") },
+    {
+      ondrop,
+      ondragover: () => zone.classList.add("over"),
+      ondragleave: () => zone.classList.remove("over"),
+    },
     input,
-    fill(prompt, h("strong", "Drop a model here, or choose a file"), h("span.muted", "Keras, ONNX, TFLite, GraphDef, or a SavedModel as zip or tar")),
+    fill(
+      prompt,
+      h("strong", "Drop a model here, or choose a file"),
+      h("span.muted", "Keras, ONNX, TFLite, GraphDef, or a SavedModel as zip or tar"),
+    ),
   );
   signal.addEventListener("abort", release);
   addEventListener("pagehide", ({ persisted }) => persisted || release(), { signal });
@@ -89,7 +105,8 @@ async function inspect(id, place, signal) {
   fill(place, h("p.muted", "Reading the model… You need not wait for this."), outage);
   for await (const job of watch(jobPath(id), POLL_MILLISECONDS, signal, showOutage(outage))) {
     if (isOpen(job)) continue;
-    if (job.status !== "succeeded") throw new Error(job.error?.message ?? "The inspection was cancelled.");
+    if (job.status !== "succeeded")
+      throw new Error(job.error?.message ?? "The inspection was cancelled.");
     return json(artifactOf(job, "inspection.json").url, { signal });
   }
 }
@@ -98,7 +115,13 @@ function describe({ format, signatures, operators, dropped_signatures: dropped, 
   const total = Object.values(operators).reduce((sum, count) => sum + count, 0);
   return [
     error && notice(`It does not import as it is. ${error.message}`),
-    Object.entries(dropped).map(([key, reason]) => notice(`The signature '${key}' does not convert. ${reason}`)),
-    h("div.card", h("p.muted", h("code", format), `, ${plural(total, "operator")}`), interfaceTables(signatures)),
+    Object.entries(dropped).map(([key, reason]) =>
+      notice(`The signature '${key}' does not convert. ${reason}`),
+    ),
+    h(
+      "div.card",
+      h("p.muted", h("code", format), `, ${plural(total, "operator")}`),
+      interfaceTables(signatures),
+    ),
   ];
 }

@@ -5,13 +5,17 @@ import { choice } from "../report/widgets.js";
 /** Follows `$ref`, and turns a null alternative into `isOptional`. */
 export function resolve(schema, document) {
   const { $ref, anyOf, ...own } = schema;
-  const inner = $ref ? document.components.schemas[$ref.split("/").at(-1)] : anyOf?.find((each) => each.type !== "null");
+  const inner = $ref
+    ? document.components.schemas[$ref.split("/").at(-1)]
+    : anyOf?.find((each) => each.type !== "null");
   const whole = inner ? { ...resolve(inner, document), ...own, isOptional: Boolean(anyOf) } : own;
   for (const key of ["items", "additionalProperties"]) {
     if (whole[key] instanceof Object) whole[key] = resolve(whole[key], document);
   }
   if (whole.properties) {
-    whole.properties = Object.fromEntries(Object.entries(whole.properties).map(([k, v]) => [k, resolve(v, document)]));
+    whole.properties = Object.fromEntries(
+      Object.entries(whole.properties).map(([k, v]) => [k, resolve(v, document)]),
+    );
   }
   return "const" in whole ? { ...whole, enum: [whole.const] } : whole;
 }
@@ -35,9 +39,15 @@ export function field(name, schema, value, suggest) {
 }
 
 export function group(properties, values, suggest) {
-  const fields = Object.entries(properties).map(([name, schema]) => [name, field(name, schema, values?.[name], suggest)]);
+  const fields = Object.entries(properties).map(([name, schema]) => [
+    name,
+    field(name, schema, values?.[name], suggest),
+  ]);
   return {
-    element: h("div", fields.map(([, { element }]) => element)),
+    element: h(
+      "div",
+      fields.map(([, { element }]) => element),
+    ),
     read: () => objectOf(fields.map(([name, { read }]) => [name, read()])),
   };
 }
@@ -56,7 +66,10 @@ function control(name, schema, value, list) {
     const options = schema.enum.map((option) => [option, option]);
     if (schema.isOptional) options.unshift([undefined, "auto"]);
     let chosen = value ?? options[0][0];
-    return { element: choice(name, options, chosen, (option) => (chosen = option)), read: () => chosen };
+    return {
+      element: choice(name, options, chosen, (option) => (chosen = option)),
+      read: () => chosen,
+    };
   }
   if (schema.type === "integer" || schema.type === "number") return number(name, schema, value);
   if (schema.type === "object") return mapping(name, schema, value, list);
@@ -68,13 +81,24 @@ function control(name, schema, value, list) {
 }
 
 function text(name, value, attributes) {
-  const element = h("input", { type: "text", value, "aria-label": name, spellcheck: "false", ...attributes });
+  const element = h("input", {
+    type: "text",
+    value,
+    "aria-label": name,
+    spellcheck: "false",
+    ...attributes,
+  });
   return { element, read: () => element.value || undefined };
 }
 
 function number(name, { type, minimum, exclusiveMinimum, maximum }, value) {
   const step = type === "integer" ? 1 : "any";
-  const { element } = text(name, value, { type: "number", step, min: minimum ?? exclusiveMinimum, max: maximum });
+  const { element } = text(name, value, {
+    type: "number",
+    step,
+    min: minimum ?? exclusiveMinimum,
+    max: maximum,
+  });
   return { element, read: () => (element.value === "" ? undefined : element.valueAsNumber) };
 }
 
@@ -84,26 +108,45 @@ function sizes(name, value) {
   const size = "(\\d+|\\?|-1|null|None)";
   const pattern = `[\\[\\( ]*(${size}([, x×]+${size})*)?[,\\]\\) ]*`;
   const hint = "Sizes, with ? for one that stays as it is";
-  const { element } = text(name, shown, { pattern, placeholder: "1, 224, 224, 3", title: hint, required: true });
-  const parse = () => (element.value.match(new RegExp(size, "g")) ?? []).map((n) => (Number(n) >= 0 ? Number(n) : null));
+  const { element } = text(name, shown, {
+    pattern,
+    placeholder: "1, 224, 224, 3",
+    title: hint,
+    required: true,
+  });
+  const parse = () =>
+    (element.value.match(new RegExp(size, "g")) ?? []).map((n) =>
+      Number(n) >= 0 ? Number(n) : null,
+    );
   return { element, read: () => (element.value ? parse() : undefined) };
 }
 
 function several(name, schema, value) {
-  const boxes = schema.items.enum.map((option) => h("input", { type: "checkbox", value: option, checked: value?.includes(option) }));
+  const boxes = schema.items.enum.map((option) =>
+    h("input", { type: "checkbox", value: option, checked: value?.includes(option) }),
+  );
   const read = () => boxes.filter((box) => box.checked).map((box) => box.value);
-  const onchange = () => boxes[0].setCustomValidity(read().length < schema.minItems ? "Choose at least one." : "");
+  const onchange = () =>
+    boxes[0].setCustomValidity(read().length < schema.minItems ? "Choose at least one." : "");
   const labels = boxes.map((box) => h("label.check", box, box.value));
-  return { element: h("div.toolbar", { role: "group", "aria-label": name, onchange }, labels), read };
+  return {
+    element: h("div.toolbar", { role: "group", "aria-label": name, onchange }, labels),
+    read,
+  };
 }
 
 function mapping(name, schema, value, list) {
   const keys = schema.propertyNames?.enum;
   const entries = rows(name, Object.entries(value ?? {}), ([key, item] = []) => {
-    const left = keys ? control(`${name} name`, { enum: keys }, key) : text(`${name} name`, key, { list, required: true, placeholder: "name" });
+    const left = keys
+      ? control(`${name} name`, { enum: keys }, key)
+      : text(`${name} name`, key, { list, required: true, placeholder: "name" });
     const right = control(`${name} value`, schema.additionalProperties, item);
     right.element.required = true;
-    return { element: [left.element, right.element], read: () => (left.read() ? [left.read(), right.read()] : undefined) };
+    return {
+      element: [left.element, right.element],
+      read: () => (left.read() ? [left.read(), right.read()] : undefined),
+    };
   });
   return { element: entries.element, read: () => objectOf(entries.read()) };
 }
@@ -126,8 +169,15 @@ function rows(name, values, makeControl) {
     return row;
   }
   const onclick = () => add().querySelector("input").focus();
-  const adder = h("button.link", { type: "button", "aria-label": `Add to ${name}`, onclick }, "+ Add");
+  const adder = h(
+    "button.link",
+    { type: "button", "aria-label": `Add to ${name}`, onclick },
+    "+ Add",
+  );
   const element = h("div", { role: "group", "aria-label": name }, adder);
   for (const value of values) add(value);
-  return { element, read: () => [...controls].map(({ read }) => read()).filter((value) => value !== undefined) };
+  return {
+    element,
+    read: () => [...controls].map(({ read }) => read()).filter((value) => value !== undefined),
+  };
 }

@@ -16,17 +16,32 @@ const TITLES = { nnapi: "NNAPI" };
 
 /** `samples` is the control for them, which belongs beside the quantization. */
 export function settingsForm(openapi, knobList, given, samples) {
-  const { targets, optimization, knobs: _, ...others } = resolve(openapi.components.schemas.Settings, openapi).properties;
-  const lists = Object.fromEntries(Object.values(SUGGESTED).map((kind) => [kind, h("datalist", { id: uniqueId() })]));
+  const {
+    targets,
+    optimization,
+    knobs: _,
+    ...others
+  } = resolve(openapi.components.schemas.Settings, openapi).properties;
+  const lists = Object.fromEntries(
+    Object.values(SUGGESTED).map((kind) => [kind, h("datalist", { id: uniqueId() })]),
+  );
   const suggest = (name) => lists[SUGGESTED[name]]?.id;
 
   const { mode, ...finer } = others.quantization.properties;
-  const first = group({ targets, optimization, quantization: mode }, { ...given, quantization: given.quantization?.mode }, suggest);
+  const first = group(
+    { targets, optimization, quantization: mode },
+    { ...given, quantization: given.quantization?.mode },
+    suggest,
+  );
   others.quantization.properties = finer;
   const nested = Object.entries(others)
     .filter(([, schema]) => schema.properties && Object.keys(schema.properties).length)
     .map(([name, schema]) => [name, field(name, schema, given[name], suggest)]);
-  const rest = group(Object.fromEntries(Object.entries(others).filter(([, schema]) => !schema.properties)), given, suggest);
+  const rest = group(
+    Object.fromEntries(Object.entries(others).filter(([, schema]) => !schema.properties)),
+    given,
+    suggest,
+  );
   const knobs = knobSwitches(knobList, given.knobs ?? {});
 
   const title = (name) => TITLES[name] ?? name[0].toUpperCase() + name.slice(1);
@@ -43,13 +58,28 @@ export function settingsForm(openapi, knobList, given, samples) {
     const { quantization: mode, ...chosen } = first.read() ?? {};
     const parts = Object.fromEntries(nested.map(([name, part]) => [name, part.read()]));
     const quantization = objectOf(Object.entries({ mode, ...parts.quantization }));
-    return objectOf(Object.entries({ ...chosen, ...parts, quantization, knobs: knobs.read(), ...rest.read() })) ?? {};
+    return (
+      objectOf(
+        Object.entries({ ...chosen, ...parts, quantization, knobs: knobs.read(), ...rest.read() }),
+      ) ?? {}
+    );
   }
 
   function suggestNames(signatures) {
-    const [inputs, outputs] = ["inputs", "outputs"].map((side) => signatures.flatMap((s) => s[side].map((t) => t.name)));
-    const names = { inputs, outputs, tensors: [...inputs, ...outputs], signatures: signatures.map((s) => s.signature) };
-    for (const [kind, list] of Object.entries(lists)) fill(list, [...new Set(names[kind])].map((value) => h("option", { value })));
+    const [inputs, outputs] = ["inputs", "outputs"].map((side) =>
+      signatures.flatMap((s) => s[side].map((t) => t.name)),
+    );
+    const names = {
+      inputs,
+      outputs,
+      tensors: [...inputs, ...outputs],
+      signatures: signatures.map((s) => s.signature),
+    };
+    for (const [kind, list] of Object.entries(lists))
+      fill(
+        list,
+        [...new Set(names[kind])].map((value) => h("option", { value })),
+      );
   }
 
   return { element, read, suggestNames };
@@ -63,18 +93,32 @@ function folded(title, { element, read }) {
     changed.textContent = `${count} changed`;
     changed.hidden = !count;
   };
-  const details = h("details", { oninput: update, onchange: update }, h("summary", title, " ", changed), h("div", element));
+  const details = h(
+    "details",
+    { oninput: update, onchange: update },
+    h("summary", title, " ", changed),
+    h("div", element),
+  );
   details.addEventListener("invalid", () => (details.open = true), { capture: true });
   update();
   return details;
+}
+
+/** A pass's explanation mixes prose with formulas, whose lines must stay as they are. */
+function paragraph(text) {
+  return /→|^ /m.test(text) ? h("pre", text) : h("p", prose(text));
 }
 
 /** Three ways, because what a knob does when left alone depends on the other settings. */
 function knobSwitches(knobs, given) {
   const stated = new Map(Object.entries(given));
   const knob = ({ name, default: isUsual, summary, description }) => {
-    const options = [[undefined, "auto"], [true, "on"], [false, "off"]];
-    const more = description.replace(summary, "").trim();
+    const options = [
+      [undefined, "auto"],
+      [true, "on"],
+      [false, "off"],
+    ];
+    const more = description.split("\n\n").slice(1);
     return h(
       "div.knob",
       h(
@@ -82,9 +126,14 @@ function knobSwitches(knobs, given) {
         h("span", h("code", name), !isUsual && h("span.muted", " off unless set")),
         choice(name, options, stated.get(name), (value) => stated.set(name, value)),
       ),
-      more ? disclosure(prose(summary), () => h("pre", more)) : h("p.muted", prose(summary)),
+      more.length
+        ? disclosure(prose(summary), () => more.map(paragraph))
+        : h("p.muted", prose(summary)),
     );
   };
-  const help = h("p.help.muted", prose("Each is one pass. On `auto`, the setting `optimization` decides."));
+  const help = h(
+    "p.help.muted",
+    prose("Each is one pass. On `auto`, the setting `optimization` decides."),
+  );
   return { element: h("div", help, knobs.map(knob)), read: () => objectOf([...stated]) };
 }

@@ -16,8 +16,14 @@ export async function submitView({ root, ids: [earlierId], me, signal, setTitle 
     json("/v1/knobs", { signal }),
     earlierId && json(jobPath(earlierId), { signal }),
   ]);
-  const fields = openapi.paths["/v1/jobs"].post.requestBody.content["multipart/form-data"].schema.properties;
-  const labels = field("labels", { ...fields.labels, additionalProperties: { type: "string" } }, earlier?.labels, () => null);
+  const fields =
+    openapi.paths["/v1/jobs"].post.requestBody.content["multipart/form-data"].schema.properties;
+  const labels = field(
+    "labels",
+    { ...fields.labels, additionalProperties: { type: "string" } },
+    earlier?.labels,
+    () => null,
+  );
   const samples = samplesPicker(earlier, fields.samples.description);
   const settings = settingsForm(openapi, knobs, earlier?.settings ?? {}, samples.element);
   const onInspected = ({ signatures }) => settings.suggestNames(signatures);
@@ -45,7 +51,10 @@ export async function submitView({ root, ids: [earlierId], me, signal, setTitle 
       labels: JSON.stringify(labels.read() ?? {}),
     };
     if (body.samples) checkSize(body.samples, me);
-    const job = await post("/v1/jobs", body, { signal, onProgress: body.samples && uploadProgress(outcome) });
+    const job = await post("/v1/jobs", body, {
+      signal,
+      onProgress: body.samples && uploadProgress(outcome),
+    });
     location.hash = `/jobs/${job.id}`;
   }
 
@@ -64,7 +73,11 @@ export async function submitView({ root, ids: [earlierId], me, signal, setTitle 
     h(
       "form.submit",
       { onsubmit, oninput: update, onchange: update },
-      h("div", picker.element, section("Settings", settings.element, h("div.card", labels.element))),
+      h(
+        "div",
+        picker.element,
+        section("Settings", settings.element, h("div.card", labels.element)),
+      ),
       h("aside", button, outcome, command.element),
     ),
   );
@@ -77,9 +90,17 @@ function samplesPicker(earlier, description) {
   const isKept = () => keep?.checked && !input.files.length;
   const controls = h(
     "div",
-    keep && h("label.check", keep, h("span", "Unless others are chosen, use ", h("bdi", earlier.samples.name), " again")),
+    keep &&
+      h(
+        "label.check",
+        keep,
+        h("span", "Unless others are chosen, use ", h("bdi", earlier.samples.name), " again"),
+      ),
     input,
-    h("p.help.muted", `${description} An .npz file with an array for each input. Optional, except for integer quantization.`),
+    h(
+      "p.help.muted",
+      `${description} An .npz file with an array for each input. Optional, except for integer quantization.`,
+    ),
   );
   return {
     element: h("div.field", h("label", { for: "samples" }, h("code", "samples")), controls),

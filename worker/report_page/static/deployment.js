@@ -14,7 +14,9 @@ export function deploymentSection(deployment) {
       h(
         "div.spread",
         h("h3", DELEGATES[name] ?? name, " ", h("small.muted", method)),
-        fallbacks.length ? badge(plural(fallbacks.length, "fallback"), "warn") : badge("no fallbacks", "good"),
+        fallbacks.length
+          ? badge(plural(fallbacks.length, "fallback"), "warn")
+          : badge("no fallbacks", "good"),
       ),
       fallbacks.length > 0 && refusals(fallbacks),
     );
@@ -28,7 +30,11 @@ export function deploymentSection(deployment) {
         ["Latency before", latency && milliseconds(latency.before_ms)],
         ["Latency after", latency && milliseconds(latency.after_ms)],
       ]),
-      latency && h("p.muted", latency.error ?? `Latency is the ${latency.method}. Before is ${latency.before}.`),
+      latency &&
+        h(
+          "p.muted",
+          latency.error ?? `Latency is the ${latency.method}. Before is ${latency.before}.`,
+        ),
       h("p.muted", "An operator that a delegate refuses falls back to LiteRT's own CPU kernels."),
       Object.entries(delegates).map(delegate),
     ),
@@ -55,7 +61,8 @@ export function nnapiSection(nnapi, log) {
     const placements = entries.filter((entry) => entry.pass === "place");
     const onHost = placements.filter((entry) => entry.kind === "declined");
     if (placements.length) card.append(strip(placements));
-    if (onHost.length) card.append(...refusals(onHost.map(({ node, reason }) => ({ ...node, reason }))));
+    if (onHost.length)
+      card.append(...refusals(onHost.map(({ node, reason }) => ({ ...node, reason }))));
   };
   log.then(showPlacement, () => {}); // The log's own section tells of a failure.
   return section("NNAPI placement", card);
@@ -76,7 +83,12 @@ function strip(placements) {
   return h(
     "figure",
     h("div.strip", { role: "img", "aria-label": "Where each operator runs" }, runs.map(run)),
-    h("figcaption", key("second", "NNAPI"), key("third", "Host"), h("span.muted", "Operators, from input to output")),
+    h(
+      "figcaption",
+      key("second", "NNAPI"),
+      key("third", "Host"),
+      h("span.muted", "Operators, from input to output"),
+    ),
   );
 }
 

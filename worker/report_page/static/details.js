@@ -16,22 +16,37 @@ export function detailsSection(report) {
         first && notice(`${first.name} was asked first, and overruled: ${first.reason}`, "plain"),
         signatures.map(evidence),
       ]),
-    disclosure("Settings in force", () => table(["Setting", "Value"], flatten(report.settings), setting, 200)),
+    disclosure("Settings in force", () =>
+      table(["Setting", "Value"], flatten(report.settings), setting, 200),
+    ),
     disclosure("Time and versions", () => [
       facts(times),
-      facts([["format", report.format], ["importer", report.importer], ...Object.entries(report.versions)]),
+      facts([
+        ["format", report.format],
+        ["importer", report.importer],
+        ...Object.entries(report.versions),
+      ]),
     ]),
   );
 }
 
-function evidence({ signature, cases, outputs, inner_tensors: inner, untaken_branches: untaken, notes }) {
+function evidence({
+  signature,
+  cases,
+  outputs,
+  inner_tensors: inner,
+  untaken_branches: untaken,
+  notes,
+}) {
   const errors = [
     ...Object.entries(outputs).map(([name, found]) => [named(name), "output", error(found)]),
     ...Object.entries(inner).map(([name, found]) => [named(name), "inner", error(found)]),
   ];
   const caseCells = ({ label, shapes, calls }) => [
     label,
-    Object.entries(shapes).map(([name, sizes]) => h("div", named(name), " ", h("code", shape(sizes)))),
+    Object.entries(shapes).map(([name, sizes]) =>
+      h("div", named(name), " ", h("code", shape(sizes))),
+    ),
     calls,
   ];
   return [

@@ -36,6 +36,9 @@ export function figures(first, second, [firstName, secondName]) {
   ];
   return [
     h("div.tiles", FIGURES.map(tile)),
-    h("div.card.operators", table(["Operator", `#${firstName}`, `#${secondName}`, ""], rows, cells, 6)),
+    h(
+      "div.card.operators",
+      table(["Operator", `#${firstName}`, `#${secondName}`, ""], rows, cells, 6),
+    ),
   ];
 }

@@ -1,5 +1,8 @@
 // Figures as text. What is unknown is a dash.
 
+// The ratio that a report gives where there is no error at all.
+const EXACT_DECIBELS = 200;
+
 const known = (format) => (value) => (value == null ? "–" : format(value));
 
 function scaled(value, units) {
@@ -12,7 +15,9 @@ export const count = known((value) => value.toLocaleString("en"));
 export const bytes = known((value) => scaled(value, ["B", "kB", "MB", "GB"]));
 export const large = known((value) => scaled(value, ["", "k", "M", "G", "T"]));
 export const percent = known((share) => `${Number((share * 100).toFixed(1))}%`);
-export const decibels = known((value) => `${value.toFixed(1)} dB`);
+export const decibels = known((value) =>
+  value >= EXACT_DECIBELS ? "exact" : `${value.toFixed(1)} dB`,
+);
 export const milliseconds = known((value) => `${Number(value.toPrecision(3))} ms`);
 export const error = known((value) => (value === 0 ? "0" : value.toExponential(1)));
 

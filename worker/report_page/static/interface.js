@@ -8,7 +8,10 @@ export function interfaceTables(signatures) {
     signatures.length > 1 && h("h3", "Signature ", named(signature)),
     table(
       ["", "Name", "Type", "Shape"],
-      [...inputs.map((tensor) => ["Input", tensor]), ...outputs.map((tensor) => ["Output", tensor])],
+      [
+        ...inputs.map((tensor) => ["Input", tensor]),
+        ...outputs.map((tensor) => ["Output", tensor]),
+      ],
       cells,
     ),
   ]);

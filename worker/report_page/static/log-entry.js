@@ -17,14 +17,18 @@ export function logEntry(entry) {
   return h(
     "li.entry",
     isPlaced ? heading("placed", "plain") : heading("declined", "warn"),
-    h("div.rewrite", node(entry.node, "kept"), h("span.arrow"), h("p.reason", why)),
+    h("div.rewrite", node(entry.node, entry.kind), h("span.arrow"), h("p.reason", why)),
   );
 }
 
 function side(nodes, fate) {
   if (!nodes.length) return h("div.node.nothing", fate === "new" ? "no operator left" : "nothing");
   const list = h("div.nodes");
-  return h("div", list, paged(list, nodes, (each) => node(each, fate), NODES_SHOWN));
+  return h(
+    "div",
+    list,
+    paged(list, nodes, (each) => node(each, fate), NODES_SHOWN),
+  );
 }
 
 function node({ op, name, attributes = {}, inputs, outputs }, fate) {

@@ -1,6 +1,7 @@
 // The pass log, read from passes.jsonl and searched.
 
-const nodesOf = (event) => (event.event === "rewrote" ? [...event.before, ...event.after] : [event.node]);
+const nodesOf = (event) =>
+  event.event === "rewrote" ? [...event.before, ...event.after] : [event.node];
 
 function kindOf(event) {
   if (event.event === "rewrote") return "rewrote";

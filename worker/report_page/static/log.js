@@ -28,13 +28,15 @@ function browser({ entries, summaries, isCut }, knobs) {
   let kind = "all";
   const query = h("input", {
     type: "search",
-    placeholder: "Why was this not fused? Type a node, operator or pass",
+    placeholder: "Why was this not fused? Type its name",
     "aria-label": "Search the pass log",
     spellcheck: "false",
     oninput: update,
   });
   const counters = new Map(KINDS.map(([name]) => [name, h("span.counter")]));
-  const options = KINDS.filter(([name]) => name !== "placed" || entries.some((e) => e.kind === name));
+  const options = KINDS.filter(
+    ([name]) => name !== "placed" || entries.some((e) => e.kind === name),
+  );
   const kinds = choice(
     "Kind of event",
     options.map(([name, label]) => [name, [label, " ", counters.get(name)]]),
@@ -77,7 +79,11 @@ function explain(rewrites, refusals, knobs) {
     h("li", h("code", pass), ` declined ${node.op} `, named(node.name), ": ", prose(text));
   if (refusals.length) {
     const summary = `${plural(refusals.length, "refusal")} and ${plural(rewrites.length, "rewrite")} match.`;
-    return h("div.notice.warn", h("strong", summary), h("ul", refusals.slice(0, REASONS_SHOWN).map(reason)));
+    return h(
+      "div.notice.warn",
+      h("strong", summary),
+      h("ul", refusals.slice(0, REASONS_SHOWN).map(reason)),
+    );
   }
   const off = Object.keys(knobs).filter((name) => !knobs[name]);
   const found = rewrites.length
@@ -89,7 +95,8 @@ function explain(rewrites, refusals, knobs) {
     !rewrites.length &&
       " A pass speaks only where its pattern occurs, and logs a refusal under the operator that " +
         "it would have absorbed: try the activation or the addition that follows a layer.",
-    off.length > 0 && prose(` These passes were off: ${off.map((name) => `\`${name}\``).join(", ")}.`),
+    off.length > 0 &&
+      prose(` These passes were off: ${off.map((name) => `\`${name}\``).join(", ")}.`),
   );
 }
 

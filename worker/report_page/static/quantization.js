@@ -6,7 +6,7 @@ import { badge, facts, named, section, table } from "./widgets.js";
 // More layers than this share columns, and a column shows the worst of its layers.
 const MAX_COLUMNS = 120;
 const MAX_LABELS = 14;
-// Exact layers would otherwise flatten the rest.
+// Layers above this are as good as exact, and would flatten the rest.
 const MAX_DECIBELS = 100;
 const SERIES = { int8: "second", int16: "third", float16: "third" };
 
@@ -21,19 +21,34 @@ export function quantizationSection(quantization) {
     h(
       "div.card",
       facts([
-        ["Mode", mode],
+        ["Mode", mode === "none" ? "the model's own scales" : mode],
         ["MACs", work.join(", ") || null],
         ["Calibrated on", samples.calibration ? `${count(samples.calibration)} samples` : null],
-        ["Measured on", `${count(samples.held_back)} ${samples.source === "samples" ? "held back" : "generated"}`],
+        [
+          "Measured on",
+          `${count(samples.held_back)} ${samples.source === "samples" ? "held back" : "generated"}`,
+        ],
       ]),
-      table(["Output", "#Signal to noise", "#Floor", "#Top-1 agreement", "#Floor", "Budget"], outputs, outputCells),
+      table(
+        ["Output", "#Signal to noise", "#Floor", "#Top-1 agreement", "#Floor", "#Budget"],
+        outputs,
+        outputCells,
+      ),
     ),
     h(
       "div.card",
       h("h3", "Signal to noise by layer"),
-      h("p.muted", "From input to output, against the float model. Higher is better, and errors add up."),
+      h(
+        "p.muted",
+        "From input to output, against the float model. Higher is better, and errors add up.",
+      ),
       measured.length > 0 && chart(measured),
-      table(["Noisiest layers", "Operator", "Precision", "#Signal to noise"], noisiest, layerCells, 6),
+      table(
+        ["Noisiest layers", "Operator", "Precision", "#Signal to noise"],
+        noisiest,
+        layerCells,
+        6,
+      ),
     ),
   );
 }
@@ -41,7 +56,15 @@ export function quantizationSection(quantization) {
 function outputCells(output) {
   return [
     named(output.name),
-    decibels(output.worst_slice_snr_db ?? output.snr_db),
+    [
+      decibels(output.snr_db),
+      output.worst_slice &&
+        h(
+          "div.muted",
+          { title: output.worst_slice },
+          `worst slice ${decibels(output.worst_slice_snr_db)}`,
+        ),
+    ],
     decibels(output.min_snr_db),
     percent(output.top1_agreement),
     percent(output.min_top1_agreement),
@@ -50,7 +73,12 @@ function outputCells(output) {
 }
 
 function layerCells({ name, op, precision, snr_db: ratio, reason }) {
-  return [[named(name), reason && h("div.muted", prose(reason))], h("code", op), precision, decibels(ratio)];
+  return [
+    [named(name), reason && h("div.muted", prose(reason))],
+    h("code", op),
+    precision,
+    decibels(ratio),
+  ];
 }
 
 function chart(layers) {
@@ -59,9 +87,15 @@ function chart(layers) {
   for (let start = 0; start < layers.length; start += width) {
     shown.push(layers.slice(start, start + width).reduce((a, b) => (b.snr_db < a.snr_db ? b : a)));
   }
-  const best = Math.max(1, ...shown.map((layer) => layer.snr_db));
-  const top = Math.min(MAX_DECIBELS, Math.ceil(best / 20) * 20);
-  const caption = h("span.muted", width > 1 ? `Each column is the noisiest of ${width} layers.` : "");
+  const best = Math.max(
+    1,
+    ...shown.map((layer) => layer.snr_db).filter((ratio) => ratio < MAX_DECIBELS),
+  );
+  const top = best > 1 ? Math.ceil(best / 20) * 20 : MAX_DECIBELS;
+  const caption = h(
+    "span.muted",
+    width > 1 ? `Each column is the noisiest of ${width} layers.` : "",
+  );
   const series = (precision) => SERIES[precision] ?? "first";
   const column = ({ name, op, precision, snr_db: ratio }) =>
     h(`span.column.${series(precision)}`, {
@@ -72,9 +106,20 @@ function chart(layers) {
   const label = "Signal to noise by layer. The table below has the figures.";
   return h(
     "figure.chart",
-    h("div.axis", [top, top / 2, 0].map((level) => h("span", `${level} dB`))),
+    h(
+      "div.axis",
+      [top, top / 2, 0].map((level) => h("span", `${level} dB`)),
+    ),
     h("div.columns", { role: "img", "aria-label": label }, shown.map(column)),
-    shown.length <= MAX_LABELS && h("div.ticks", shown.map((layer) => h("span", layer.op))),
-    h("figcaption", precisions.map((type) => h("span", h(`span.swatch.${series(type)}`), type)), caption),
+    shown.length <= MAX_LABELS &&
+      h(
+        "div.ticks",
+        shown.map((layer) => h("span", layer.op)),
+      ),
+    h(
+      "figcaption",
+      precisions.map((type) => h("span", h(`span.swatch.${series(type)}`), type)),
+      caption,
+    ),
   );
 }

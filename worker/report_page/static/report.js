@@ -13,7 +13,8 @@ import { section } from "./widgets.js";
 export function reportView(report, logText, { downloads, graph } = {}) {
   const log = logText.then(readLog);
   const sections = [
-    report.after && section("Before and after", figures(report.before, report.after, ["Before", "After"])),
+    report.after &&
+      section("Before and after", figures(report.before, report.after, ["Before", "After"])),
     quantizationSection(report.quantization),
     nnapiSection(report.nnapi, log),
     deploymentSection(report.deployment),

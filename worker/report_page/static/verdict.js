@@ -57,23 +57,25 @@ function success({ verification, quantization }) {
   }
   const signatures = verification.signatures;
   const cases = signatures.reduce((sum, signature) => sum + signature.cases.length, 0);
-  const origins = new Set(signatures.map((s) => (s.inputs === "samples" ? "yours" : "generated")));
+  const origins = new Set(
+    signatures.map((s) => (s.inputs === "samples" ? "from samples" : "generated")),
+  );
   const outputs = quantization?.status === "passed" ? quantization.outputs : [];
   const lowest = (key, format) => {
     const values = outputs.map((output) => output[key]).filter((value) => value != null);
     return values.length ? format(Math.min(...values)) : null;
   };
   const explanation = outputs.length
-    ? `In float, the model computes what the source does. Quantized (${quantization.mode}), it stays within its accuracy budget.`
+    ? `In float, the model computes what the source does. Quantized, it stays within its accuracy budget.`
     : `The artifact ran in ${verification.runtime} beside the source, and computes the same.`;
   return banner(
     "good",
     `Verified against ${verification.reference}`,
     h("p", explanation),
     facts([
-      [outputs.length ? "Largest float error" : "Largest error", `${error(verification.max_error)} of the peak`],
-      ["Allowed", error(verification.tolerance)],
-      ["Inputs", `${plural(cases, "set")}, ${[...origins].join(" and ")}`],
+      [outputs.length ? "Largest float error" : "Largest error", error(verification.max_error)],
+      ["Allowed", `${error(verification.tolerance)} of the peak`],
+      ["Tested on", `${plural(cases, "case")} ${[...origins].join(" and ")}`],
       ["Kernels", verification.kernels.join(", ")],
       ["Quantized signal to noise", lowest("snr_db", decibels)],
       ["Top-1 agreement", lowest("top1_agreement", percent)],

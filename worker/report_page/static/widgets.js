@@ -24,7 +24,10 @@ export function notice(text, tone = "warn") {
 
 export function facts(pairs) {
   const shown = pairs.filter(([, value]) => value != null && value !== false);
-  return h("dl.facts", shown.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    shown.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 export function bar(share, kind) {
