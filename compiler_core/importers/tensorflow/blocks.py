@@ -43,9 +43,13 @@ def has_effects(node: TfNode) -> bool:
 
 
 def main_block(
-    graph: FlatGraph, inputs: Sequence[Ref], outputs: Sequence[Ref], frames: Frames
+    graph: FlatGraph,
+    inputs: Sequence[Ref],
+    outputs: Sequence[Ref],
+    frames: Frames,
+    live: Collection[str],
 ) -> Block:
-    """What the outputs need, and the writes to variables that computing them brings about."""
+    """What the outputs need, and those of the `live` nodes that write variables."""
     results = [graph.resolve(ref, inputs) for ref in outputs]
     if inner := next((ref for ref in results if frames.place_of(ref)), None):
         raise CompileError(
@@ -53,7 +57,8 @@ def main_block(
             f"{str(inner)!r} lies inside a branch or a loop. Name a tensor after it in `outputs`.",
         )
     roots = [ref.node for ref in outputs if ref not in inputs]
-    nodes = _Reader(graph, frames, set(inputs), 0).walk(roots, 0, set(inputs)).nodes
+    reader = _Reader(graph, frames, set(inputs), 0, live)
+    nodes = reader.walk(roots, 0, set(inputs)).nodes
     return pruned(Block(list(inputs), nodes, results), range(len(results)))
 
 
@@ -68,8 +73,16 @@ class _Region:
 class _Reader:
     """Reads the top level, or one function."""
 
-    def __init__(self, graph: FlatGraph, frames: Frames, fed: set[Ref], nesting: int) -> None:
+    def __init__(
+        self,
+        graph: FlatGraph,
+        frames: Frames,
+        fed: set[Ref],
+        nesting: int,
+        live: Collection[str] | None = None,
+    ) -> None:
         self._graph, self._frames, self._fed, self._nesting = graph, frames, fed, nesting
+        self._live = live
         self._views: dict[str, TfNode] = {}
         self._compounds: dict[Branch | Loop, Compound] = {}
         self._ports: dict[Branch | Loop, dict[str, int]] = {}
@@ -126,6 +139,9 @@ class _Reader:
         if node.op in FLOW:
             inputs = node.inputs[:1] * (2 if kind(node) == "Switch" else 1)
             return TfNode(node.name, FORWARD, inputs, node.controls, {})
+        if self._live is not None and node.name not in self._live and node.op != INLINED:
+            # It only passes on the order in which others run.
+            return TfNode(node.name, FORWARD, node.inputs, node.controls, {})
         if not (bodies := self._graph.bodies(node)):
             return node
         blocks = [self._function(*body) for body in bodies]

@@ -21,9 +21,9 @@ from compiler_core.limits import Limits
 # Each computes its outputs from its inputs alone, holds no function, and touches nothing else.
 # Those in the last row do have lowerings, but only for axes that are known at compile time.
 BRIDGED = frozenset(
-    {"BitwiseXor", "RightShift", "DynamicStitch", "SparseToDense", "Unique", "SegmentSum"}
-    | {"ListDiff", "BroadcastGradientArgs", "ConcatOffset"}
-    | {f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Max", "Min")}
+    {"RightShift", "DynamicStitch", "ParallelDynamicStitch", "SparseToDense", "Unique", "ListDiff"}
+    | {"SegmentSum", "BroadcastGradientArgs", "ConcatOffset", "LinSpace", "Lgamma", "SparseMatMul"}
+    | {"SpaceToBatch", "BatchToSpace", "TanhGrad", "SigmoidGrad", "SqrtGrad", "RsqrtGrad"}
     | {f"Matrix{kind}{version}" for kind in ("Diag", "SetDiag") for version in ("", "V2", "V3")}
     | {"Sum", "Mean", "Prod", "Max", "Min", "Any", "All", "Cumsum", "Transpose", "ReverseV2"}
 )

@@ -23,7 +23,7 @@ from compiler_core.importers.tensorflow.nodes import (
     to_dtype,
     to_shape,
 )
-from compiler_core.importers.tensorflow.plans import Plan, make_plan
+from compiler_core.importers.tensorflow.plans import Plan, make_plan, observed_variables
 from compiler_core.importers.tensorflow.program import Entry, Program
 from compiler_core.importers.tensorflow.runner import TensorFlowRunner
 from compiler_core.importers.tensorflow.screening import PLACEHOLDERS, writers
@@ -57,10 +57,12 @@ def convert(program: Program, settings: Settings) -> Source:
             if entry.key in program.required or all(e.key in dropped for e in program.entries):
                 raise
 
+    results = (ref for entry in program.entries for ref in entry.outputs.values())
+    observed = observed_variables(program.graph, results)
     for entry in program.entries:
         with attempt(entry):
             plans[entry.key] = make_plan(
-                program.graph, entry.inputs, entry.outputs, settings.bridge
+                program.graph, entry.inputs, entry.outputs, observed, settings.bridge
             )
     # What only a dropped signature writes is a constant after all, so the others start again.
     written, graphs = None, {}
@@ -147,7 +149,7 @@ def _shape_from_upstream(program: Program, ref: Ref) -> list[int] | None:
     graph, b = program.graph, Builder(Graph())
     starts = {node.name: Ref(node.name) for node in graph.live([ref]) if node.op in PLACEHOLDERS}
     try:
-        plan = make_plan(graph, starts, {"": ref}, bridge=False)
+        plan = make_plan(graph, starts, {"": ref}, (), bridge=False)
         inputs = []
         for name, start in starts.items():
             shape = input_shape(name, _declared_shape(program, graph[name], start), None)

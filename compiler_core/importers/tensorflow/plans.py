@@ -1,6 +1,6 @@
 """What one entry needs of a graph, once that part is screened."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -35,8 +35,13 @@ class Plan:
 
 
 def make_plan(
-    graph: FlatGraph, named: Mapping[str, Ref] | None, outputs: dict[str, Ref], bridge: bool
+    graph: FlatGraph,
+    named: Mapping[str, Ref] | None,
+    outputs: dict[str, Ref],
+    observed: Collection[str],
+    bridge: bool,
 ) -> Plan:
+    """Writes to variables that are not `observed` are left out."""
     inputs = {name: graph.resolve(ref) for name, ref in (named or {}).items()}
     fed = set(inputs.values())
     live = graph.live(outputs.values(), fed)
@@ -45,7 +50,7 @@ def make_plan(
     is_cut = any(graph.nodes[ref.node].op not in PLACEHOLDERS for ref in fed)
     upstream = set(graph.live(fed)) - set(live) if is_cut else set()
     reachable = [node for node in everything if node not in upstream]
-    effects = [node.name for node in writers(graph, reachable)]
+    effects = [n.name for n in writers(graph, reachable) if _touches(graph, n, observed)]
     if effects:
         live = graph.live([*outputs.values(), *map(Ref, effects)], fed)
     screen(graph, live, reachable, bridge)
@@ -63,7 +68,8 @@ def make_plan(
     if unfed := [node.name for node in live if node.op in PLACEHOLDERS]:
         raise unlisted_inputs(unfed)
 
-    block = main_block(graph, list(inputs.values()), list(outputs.values()), frames)
+    running = {node.name for node in live}
+    block = main_block(graph, list(inputs.values()), list(outputs.values()), frames, running)
     accesses = list(_accesses(block, {}))
     written = {variable for _, variable, writes in accesses if writes}
     in_order = dict.fromkeys(
@@ -75,6 +81,25 @@ def make_plan(
         controls.setdefault(later, []).append(earlier)
     effects = [name for name in effects if not frames.place(name)]
     return Plan(inputs, outputs, live, reachable, block, written, controls, effects)
+
+
+def observed_variables(graph: FlatGraph, outputs: Iterable[Ref]) -> set[str]:
+    """Those whose values can reach one of these outputs, in this call or a later one. A seed that
+    advances unused, or a metric that only counts, cannot."""
+    roots = list(outputs)
+    pending = writers(graph, graph.reachable(ref.node for ref in roots))
+    observed: set[str] = set()
+    while roots:
+        observed |= {node.name for node in graph.live(roots) if node.op in VARIABLES}
+        felt = {node for node in pending if _touches(graph, node, observed)}
+        pending = [node for node in pending if node not in felt]
+        roots = [Ref(node.name) for node in felt]
+    return observed
+
+
+def _touches(graph: FlatGraph, writer: TfNode, variables: Collection[str]) -> bool:
+    handles = writer.inputs[:1] if writes_state(writer) else writer.inputs
+    return any(node.name in variables for node in graph.live(handles))
 
 
 def _accesses(block: Block, handles: dict[Ref, str]) -> Iterator[tuple[TfNode, str, bool]]:

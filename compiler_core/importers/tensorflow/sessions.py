@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from compiler_core.importers.tensorflow.channels_first import transpose_graph
+from compiler_core.importers.tensorflow.cpu_kernels import adapt_to_cpu
 from compiler_core.importers.tensorflow.flatten import CALLS, function_names, postorder
 from compiler_core.importers.tensorflow.nodes import Ref, TfNode, op_def
 from compiler_core.importers.tensorflow.screening import may_run
@@ -78,7 +78,7 @@ class Session:
         self._variables = {node.name: node for node in variables}
         for node in variables:
             _add_loader(graph_def, node)
-        transpose_graph(graph_def)
+        adapt_to_cpu(graph_def)
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
         # The reference is the model as written, not as TensorFlow's own optimizer would have it.

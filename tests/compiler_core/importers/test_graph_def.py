@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from compiler_core.limits import Limits
 from tests.helpers import litert
@@ -83,10 +84,10 @@ def test_an_input_of_unknown_rank_asks_for_its_shape(tmp_path):
 
 def test_unsupported_operators_are_listed_at_once(tmp_path):
     path = save_graph(
-        tmp_path, lambda x: tf.math.digamma(tf.math.lgamma(x, "first"), "second"), (3,)
+        tmp_path, lambda x: tf.math.digamma(tf.math.erfinv(x, "first"), "second"), (3,)
     )
     message = refusal(path, "unsupported_operator", outputs=["y0"]).error.message
-    assert "Digamma at 'second'" in message and "Lgamma at 'first'" in message
+    assert "Digamma at 'second'" in message and "Erfinv at 'first/Erfinv'" in message
 
 
 @pytest.mark.parametrize("inside_a_function", [False, True])
@@ -158,3 +159,46 @@ def test_the_node_limit_counts_inlined_functions(tmp_path):
         "100 nodes" in refusal(path, "limit_exceeded", limits=Limits(max_nodes=100)).error.message
     )
     assert len(compile_file(path).operators) == 64
+
+
+@pytest.mark.parametrize("inside_a_function", [False, True])
+def test_windows_that_tensorflow_runs_on_a_gpu_alone(tmp_path, inside_a_function):
+    def model(x, layout):
+        def spread(*sizes):
+            return [1, 1, *sizes] if layout == "NCHW" else [1, *sizes, 1]
+
+        margins = [[0, 0], [0, 0], [0, 0]]
+        margins.insert(2 if layout == "NCHW" else 1, [1, 2])
+        x = tf.nn.conv2d(x, normal(3, 2, 3, 4), spread(2, 1), margins, layout)
+        x = tf.nn.depthwise_conv2d(x, normal(2, 2, 4, 1), [1] * 4, "SAME", layout)
+        x = tf.nn.depth_to_space(x, 2, data_format=layout)
+        x = tf.nn.avg_pool2d(
+            tf.nn.max_pool2d(x, [1, 2], [1, 2], "SAME", layout), 2, 1, "SAME", layout
+        )
+        shape = [2, 3, 16, 5] if layout == "NCHW" else [2, 16, 5, 3]
+        return tf.nn.conv2d_transpose(x, normal(3, 2, 3, 1), shape, [2, 1], "SAME", layout)
+
+    def first(x):
+        return model(x, "NCHW")
+
+    x = normal(2, 3, 6, 6)
+    function = tf.function(first, autograph=False) if inside_a_function else first
+    actual = compile_file(save_graph(tmp_path, function, x.shape)).run(x0=x)["y0"]
+    assert_close(actual.transpose(0, 2, 3, 1), model(x.transpose(0, 2, 3, 1), "NHWC"))
+
+
+def test_forms_that_tensorflow_runs_under_xla_alone(tmp_path):
+    def model(x):
+        image = x[:, 0]
+        return (
+            tf.nn.conv3d(x, normal(2, 2, 2, 2, 6), [1] * 5, "VALID"),
+            tf.nn.conv2d_transpose(image, normal(3, 2, 2, 4), [1, 5, 3, 2], 1, "SAME", dilations=2),
+            xla.dynamic_update_slice(
+                image, x[:, 1, :2], [0, tf.argmax(x[0, 0, :, 0, 0], 0, "int32"), 0, 0]
+            ),
+        )
+
+    x = normal(1, 2, 5, 3, 4)
+    actual = compile_file(save_graph(tmp_path, model, x.shape)).run(x0=x)
+    for index, expected in enumerate(tf.function(model, autograph=False, jit_compile=True)(x)):
+        assert_close(actual[f"y{index}"], expected)

@@ -527,11 +527,33 @@ CASES = {
         ROWS,
         ROWS,
     ),
+    "transcendental": (
+        lambda x: [
+            *(f(x) for f in (tf.atan, tf.sinh, tf.cosh, tf.asinh)),
+            *(f(tf.sin(x) * 0.99) for f in (tf.asin, tf.acos, tf.atanh)),
+            tf.acosh(x * x + 1.1),
+            tf.math.reduce_euclidean_norm(x, 1),
+        ],
+        ROWS,
+    ),
+    "segments_and_diagonals": (
+        lambda x: [
+            *(
+                getattr(tf.math, f"unsorted_segment_{kind}")(
+                    tf.transpose(x), [2, 0, 2, -1, 1, 0], 3
+                )
+                for kind in ("sum", "prod", "max", "min")
+            ),
+            *(tf.linalg.diag_part(tf.stack([x, -x]), k=k) for k in (0, 4)),
+            tf.linalg.diag_part(tf.transpose(x), k=-2),
+        ],
+        ROWS,
+    ),
     "bits": (
         lambda x: [
-            f(tf.bitcast(x, tf.int32), mask)
-            for f in (tf.bitwise.bitwise_and, tf.bitwise.bitwise_or)
-            for mask in (-(2**31), 2**31 - 1, 0x0F3A, -6)
+            f(tf.bitwise.invert(tf.bitcast(x, tf.int32)), mask)
+            for f in (tf.bitwise.bitwise_and, tf.bitwise.bitwise_or, tf.bitwise.bitwise_xor)
+            for mask in (-(2**31), 0x0F3A, ints(x))
         ],
         ROWS,
     ),
@@ -539,6 +561,8 @@ CASES = {
 # Covered with state and control flow. BiasAddV1 can no longer be made.
 ELSEWHERE = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "BiasAddV1"}
 ELSEWHERE |= {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "Multinomial"}
+# Covered with graphs, since it needs XLA.
+ELSEWHERE |= {"XlaDynamicUpdateSlice"}
 
 
 def inputs_for(shapes):

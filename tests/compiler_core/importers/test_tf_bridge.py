@@ -11,10 +11,16 @@ from tests.helpers.tf_models import save_graph
 
 def long_tail(x):
     ids = tf.cast(x[:, 0] > 0.5, tf.int32)
-    sums = tf.math.unsorted_segment_sum(x, ids, 2, name="sums")
+    sums = tf.math.segment_sum(x, tf.cumsum(ids, exclusive=True), name="sums")
     # Beside them, one that the converter itself lacks.
     spectrum = tf.signal.irfft(tf.complex(x, x))
-    return tf.tanh(sums), *tf.unique(ids * 7), tf.linalg.diag(x), spectrum
+    return (
+        tf.tanh(sums),
+        *tf.unique(ids * 7),
+        tf.linalg.diag(x),
+        tf.math.lgamma(x[0] ** 2 + 1),
+        spectrum,
+    )
 
 
 def test_bridged_nodes_mix_with_native_ones_and_are_reported(tmp_path):
@@ -23,16 +29,14 @@ def test_bridged_nodes_mix_with_native_ones_and_are_reported(tmp_path):
     for index, expected in enumerate(long_tail(x)):
         assert_close(actual[f"y{index}"], expected)
     assert compiled.report["importer"] == "bridge"
-    assert (
-        "TensorFlow's converter imported UnsortedSegmentSum at 'sums'." in compiled.report["notes"]
-    )
+    assert "TensorFlow's converter imported SegmentSum at 'sums'." in compiled.report["notes"]
     assert compiled.report["verification"]["status"] == "passed"
 
 
 def test_the_setting_turns_it_off(tmp_path):
     path = save_graph(tmp_path, long_tail, (None, 3))
     message = refusal(path, "unsupported_operator", bridge=False).error.message
-    assert "UnsortedSegmentSum at 'sums'" in message and "`bridge`" in message
+    assert "SegmentSum at 'sums'" in message and "`bridge`" in message
 
 
 def test_a_model_that_does_not_need_it_is_native(tmp_path):

@@ -4,6 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from compiler_core.backends.tflite.emit import emit_tflite
+from compiler_core.importers.loading import load_source
+from compiler_core.limits import Limits
+from compiler_core.passlog import PassLog
+from compiler_core.running import Kernels
+from compiler_core.settings import Settings
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.tf_models import concrete, save_graph
@@ -125,3 +131,31 @@ def test_dropout_that_keeps_everything_is_verified_on_samples(tmp_path):
     samples = {"0/x0": normal(5, 4), "0/x1": np.float32(1)}
     compiled = compile_file(save_graph(tmp_path, model, (None, 4), ()), samples)
     assert compiled.report["verification"]["status"] == "passed"
+
+
+def test_state_that_no_output_can_see_is_dropped(tmp_path):
+    model = tf.Module()
+    model.seen, model.delayed, model.unseen = (tf.Variable(normal(2, seed=i)) for i in range(3))
+
+    def step(x):
+        y = model.seen + x
+        model.unseen.assign(tf.math.zeta(y, model.unseen))
+        model.seen.assign(model.delayed)
+        model.delayed.assign(x)
+        return {"y": y}
+
+    tf.saved_model.save(model, str(tmp_path / "saved"), concrete(step, (2,)))
+    call = litert.interpreter(compile_file(tmp_path / "saved").model).get_signature_runner()
+    results = [call(x=np.float32([n, n]))["y"] for n in (1, 10, 100)]
+    assert_close(np.stack(results), np.float32([normal(2) + 1, normal(2, seed=1) + 10, [101, 101]]))
+
+
+def test_a_reference_can_start_from_what_other_signatures_leave(stream, tmp_path):
+    source = load_source(stream, Settings(), Limits(), tmp_path)
+    artifact = emit_tflite(source.module.clone(), tmp_path / "model.tflite", PassLog())
+    x = {"x": normal(1, 4, seed=1)}
+    for runner in (source.reference, artifact):
+        (after,) = runner.run_after([("reset", x)], "peek", [x], Kernels.BUILTIN)
+        assert_close(after.outputs["y"], x["x"] ** 2)
+        (fresh,) = runner.run("peek", [{"x": x["x"] * 0 + 2}], Kernels.BUILTIN)
+        assert_close(fresh.outputs["y"], normal(1, 4) * 2)

@@ -5,6 +5,7 @@ from functools import reduce
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.importers.formulas import FORMULAS, NumberBuilder
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, DType, Op, Value
@@ -118,21 +119,9 @@ def is_inf_or_finite(b: Builder, node: TfNode, x: Value) -> Value:
     return b(ops.Equal() if node.op == "IsInf" else ops.Less(), b(ops.Abs(), x), b.like(x, np.inf))
 
 
-@lowers("Tan")
-def tan(b: Builder, node: TfNode, x: Value) -> Value:
-    return b(ops.Div(), b(ops.Sin(), x), b(ops.Cos(), x))
-
-
-@lowers("Log1p")
-def log1p(b: Builder, node: TfNode, x: Value) -> Value:
-    return compose.log1p(b, x)
-
-
-@lowers("Expm1")
-def expm1(b: Builder, node: TfNode, x: Value) -> Value:
-    # exp(x) - 1 = tanh(x / 2) · (exp(x) + 1), which does not cancel near 0.
-    half = b(ops.Tanh(), b(ops.Mul(), x, b.like(x, 0.5)))
-    return b(ops.Mul(), half, b(ops.Add(), b(ops.Exp(), x), b.like(x, 1)))
+@lowers(*FORMULAS)
+def by_formula(b: Builder, node: TfNode, x: Value) -> Value:
+    return FORMULAS[node.op](NumberBuilder(b.graph, b.origin), x)
 
 
 @lowers("LeakyRelu")

@@ -44,6 +44,13 @@ def cumsum(b: Builder, node: TfNode, x: Value, axis: Value) -> Value:
     return b(ops.Cumsum(known_int(axis, "an axis"), node["exclusive"], node["reverse"]), x)
 
 
+@lowers("EuclideanNorm")
+def euclidean_norm(b: Builder, node: TfNode, x: Value, axes: Value) -> Value:
+    along = known_ints(axes, "axes")
+    squares = b(ops.Mul(), x, x)
+    return b(ops.Sqrt(), b(ops.Sum(along, node["keep_dims"]), squares) if along else squares)
+
+
 @lowers("L2Loss")
 def l2_loss(b: Builder, node: TfNode, x: Value) -> Value:
     squares = b(ops.Sum((0,)), compose.reshape(b, b(ops.Square(), x), [-1]))

@@ -4,7 +4,7 @@ from compiler_core import ops
 from compiler_core.importers.registry import Unsupported, known_ints
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.importers.tensorflow.sizes import count_to
+from compiler_core.importers.tensorflow.sizes import combine, count_to
 from compiler_core.ir import Builder, DType, Value
 from compiler_core.ops import compose
 from compiler_core.ops.compose import int32, scalar, shape_of, size_of
@@ -75,3 +75,29 @@ def band(b: Builder, node: TfNode, x: Value, below: Value, above: Value) -> Valu
 @lowers("Empty")
 def empty(b: Builder, node: TfNode, shape: Value) -> Value:
     return b(ops.Fill(), shape, b.constant(node.dtype("dtype").numpy.type(0)))
+
+
+@lowers("XlaDynamicUpdateSlice")
+def update_slice(b: Builder, node: TfNode, x: Value, box: Value, start: Value) -> Value:
+    return b(ops.DynamicUpdateSlice(), x, box, int32(b, start))
+
+
+@lowers(*(f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Max", "Min")))
+def combine_segments(b: Builder, node: TfNode, x: Value, ids: Value, count: Value) -> Value:
+    return b(getattr(ops, node.op)(), x, int32(b, ids), int32(b, count))
+
+
+@lowers("MatrixDiagPartV3")
+def diagonal(b: Builder, node: TfNode, x: Value, offsets: Value, fill: Value) -> Value:
+    require(x.rank >= 2, "the input must have at least two axes")
+    if len(set(known_ints(offsets, "an offset"))) != 1:
+        raise Unsupported("several diagonals")
+    offset = known_ints(offsets, "an offset")[0]
+    *batch, height, width = compose.sizes_of(b, x)
+    top, left = max(-offset, 0), max(offset, 0)
+    room = combine(b, ops.Sub(), height, top), combine(b, ops.Sub(), width, left)
+    steps = count_to(b, combine(b, ops.Minimum(), *room))
+    rows = b(ops.Mul(), b(ops.Add(), steps, b.ints(top)), scalar(b, width))
+    positions = b(ops.Add(), rows, b(ops.Add(), steps, b.ints(left)))
+    flat = compose.reshape(b, x, [*batch, compose.size_product(b, [height, width])])
+    return b(ops.Gather(-1), flat, positions)

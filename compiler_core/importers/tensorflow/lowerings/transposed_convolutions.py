@@ -9,7 +9,6 @@ from compiler_core.importers.tensorflow.sizes import combine, crop_axes, pad_axe
 from compiler_core.ir import Builder, Value
 from compiler_core.ops import compose
 from compiler_core.ops.rules import require, require_rank
-from compiler_core.ops.volumes import TransposeConv3D
 
 
 @lowers("Conv2DBackpropInput")
@@ -35,7 +34,7 @@ def transposed_conv_2d(b: Builder, node: TfNode, shape: Value, hwoi: Value, x: V
 def transposed_conv_3d(b: Builder, node: TfNode, shape: Value, kernel: Value, x: Value) -> Value:
     layout = Layout(b, node)
     stride, dilation = layout.spatial(node["strides"]), layout.spatial(node["dilations"])
-    op = TransposeConv3D(padding=layout.padding, stride=stride, dilation=dilation)
+    op = ops.TransposeConv3D(padding=layout.padding, stride=stride, dilation=dilation)
     shape = _channels_last(b, layout, compose.int32(b, shape), 5)
     return layout.leave(b(op, layout.enter(x), kernel, shape))
 

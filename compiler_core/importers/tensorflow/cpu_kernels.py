@@ -1,8 +1,11 @@
-"""TensorFlow's CPU kernels refuse channels-first windows, so the reference transposes them."""
+"""Lets the reference run what TensorFlow's own CPU kernels refuse: channels-first windows get
+transposes around them, and a few rarer forms are compiled by XLA."""
 
 from typing import Any
 
 import tensorflow as tf
+
+from compiler_core.importers.tensorflow.nodes import TfNode, op_def
 
 # The position of the image among each operator's inputs. A transposed convolution's first input
 # is the shape of its result.
@@ -16,7 +19,42 @@ _LAST = {b"NCHW": b"NHWC", b"NCDHW": b"NDHWC"}
 _INT32 = tf.int32.as_datatype_enum
 
 
-def transpose_graph(graph_def: Any) -> None:
+def adapt_to_cpu(graph_def: Any) -> None:
+    _transpose_windows(graph_def)
+    bodies = [function.node_def for function in graph_def.library.function]
+    for proto in [proto for protos in (graph_def.node, *bodies) for proto in protos]:
+        if _needs_xla(proto):
+            _call_through_xla(proto, graph_def.library)
+
+
+def _needs_xla(proto: Any) -> bool:
+    if proto.op in ("Conv2DBackpropInput", "Conv3DBackpropInputV2"):
+        return "dilations" in proto.attr and max(proto.attr["dilations"].list.i) > 1
+    # Only shapes would tell whether a Conv3D has groups.
+    return proto.op in ("Conv3D", "XlaDynamicUpdateSlice")
+
+
+def _call_through_xla(proto: Any, library: Any) -> None:
+    """The node becomes a call of a function that holds it alone."""
+    node, definition = TfNode(proto.name, proto.op, [], [], proto.attr), op_def(proto.op)
+    taken = [code for codes in node.argument_types(definition.input_arg).values() for code in codes]
+    (given,), function = node.output_types(), library.function.add()
+    function.signature.name = f"graphkiln_xla_{len(library.function)}"
+    inner = function.node_def.add(name="node", op=proto.op)
+    for key in proto.attr:
+        inner.attr[key].CopyFrom(proto.attr[key])
+    for index, code in enumerate(taken):
+        inner.input.append(function.signature.input_arg.add(name=f"x{index}", type=code).name)
+    function.signature.output_arg.add(name="y", type=given)
+    function.ret["y"] = "node:output:0"
+    proto.op = "PartitionedCall"
+    proto.ClearField("attr")
+    proto.attr["f"].func.name = function.signature.name
+    proto.attr["Tin"].list.type[:], proto.attr["Tout"].list.type[:] = taken, [given]
+    proto.attr["_XlaMustCompile"].b = function.attr["_XlaMustCompile"].b = True
+
+
+def _transpose_windows(graph_def: Any) -> None:
     for proto in list(graph_def.node):
         _wrap(graph_def.node, proto, in_function=False)
     for function in graph_def.library.function:

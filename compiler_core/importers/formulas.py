@@ -1,0 +1,104 @@
+"""Functions that TFLite lacks, from those that it has, in forms that stay accurate near 0."""
+
+import math
+from collections.abc import Callable
+
+from compiler_core import ops
+from compiler_core.importers.registry import Unsupported
+from compiler_core.ir import Builder, DType, Op, Operand, Quantization, Value
+from compiler_core.ops.compose import cast, log1p
+
+
+class NumberBuilder(Builder):
+    """Takes plain numbers as inputs too, so that formulas stay readable."""
+
+    def __call__(
+        self, op: Op, *inputs: Operand | float, quantization: Quantization | None = None
+    ) -> Value:
+        """A number becomes a constant with the dtype of the last tensor among the inputs."""
+        values = [x for x in inputs if isinstance(x, Value)]
+        operands = [self.like(values[-1], x) if isinstance(x, int | float) else x for x in inputs]
+        return super().__call__(op, *operands, quantization=quantization)
+
+
+# From here on, x² + 1 is x² in float32.
+_LARGE = 2.0**13
+
+
+def _tan(build: NumberBuilder, x: Value) -> Value:
+    return build(ops.Div(), build(ops.Sin(), x), build(ops.Cos(), x))
+
+
+def _other_leg(build: NumberBuilder, x: Value) -> Value:
+    """√(1 - x²)"""
+    return build(ops.Sqrt(), build(ops.Mul(), build(ops.Sub(), 1, x), build(ops.Add(), x, 1)))
+
+
+def _cosh(build: NumberBuilder, x: Value) -> Value:
+    half = build(ops.Exp(), build(ops.Sub(), build(ops.Abs(), x), math.log(2)))
+    return build(ops.Add(), half, build(ops.Div(), 0.25, half))
+
+
+def _expm1(build: NumberBuilder, x: Value) -> Value:
+    ratio = build(ops.Tanh(), build(ops.Mul(), x, 0.5))
+    return build(ops.Mul(), ratio, build(ops.Add(), build(ops.Exp(), x), 1))
+
+
+def _or_log_of_twice(build: NumberBuilder, x: Value, below_large: Value) -> Value:
+    large = build(ops.Add(), build(ops.Log(), x), math.log(2))
+    return build(ops.Select(), build(ops.Greater(), x, _LARGE), large, below_large)
+
+
+def _asinh(build: NumberBuilder, x: Value) -> Value:
+    size, square = build(ops.Abs(), x), build(ops.Mul(), x, x)
+    root = build(ops.Sqrt(), build(ops.Add(), square, 1))
+    excess = build(ops.Add(), size, build(ops.Div(), square, build(ops.Add(), root, 1)))
+    return build(
+        ops.Mul(), build(ops.Sign(), x), _or_log_of_twice(build, size, log1p(build, excess))
+    )
+
+
+def _acosh(build: NumberBuilder, x: Value) -> Value:
+    above = build(ops.Sub(), x, 1)
+    root = build(ops.Sqrt(), build(ops.Mul(), above, build(ops.Add(), x, 1)))
+    return _or_log_of_twice(build, x, log1p(build, build(ops.Add(), above, root)))
+
+
+def _atanh(build: NumberBuilder, x: Value) -> Value:
+    both = build(ops.Sub(), log1p(build, x), log1p(build, build(ops.Neg(), x)))
+    return build(ops.Mul(), both, 0.5)
+
+
+FORMULAS: dict[str, Callable[[NumberBuilder, Value], Value]] = {
+    "Acos": lambda build, x: build(ops.Atan2(), _other_leg(build, x), x),
+    "Acosh": _acosh,
+    "Asin": lambda build, x: build(ops.Atan2(), x, _other_leg(build, x)),
+    "Asinh": _asinh,
+    "Atan": lambda build, x: build(ops.Atan2(), x, 1),
+    "Atanh": _atanh,
+    "Cosh": _cosh,
+    "Expm1": _expm1,
+    "Log1p": log1p,
+    "Sinh": lambda build, x: build(ops.Mul(), build(ops.Tanh(), x), _cosh(build, x)),
+    "Tan": _tan,
+}
+
+
+def _and(build: NumberBuilder, a: Value, b: Value) -> Value:
+    """x + y = (x xor y) + 2 · (x and y). On the halves of a and b, that cannot overflow."""
+    x, y = (build(ops.RightShift(), whole, 1) for whole in (a, b))
+    upper = build(ops.Sub(), build(ops.Add(), x, y), build(ops.BitwiseXor(), x, y))
+    lowest = build(ops.Mul(), build(ops.FloorMod(), a, 2), build(ops.FloorMod(), b, 2))
+    return build(ops.Add(), upper, lowest)
+
+
+def bitwise(build: NumberBuilder, operator: str, *inputs: Value) -> Value:
+    """TFLite has XOR alone, up to 32 bits, and the rest follow from it. One input is inverted."""
+    dtype = inputs[0].dtype
+    if dtype.numpy.itemsize > 4:
+        raise Unsupported(f"the type {dtype}")
+    a, b, *_ = (*(cast(build, x, DType.INT32) for x in inputs), build.ints(-1))
+    result = _and(build, a, b) if operator == "BitwiseAnd" else build(ops.BitwiseXor(), a, b)
+    if operator == "BitwiseOr":
+        result = build(ops.BitwiseXor(), result, _and(build, a, b))
+    return cast(build, result, dtype)
