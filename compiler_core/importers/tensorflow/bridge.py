@@ -21,7 +21,7 @@ from compiler_core.limits import Limits
 # Each computes its outputs from its inputs alone, holds no function, and touches nothing else.
 # Those in the last row do have lowerings, but only for axes that are known at compile time.
 BRIDGED = frozenset(
-    {"RightShift", "DynamicStitch", "ParallelDynamicStitch", "SparseToDense", "Unique", "ListDiff"}
+    {"RightShift", "DynamicStitch", "ParallelDynamicStitch", "SparseToDense", "Unique"}
     | {"SegmentSum", "BroadcastGradientArgs", "ConcatOffset", "LinSpace", "Lgamma", "SparseMatMul"}
     | {"SpaceToBatch", "BatchToSpace", "TanhGrad", "SigmoidGrad", "SqrtGrad", "RsqrtGrad"}
     | {f"Matrix{kind}{version}" for kind in ("Diag", "SetDiag") for version in ("", "V2", "V3")}

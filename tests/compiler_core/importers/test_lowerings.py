@@ -505,6 +505,7 @@ CASES = {
             tf.reverse_sequence(x, tf.argmax(x, 1), 1),
             tf.roll(x, [1, -8, 6], [0, 1, 1]),
             *(tf.linalg.band_part(x, *ends) for ends in ((-1, 0), (0, 2), (1, -1))),
+            *(tf.gather(x, v, axis=1) for v in raw.ListDiff(x=[5, 1, 3, 2], y=[1, 4])),
             raw.Empty(shape=tf.shape(x), dtype=tf.float32, init=True),
         ],
         ROWS,

@@ -33,6 +33,15 @@ def test_bridged_nodes_mix_with_native_ones_and_are_reported(tmp_path):
     assert compiled.report["verification"]["status"] == "passed"
 
 
+def test_a_bridged_node_of_constants_is_a_constant(tmp_path):
+    def model(x):
+        return tf.transpose(x, tf.dynamic_stitch([[1, 0], [2]], [[2, 1], [0]]))
+
+    compiled, x = compile_file(save_graph(tmp_path, model, (2, 3, 4))), normal(2, 3, 4)
+    assert_close(compiled.run(x0=x)["y0"], x.transpose(1, 2, 0))
+    assert compiled.operators == ["TRANSPOSE"]
+
+
 def test_the_setting_turns_it_off(tmp_path):
     path = save_graph(tmp_path, long_tail, (None, 3))
     message = refusal(path, "unsupported_operator", bridge=False).error.message

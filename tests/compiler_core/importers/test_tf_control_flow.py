@@ -9,7 +9,7 @@ import tensorflow as tf
 from compiler_core.importers.tensorflow.control import MAX_UNROLLED_TRIPS
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
-from tests.helpers.tf_models import save_graph
+from tests.helpers.tf_models import concrete, save_graph
 
 v1 = tf.compat.v1
 W = normal(4, 4) / 2
@@ -128,9 +128,10 @@ MODELS = [
 
 
 def check(compiled, model, rows):
+    source = concrete(model, (rows, 4))
     for seed in range(6):
         x = normal(rows or seed + 1, 4, seed=seed) + 0.5
-        expected = tf.nest.flatten(tf.function(model, autograph=False)(x))
+        expected = tf.nest.flatten(source(tf.constant(x)))
         actual = litert.run(compiled.model, {"x0": x}, xnnpack=seed % 2)
         for index, wanted in enumerate(expected):
             assert_close(actual[f"y{index}"], wanted)

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported, known_int, known_ints
+from compiler_core.importers.registry import Unsupported, known, known_int, known_ints
 from compiler_core.importers.tensorflow.items import Item, Variable
 from compiler_core.importers.tensorflow.lowerings.table import lowers, lowers_items
 from compiler_core.importers.tensorflow.nodes import TfNode, to_array, to_shape
@@ -230,3 +231,11 @@ def one_hot(b: Builder, node: TfNode, indices: Value, depth: Value, *values: Val
 @lowers("Where")
 def where(b: Builder, node: TfNode, x: Value) -> Value:
     return b(ops.Where(), x)
+
+
+@lowers("ListDiff")
+def list_difference(b: Builder, node: TfNode, x: Value, removed: Value) -> Sequence[Value]:
+    """`tf.tensordot` once found its free axes this way."""
+    items = known(x, "a list")
+    kept = np.flatnonzero(~np.isin(items, known(removed, "a list")))
+    return b.constant(items[kept]), b.constant(kept.astype(node.dtype("out_idx").numpy))

@@ -23,6 +23,7 @@ from compiler_core.ops.compose import Size, move_axis, reshape, size_product, si
 from compiler_core.ops.rules import require, require_rank
 
 MAX_RESIZED_SIDE = 4096
+_MAX_PATCH_SIDE = 256
 _RESIZE_ATTRIBUTES = ("align_corners", "half_pixel_centers", "kernel_type", "antialias")
 
 
@@ -63,6 +64,8 @@ def patches(b: Builder, node: TfNode, x: Value) -> Value:
     require_rank(x, 4, "input")
     layout = Layout(b, node)
     windows, strides, rates = (layout.spatial(node[key]) for key in ("ksizes", "strides", "rates"))
+    if max(windows) > _MAX_PATCH_SIDE:
+        raise Unsupported(f"a patch of more than {_MAX_PATCH_SIDE} pixels a side")
     for axis in (2, 1):  # Within a patch, columns vary faster than rows.
         window, stride, rate = windows[axis - 1], strides[axis - 1], rates[axis - 1]
         reach = (window - 1) * rate + 1

@@ -17,6 +17,9 @@ from compiler_core.ops.compose import cast, int32, scalar, sizes_of, vector
 
 Items = Sequence[Item]
 
+# Positions in any order are written one by one.
+_MAX_SCATTERED = 256
+
 
 def _list(item: Item) -> TensorList:
     if not isinstance(item, TensorList):
@@ -52,16 +55,17 @@ def _scattered(b: Builder, items: TensorList, rows: Value, indices: Value) -> Te
     if isinstance(items, Listed) and not items.items and _counts_up(indices):
         fits = items.length.content is not None and items.length.content.item() == rows.shape[0]
         return source if fits else source.resized(b, items.length, shrink=False)
-    if not isinstance(count := indices.shape[0], int):
-        raise Unsupported("an open number of positions in a list")
+    if not isinstance(count := indices.shape[0], int) or count > _MAX_SCATTERED:
+        raise Unsupported(f"an open number of positions, or more than {_MAX_SCATTERED}")
     for row in map(b.ints, range(count)):
         items = items.set(b, b(ops.Gather(), indices, row), source.get(b, row))
     return items
 
 
 def _gathered(b: Builder, items: TensorList, indices: Value) -> Value:
-    if isinstance(items, Listed) and indices.known is not None and indices.known.size:
-        return b(ops.Pack(), *(items.get(b, b.ints(int(index))) for index in indices.known))
+    positions = [] if indices.known is None else indices.known.tolist()
+    if isinstance(items, Listed) and positions and items.items.keys() >= set(positions):
+        return b(ops.Pack(), *(items.items[position] for position in positions))
     rows = items.stack(b)
     if _counts_up(indices) and indices.shape[0] == rows.shape[0]:
         return rows
