@@ -427,6 +427,14 @@ CASES = {
         (40, 4),
         (40,),
     ),
+    "combined_suppression": (
+        lambda boxes, scores: [
+            *tf.image.combined_non_max_suppression(boxes[:, :, :1], scores, 4, 15, 0.2, 0.6),
+            *tf.image.combined_non_max_suppression(boxes, scores, 20, 14, 0.1, 0.6, True, False),
+        ],
+        (None, 12, 3, 4),
+        (None, 12, 3),
+    ),
     "fourier": (
         lambda x: [
             *(tf.signal.rfft(x, [length]) for length in (4, 7, 16)),

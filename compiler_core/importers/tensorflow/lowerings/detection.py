@@ -1,16 +1,16 @@
-"""What detectors do with boxes."""
+"""Non-max suppression."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported, known_ints
+from compiler_core.importers.registry import Unsupported, known
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.importers.tensorflow.sizes import combine, count_to, crop_axes, pad_axes
+from compiler_core.importers.tensorflow.sizes import combine, count_to, crop_axes, pad_axes, zeros
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size, cast, scalar, size_of
 from compiler_core.ops.rules import require, require_rank
@@ -25,21 +25,16 @@ def suppress(
 ) -> Sequence[Value]:
     overlap = settings[0] if settings else b.like(scores, node["iou_threshold"])
     floor = settings[1] if len(settings) > 1 else b.like(scores, _FLOAT.min)
-    # TFLite suppresses a box that reaches the overlap, and TensorFlow one that exceeds it.
-    can_suppress = b(ops.Less(), overlap, one := b.like(overlap, 1))
-    overlap = b(ops.Mul(), overlap, b.like(overlap, 1 + _FLOAT.eps))
-    overlap = b(ops.Minimum(), b(ops.Maximum(), overlap, b.like(overlap, _FLOAT.tiny)), one)
     is_padded = node.get("pad_to_max_output_size", False)
     most = limit if is_padded else combine(b, ops.Minimum(), limit, size_of(b, scores, 0))
     if len(settings) > 2 and settings[2].known != 0:
         boxes = _set_apart(b, boxes, b.constant(True))
-        inputs = [boxes, scores, scalar(b, most), one, floor, settings[2]]
+        inputs = [boxes, scores, scalar(b, most), b.like(scores, 1), floor, settings[2]]
         if settings[2].known is None:
             is_soft = b(ops.Greater(), settings[2], b.like(scores, 0))
-            inputs[3] = b(ops.Select(), is_soft, inputs[3], overlap)
+            inputs[3] = b(ops.Select(), is_soft, inputs[3], _exceeding(b, overlap))
         *chosen, count = b.node(ops.SoftNonMaxSuppression(), inputs).outputs
     else:
-        boxes = _set_apart(b, boxes, can_suppress)
         *chosen, count = _suppress_in_order(b, boxes, scores, most, overlap, floor)
     if is_padded:
         is_filled = b(ops.Less(), count_to(b, most), count)
@@ -51,6 +46,78 @@ def suppress(
         if node.op.endswith("V5")
         else [chosen[0], count][: len(node.output_types())]
     )
+
+
+@lowers("CombinedNonMaxSuppression")
+def suppress_each_class(
+    b: Builder, node: TfNode, boxes: Value, scores: Value, *settings: Value
+) -> Sequence[Value]:
+    """Boxes are [batch, boxes, 1 or classes, 4], and scores [batch, boxes, classes]."""
+    require_rank(boxes, 4, "boxes")
+    require_rank(scores, 3, "scores")
+    each, total, overlap, floor = (known(value, "a limit or a threshold") for value in settings)
+    batch, count, classes = compose.sizes_of(b, scores)
+    if not isinstance(classes, int) or boxes.shape[2] not in (1, classes):
+        raise Unsupported("an open number of classes")
+    width = int(min(total, int(each) * classes) if node["pad_per_class"] else total)
+    require(min(each, total) > 0, "the limits must be positive")
+    rounds_per_set = classes if boxes.shape[2] == 1 else 1
+    kept, rounds = min(int(each), width), compose.size_product(b, [batch, classes])
+    box_sets = compose.size_product(b, [batch, compose.size_of(b, boxes, 2)])
+    boxes = compose.reshape(b, b(ops.Transpose((0, 2, 1, 3)), boxes), [box_sets, count, 4])
+    scores = compose.reshape(b, b(ops.Transpose((0, 2, 1)), scores), [rounds, count])
+
+    def one_class(
+        b: Builder, index: Value, found: Value, boxes: Value, scores: Value
+    ) -> list[Value]:
+        """Adds its rows of [box, score, class] to `found`. A spare row has the lowest score."""
+        own = b(ops.Gather(), boxes, b(ops.FloorDiv(), index, b.ints(rounds_per_set)))
+        limits = kept, b.constant(overlap), b.constant(floor)
+        chosen, best, number = _suppress_in_order(b, own, b(ops.Gather(), scores, index), *limits)
+        best = b(
+            ops.Select(), b(ops.Less(), count_to(b, kept), number), best, b.like(best, _FLOAT.min)
+        )
+        label = cast(b, b(ops.FloorMod(), index, b.ints(classes)), best.dtype)
+        columns = b(ops.Pack(1), best, b(ops.Fill(), b.ints([kept]), label))
+        rows = b(ops.Concat(1), b(ops.Gather(), pad_axes(b, own, {0: (0, 1)}), chosen), columns)
+        start = compose.vector(b, [index, 0, 0])
+        found = b(ops.DynamicUpdateSlice(), found, b(ops.ExpandDims(0), rows), start)
+        return [b(ops.Add(), index, b.ints(1)), found, boxes, scores]
+
+    def goes_on(b: Builder, index: Value, found: Value, boxes: Value, scores: Value) -> list[Value]:
+        return [b(ops.Less(), index, scalar(b, size_of(b, scores, 0)))]
+
+    initial = [b.ints(0), zeros(b, [rounds, kept, 6], scores.dtype), boxes, scores]
+    graphs = (
+        build_subgraph(b, f"{node.name}/{part.__name__}", [x.type for x in initial], part)
+        for part in (goes_on, one_class)
+    )
+    found = compose.reshape(
+        b, b.node(ops.While(*graphs), initial).outputs[1], [batch, classes * kept, 6]
+    )
+    return _best_rows(b, found, min(width, classes * kept), width, node["clip_boxes"])
+
+
+def _best_rows(b: Builder, found: Value, count: int, width: int, clips: bool) -> list[Value]:
+    """Each image's boxes, scores and classes, padded with zeros to `width`, and their number."""
+    scores = b(ops.Gather(2), found, b.ints(4))
+    best, order = b.node(ops.TopK(), [scores, b.ints(count)]).outputs
+    is_real = b(ops.Greater(), best, b.like(best, _FLOAT.min))
+    rows = b(ops.Gather(1, 1), found, order)
+    rows = b(ops.Select(), b(ops.ExpandDims(2), is_real), rows, b.like(rows, 0))
+    rows = pad_axes(b, rows, {1: (0, width - count)})
+    boxes = crop_axes(b, rows, {2: (0, 4)})
+    if clips:
+        boxes = b(ops.Minimum(), b(ops.Relu(), boxes), b.like(boxes, 1))
+    number = b(ops.Sum((1,)), cast(b, is_real, DType.INT32))
+    return [boxes, *(b(ops.Gather(2), rows, b.ints(column)) for column in (4, 5)), number]
+
+
+def _exceeding(b: Builder, overlap: Value) -> Value:
+    """TFLite suppresses a box that reaches the overlap, and TensorFlow one that exceeds it."""
+    next_up = b(ops.Mul(), overlap, b.like(overlap, 1 + _FLOAT.eps))
+    positive = b(ops.Maximum(), next_up, b.like(overlap, _FLOAT.tiny))
+    return b(ops.Minimum(), positive, b.like(overlap, 1))
 
 
 def _set_apart(b: Builder, boxes: Value, can_suppress: Value) -> Value:
@@ -72,6 +139,7 @@ def _suppress_in_order(
 ) -> list[Value]:
     """Of equal scores TensorFlow takes the first, and TFLite any. So it is given ranks instead."""
     count = scalar(b, combine(b, ops.Add(), size_of(b, scores, 0), 1))
+    boxes = _set_apart(b, boxes, b(ops.Less(), overlap, b.like(overlap, 1)))
     # One more box, which is never chosen, spares the kernels an empty tensor.
     boxes = pad_axes(b, boxes, {0: (0, 1)})
     scores = b(ops.Concat(0), scores, b.like(scores, [-np.inf]))
@@ -79,68 +147,6 @@ def _suppress_in_order(
     ranks = cast(b, b(ops.Sub(), count, count_to(b, count)), DType.FLOAT32)
     zero = b.like(ranks, 0)
     ranks = b(ops.Select(), b(ops.Greater(), falling, floor), ranks, zero)
-    inputs = [b(ops.Gather(), boxes, order), ranks, scalar(b, most), overlap, zero]
+    inputs = [b(ops.Gather(), boxes, order), ranks, scalar(b, most), _exceeding(b, overlap), zero]
     kept, number = b.node(ops.NonMaxSuppression(), inputs).outputs
     return [b(ops.Gather(), order, kept), b(ops.Gather(), falling, kept), number]
-
-
-class _Samples(NamedTuple):
-    """Where each box reads along one axis: [boxes, samples] each."""
-
-    position: Value
-    is_inside: Value
-
-
-def _samples(b: Builder, start: Value, end: Value, size: Size, count: int) -> _Samples:
-    """In TensorFlow's order of operations, as rounding decides what lies on the image's edge."""
-    last = cast(b, scalar(b, combine(b, ops.Sub(), size, 1)), DType.FLOAT32)
-    if count == 1:
-        position = b(ops.Mul(), b(ops.Mul(), b(ops.Add(), start, end), b.like(last, 0.5)), last)
-    else:
-        span = b(ops.Mul(), b(ops.Sub(), end, start), last)
-        step = b(ops.Div(), span, b.like(last, count - 1))
-        offsets = b(ops.Mul(), step, b.like(last, np.arange(count)))
-        position = b(ops.Add(), b(ops.Mul(), start, last), offsets)
-    clamped = b(ops.Minimum(), b(ops.Relu(), position), last)
-    return _Samples(clamped, b(ops.Equal(), position, clamped))
-
-
-@lowers("CropAndResize")
-def crop_and_resize(
-    b: Builder, node: TfNode, image: Value, boxes: Value, image_of_box: Value, size: Value
-) -> Value:
-    require_rank(image, 4, "image")
-    require_rank(boxes, 2, "boxes")
-    crop_height, crop_width = known_ints(size, "a crop size")
-    require(min(crop_height, crop_width) > 0, "the crop size must be positive")
-    if node["method"] not in ("bilinear", "nearest"):
-        raise Unsupported(f"the method {node['method']!r}")
-    batch, height, width, depth = compose.sizes_of(b, image)
-    pixel_count = compose.size_product(b, [batch, height, width])
-    pixels = compose.reshape(b, cast(b, image, DType.FLOAT32), [pixel_count, depth])
-    top, left, bottom, right = b.node(ops.Split(1, 4), [boxes]).outputs
-    rows = _samples(b, top, bottom, height, crop_height)
-    columns = _samples(b, left, right, width, crop_width)
-    y, x = b(ops.ExpandDims(2), rows.position), b(ops.ExpandDims(1), columns.position)
-    first_row = b(ops.Mul(), compose.reshape(b, image_of_box, [-1, 1, 1]), scalar(b, height))
-
-    def read(row: Value, column: Value) -> Value:
-        start = b(ops.Mul(), b(ops.Add(), first_row, cast(b, row, DType.INT32)), scalar(b, width))
-        return b(ops.Gather(), pixels, b(ops.Add(), start, cast(b, column, DType.INT32)))
-
-    def blend(low: Value, high: Value, position: Value) -> Value:
-        share = b(ops.ExpandDims(3), b(ops.Sub(), position, b(ops.Floor(), position)))
-        return b(ops.Add(), low, b(ops.Mul(), b(ops.Sub(), high, low), share))
-
-    if node["method"] == "nearest":
-        crops = read(*(b(ops.Add(), position, b.like(position, 0.5)) for position in (y, x)))
-    else:
-        next_x = b(ops.Ceil(), x)
-        upper, lower = (blend(read(r, x), read(r, next_x), x) for r in (y, b(ops.Ceil(), y)))
-        crops = blend(upper, lower, y)
-    is_inside = b(
-        ops.LogicalAnd(),
-        compose.reshape(b, rows.is_inside, [-1, crop_height, 1, 1]),
-        compose.reshape(b, columns.is_inside, [-1, 1, crop_width, 1]),
-    )
-    return b(ops.Select(), is_inside, crops, b.like(crops, node["extrapolation_value"]))
