@@ -6,13 +6,14 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.importers.registry import Unsupported, known
+from compiler_core.importers.suppression import kernel_overlap, set_apart, suppress_in_order
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.importers.tensorflow.sizes import combine, count_to, crop_axes, pad_axes, zeros
 from compiler_core.ir import Builder, DType, Value
 from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.ops import compose
-from compiler_core.ops.compose import Size, cast, scalar, size_of
+from compiler_core.ops.compose import cast, scalar, size_of
 from compiler_core.ops.rules import require, require_rank
 
 _FLOAT = np.finfo(np.float32)
@@ -28,14 +29,14 @@ def suppress(
     is_padded = node.get("pad_to_max_output_size", False)
     most = limit if is_padded else combine(b, ops.Minimum(), limit, size_of(b, scores, 0))
     if len(settings) > 2 and settings[2].known != 0:
-        boxes = _set_apart(b, boxes, b.constant(True))
+        boxes = set_apart(b, boxes, b.constant(True))
         inputs = [boxes, scores, scalar(b, most), b.like(scores, 1), floor, settings[2]]
         if settings[2].known is None:
             is_soft = b(ops.Greater(), settings[2], b.like(scores, 0))
-            inputs[3] = b(ops.Select(), is_soft, inputs[3], _exceeding(b, overlap))
+            inputs[3] = b(ops.Select(), is_soft, inputs[3], kernel_overlap(b, overlap))
         *chosen, count = b.node(ops.SoftNonMaxSuppression(), inputs).outputs
     else:
-        *chosen, count = _suppress_in_order(b, boxes, scores, most, overlap, floor)
+        *chosen, count = suppress_in_order(b, boxes, scores, scalar(b, most), overlap, floor)
     if is_padded:
         is_filled = b(ops.Less(), count_to(b, most), count)
         chosen = [b(ops.Select(), is_filled, x, b.like(x, 0)) for x in chosen]
@@ -59,7 +60,7 @@ def suppress_each_class(
     batch, count, classes = compose.sizes_of(b, scores)
     if not isinstance(classes, int) or boxes.shape[2] not in (1, classes):
         raise Unsupported("an open number of classes")
-    width = int(min(total, int(each) * classes) if node["pad_per_class"] else total)
+    width = min(int(total), int(each) * classes) if node["pad_per_class"] else int(total)
     require(min(each, total) > 0, "the limits must be positive")
     rounds_per_set = classes if boxes.shape[2] == 1 else 1
     kept, rounds = min(int(each), width), compose.size_product(b, [batch, classes])
@@ -72,8 +73,8 @@ def suppress_each_class(
     ) -> list[Value]:
         """Adds its rows of [box, score, class] to `found`. A spare row has the lowest score."""
         own = b(ops.Gather(), boxes, b(ops.FloorDiv(), index, b.ints(rounds_per_set)))
-        limits = kept, b.constant(overlap), b.constant(floor)
-        chosen, best, number = _suppress_in_order(b, own, b(ops.Gather(), scores, index), *limits)
+        limits = b.ints(kept), b.constant(overlap), b.constant(floor)
+        chosen, best, number = suppress_in_order(b, own, b(ops.Gather(), scores, index), *limits)
         best = b(
             ops.Select(), b(ops.Less(), count_to(b, kept), number), best, b.like(best, _FLOAT.min)
         )
@@ -111,42 +112,3 @@ def _best_rows(b: Builder, found: Value, count: int, width: int, clips: bool) ->
         boxes = b(ops.Minimum(), b(ops.Relu(), boxes), b.like(boxes, 1))
     number = b(ops.Sum((1,)), cast(b, is_real, DType.INT32))
     return [boxes, *(b(ops.Gather(2), rows, b.ints(column)) for column in (4, 5)), number]
-
-
-def _exceeding(b: Builder, overlap: Value) -> Value:
-    """TFLite suppresses a box that reaches the overlap, and TensorFlow one that exceeds it."""
-    next_up = b(ops.Mul(), overlap, b.like(overlap, 1 + _FLOAT.eps))
-    positive = b(ops.Maximum(), next_up, b.like(overlap, _FLOAT.tiny))
-    return b(ops.Minimum(), positive, b.like(overlap, 1))
-
-
-def _set_apart(b: Builder, boxes: Value, can_suppress: Value) -> Value:
-    """Gives each box that can suppress nothing a place of its own, far away. LiteRT relies on a
-    box to suppress itself, and so would choose one without an area again and again."""
-    start, end = b.node(ops.Split(1, 2), [boxes]).outputs
-    area = b(ops.Abs(), b(ops.ReduceProd((1,), keep_dims=True), b(ops.Sub(), end, start)))
-    stays = b(ops.Greater(), area, b.like(area, _FLOAT.tiny))
-    if not can_suppress.known:
-        stays = b(ops.LogicalAnd(), stays, can_suppress)
-    index = cast(b, b(ops.ExpandDims(1), count_to(b, size_of(b, boxes, 0))), boxes.dtype)
-    columns = b(ops.Mul(), index, b.like(boxes, [0, 1, 0, 1]))
-    places = b(ops.Add(), columns, b.like(boxes, [-2e18, 0, -1e18, 1]))
-    return b(ops.Select(), stays, boxes, places)
-
-
-def _suppress_in_order(
-    b: Builder, boxes: Value, scores: Value, most: Size, overlap: Value, floor: Value
-) -> list[Value]:
-    """Of equal scores TensorFlow takes the first, and TFLite any. So it is given ranks instead."""
-    count = scalar(b, combine(b, ops.Add(), size_of(b, scores, 0), 1))
-    boxes = _set_apart(b, boxes, b(ops.Less(), overlap, b.like(overlap, 1)))
-    # One more box, which is never chosen, spares the kernels an empty tensor.
-    boxes = pad_axes(b, boxes, {0: (0, 1)})
-    scores = b(ops.Concat(0), scores, b.like(scores, [-np.inf]))
-    falling, order = b.node(ops.TopK(), [scores, count]).outputs
-    ranks = cast(b, b(ops.Sub(), count, count_to(b, count)), DType.FLOAT32)
-    zero = b.like(ranks, 0)
-    ranks = b(ops.Select(), b(ops.Greater(), falling, floor), ranks, zero)
-    inputs = [b(ops.Gather(), boxes, order), ranks, scalar(b, most), _exceeding(b, overlap), zero]
-    kept, number = b.node(ops.NonMaxSuppression(), inputs).outputs
-    return [b(ops.Gather(), order, kept), b(ops.Gather(), falling, kept), number]
