@@ -54,7 +54,9 @@ def _ready(path: Path, inputs: dict[str, np.ndarray]) -> tuple[Any, dict[int, np
         # Peers rename and reorder inputs.
         fitting = [name for name, array in left.items() if _fits(array, slot)]
         array = left.pop(max(fitting, key=lambda name: len(name) * (name in slot["name"])))
-        if tuple(slot["shape"]) != array.shape:
+        if len(slot["shape"]) and array.size == np.prod(slot["shape"]):
+            array = array.reshape(slot["shape"])
+        else:
             runtime.resize_tensor_input(slot["index"], array.shape)
         feeds[slot["index"]] = array.astype(slot["dtype"])
     runtime.allocate_tensors()
@@ -63,8 +65,10 @@ def _ready(path: Path, inputs: dict[str, np.ndarray]) -> tuple[Any, dict[int, np
 
 def _fits(array: np.ndarray, slot: dict[str, Any]) -> bool:
     shape = slot["shape_signature"]
+    if not len(shape) or array.size == np.prod(slot["shape"]):
+        return True  # onnx2tf may have moved an axis of size 1.
     if len(shape) != array.ndim:
-        return not len(shape) or array.size == np.prod(shape)
+        return False
     return all(size in (-1, given) for size, given in zip(shape, array.shape, strict=True))
 
 

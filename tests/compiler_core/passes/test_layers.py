@@ -389,3 +389,25 @@ def gates(n, op=ADD, axis=1, **attributes):
 )
 def test_a_bias_crosses_a_split(build, outcome):
     check("fuse_bias_across_split", build, outcome)
+
+
+@pytest.mark.parametrize(
+    ("width", "kernel", "attributes", "outcome"),
+    [
+        (64, (1, 3, 4, 16), {"padding": SAME, "activation": RELU}, ["Conv2D", "Reshape"]),
+        (132, (2, 3, 7, 16), {"padding": SAME, "stride": (2, 3)}, ["Conv2D", "Reshape"]),
+        (99, (1, 3, 9, 16), {"stride": (1, 2)}, ["Pad", "Conv2D", "Reshape", "StridedSlice"]),
+        (64, (5, 3, 4, 16), {}, None),
+        (8, (1, 3, 4, 16), {}, None),
+        (67, (1, 3, 4, 16), {"padding": SAME}, "a quarter"),
+        (64, (1, 3, 4, 16), {"dilation": (1, 2)}, "dilated"),
+        (64, (2, 5, 5, 8), {}, "grouped"),
+        (64, (1, 16, 16, 16), {}, "grow"),
+    ],
+)
+def test_a_narrow_convolution_computes_several_pixels(width, kernel, attributes, outcome):
+    def build(n):
+        x = n.input(BATCH, 80, width, 16)
+        return n(ops.Conv2D(**attributes), x, n.weights(*kernel), n.weights(kernel[0]))
+
+    check("widen_narrow_convolution", build, outcome)
