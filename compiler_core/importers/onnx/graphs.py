@@ -19,7 +19,9 @@ def domain_of(name: str) -> str:
 
 def operator_of(node: NodeProto) -> str:
     """The operator's name in the registry: with its domain, unless that is ONNX's own."""
-    return f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
+    name = f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
+    # Messages show it bare, so anything odd is quoted here.
+    return name if name.replace(".", "").isidentifier() else ascii(name)
 
 
 def name_of(node: NodeProto) -> str:

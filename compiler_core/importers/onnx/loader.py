@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from onnx import TensorProto
+
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.detection import Found
 from compiler_core.importers.onnx.building import Build
@@ -68,7 +70,8 @@ def _lower(model: Model, settings: Settings, limits: Limits) -> tuple[Graph, lis
         if not isinstance(value, Value):
             raise Refused({"a sequence as output": [slot.name]})
         build.origin = Origin(slot.name)
-        if value.dtype.is_float and (code := slot.type.tensor_type.elem_type):
+        code = slot.type.tensor_type.elem_type
+        if value.dtype.is_float and code in (TensorProto.FLOAT16, TensorProto.DOUBLE):
             value = cast(build, value, to_dtype(code))
         graph.add_output(slot.name, value)
     given: list[Value | Array] = [*graph.inputs, *graph.outputs, *model.weights.values()]

@@ -127,14 +127,15 @@ def cut(model: Model, inputs: list[str] | None, outputs: list[str] | None) -> Mo
     if unfed := [name for name in own if name in read and name not in starts]:
         raise unlisted_inputs(unfed)
 
-    slots = own if set(starts) <= own.keys() else _inner_slots(model) | own
-    declared = {slot.name: slot for slot in graph.output}
+    slots = {slot.name: slot for slot in graph.output} | own
+    if not (set(starts) <= own.keys() and set(ends) <= slots.keys()):
+        slots = slots | _inner_slots(model) | own
     kept = read - set(starts)
     part = onnx.GraphProto(
         name=graph.name,
         node=nodes,
         input=[slots.get(name, ValueInfoProto(name=name)) for name in starts],
-        output=[declared.get(name, ValueInfoProto(name=name)) for name in dict.fromkeys(ends)],
+        output=[slots.get(name, ValueInfoProto(name=name)) for name in dict.fromkeys(ends)],
         initializer=[tensor for tensor in graph.initializer if tensor.name in kept],
         sparse_initializer=[t for t in graph.sparse_initializer if t.values.name in kept],
     )

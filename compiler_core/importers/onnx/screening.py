@@ -34,11 +34,10 @@ def take_census(model: Model, limits: Limits) -> Census:
             if key not in model.functions:
                 total[operator] += 1
                 if operator not in LOWERINGS:
-                    plain = operator.replace(".", "").isidentifier()
-                    census.unsupported[operator if plain else ascii(operator)].append(name_of(node))
+                    census.unsupported[operator].append(name_of(node))
                 continue
             if key in calls or len(calls) > _MAX_CALL_DEPTH:
-                raise invalid_model(f"the function {operator!r} calls itself, or nests too deeply")
+                raise invalid_model(f"the function {operator} calls itself, or nests too deeply")
             if key not in counted:
                 function = model.functions[key]
                 _check_opset(model.opsets | opsets_of(function.opset_import))

@@ -73,18 +73,22 @@ def external_bytes(tensor: TensorProto, folder: Path) -> Array:
             "Save the model with its external data beside it.",
         )
     path = folder / relative
+    missing = CompileError(
+        ErrorCode.INVALID_MODEL,
+        f"The model keeps its weights in the file {location!r}, which did not come with it. "
+        "Pack the model and that file into one zip or tar archive, and upload that.",
+    )
     if not path.is_file():
-        raise CompileError(
-            ErrorCode.INVALID_MODEL,
-            f"The model keeps its weights in the file {location!r}, which is not beside it. "
-            "Pack the model and that file into one zip or tar archive, and upload that.",
-        )
+        raise missing
     if not path.resolve().is_relative_to(folder.resolve()) or path.stat().st_nlink > 1:
         raise CompileError(
             ErrorCode.UNSAFE_MODEL,
             f"The weights file {location!r} is a link. Put a copy of the file in its place.",
         )
-    refuse_placeholder(path, repr(location))
+    try:
+        refuse_placeholder(path, repr(location))
+    except PermissionError:  # The sandbox shows a job its upload alone.
+        raise missing from None
     content = np.asarray(np.memmap(path, mode="r"))
     start = int(entries.get("offset") or 0)
     end = start + int(entries.get("length") or _stored_size(tensor))

@@ -146,12 +146,15 @@ def _loop(
     piles = [build.constant(np.zeros(0, type.dtype.numpy)) for type in elements]
     shapes = [build.ints([1, *(n if isinstance(n, int) else 0 for n in t.shape)]) for t in elements]
 
+    verdicts = []
+
     def condition(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
         return [inner(ops.LogicalAnd(), inner(ops.Less(), carried[0], views[0]), carried[1])]
 
     def body(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
         number, states, old_piles = carried[0], carried[2 : 2 + count], carried[2 + count :]
         again, *results = one_round(inner, number, states, views[1:])
+        verdicts.append(again)
         rows = [inner(ops.ExpandDims(0), element) for element in results[count:]]
         new_piles = [
             inner(ops.Concat(0), pile, compose.reshape(inner, row, [-1]))
@@ -167,7 +170,8 @@ def _loop(
 
     start = [build.like(limit, 0), goes_on, *initial, *piles, *shapes]
     rounds, _, *final = while_loop(build, start, [limit, *shared], condition, body)
-    never_stops = goes_on.known is not None and goes_on.known and trial.outputs[0].known
+    # Only the body as last built holds for every round.
+    never_stops = goes_on.known and verdicts[-1].known
     length = compose.int32(build, limit if never_stops and limit.known is not None else rounds)
     stacks = []
     for slot, type in enumerate(elements):

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -44,10 +43,16 @@ class _Axis:
 
 
 @lowers("Resize", "Upsample")
-def resize(build: Build, node: OnnxNode, x: Value, *given: Value | None) -> Value:
-    roi, scales, sizes = (
-        (*given, None, None, None)[:3] if node.opset >= 11 else (None, *given, None, None)[:3]
-    )
+def resize(
+    build: Build,
+    node: OnnxNode,
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+) -> Value:
+    if node.opset < 11:
+        roi, scales = None, roi
     if stated := node.get("scales"):
         scales = build.constant(np.array(stated, np.float32))
     scales, sizes = (None if v is None or v.shape == (0,) else v for v in (scales, sizes))
@@ -91,6 +96,8 @@ def _axes(
     indices = [from_front(axis, x.rank) for axis in node.get("axes") or range(x.rank)]
     olds = [compose.scalar(build, compose.size_of(build, x, axis)) for axis in indices]
     policy = node.get("keep_aspect_ratio_policy", "stretch")
+    if policy not in ("stretch", "not_larger", "not_smaller"):
+        raise Unsupported(f"the keep_aspect_ratio_policy {policy!r}")
     if sizes is not None and sizes.shape == (len(indices),):
         news = [compose.scalar(build, size) for size in items_of(build, sizes)]
         factors = [
@@ -211,7 +218,7 @@ def _gather(build: Build, x: Value, axis: _Axis, places: Value) -> Value:
 
 
 def _pick(build: Build, node: OnnxNode, x: Value, axis: _Axis, at: Value) -> Value:
-    rounding: Any = node.get("nearest_mode")
+    rounding = node.get("nearest_mode")
     if rounding is None:  # Before opset 11.
         rounding = "ceil" if node.op == "Resize" and known(axis.scale, "scales") < 1 else "floor"
     forms = {

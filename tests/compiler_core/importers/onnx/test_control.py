@@ -69,6 +69,14 @@ def test_a_carried_tensor_grows_from_no_rows(tmp_path):
     check(tmp_path, proto, *({"x": normal(1, 2), "count": np.array(n)} for n in (4, 1)))
 
 
+def test_a_loop_that_ends_when_a_shape_has_grown(tmp_path):
+    text = """all, y = Loop (count, yes, x) <body = b (int64 i, bool c, s) => (go, next, row) {
+        next = Concat <axis = 0> (s, x)  n = Size (next)  go = Less (n, most)
+        row = ReduceSum (next) }>"""
+    inputs = {"x": normal(2)}
+    check(tmp_path, model(text, inputs, {"count": 9, "yes": True, "most": 7}), inputs)
+
+
 def test_a_loop_that_fills_a_sequence_is_unrolled(tmp_path):
     text = """empty = SequenceEmpty ()
         all = Loop (count, yes, empty) <body = b (int64 i, bool c, s) => (go, next) {

@@ -131,6 +131,12 @@ def test_other_floats_keep_their_interface(tmp_path, kind, dtype):
     assert compiled.model.stat().st_size < W.size * min(4, np.dtype(dtype).itemsize) + 2000
 
 
+def test_a_cut_keeps_the_tensors_own_float_type(tmp_path):
+    path = saved(model("t = Neg (x)  y = Abs (t)", "float16[3] x"), tmp_path)
+    x = normal(3).astype(np.float16)
+    assert_close(compile_file(path, outputs=["t"]).run(x=x)["t"], -x)
+
+
 def test_the_reference_taps_and_overrides_inner_tensors(tmp_path):
     source = load_source(saved(dense(), tmp_path), Settings(), Limits(), tmp_path)
     stand_in = normal(2, 30)
