@@ -32,6 +32,8 @@ CONSTANTS = {
     "keep": [0, -1, 2],
     "stretch": [2, 1, 1, 1],
     "repeats": [2, 1, 3],
+    "c3": normal(1, 2, 6),
+    "lengths": [2, 1, 2, 1],
     "parts": [1, 3],
 }
 SWAP = "t = Transpose <perm = [0, 2, 1]> (x)"
@@ -105,6 +107,9 @@ CASES = [
     f'{IMAGE}  y = DepthToSpace <blocksize = 2, mode = "CRD"> (image)',
     f"{IMAGE}  d2 = DepthToSpace <blocksize = 2> (image)  y = SpaceToDepth <blocksize = 2> (d2)",
     f"{IMAGE}  y = LRN <size = 3, alpha = 0.5> (image)",
+    "p, i = MaxPool <kernel_shape = [2], strides = [2]> (c3)  u = MaxUnpool <kernel_shape = [2], "
+    "strides = [2]> (p, i)  m = ReduceSum (x)  y = Add (u, m)",
+    "y = ReverseSequence <batch_axis = 1, time_axis = 0> (x, lengths)",
     "y = LpPool <kernel_shape = [2], p = 3> (x)",
     "y = BatchNormalization (x, c, d, c, positive)",
     "y = InstanceNormalization (x, c, d)",
