@@ -41,6 +41,8 @@ def fuse_prelu(node: Node, edit: Rewriter) -> Declined | None:
             return Declined("the slope is not finite")
         if (alpha == alpha.flat[0]).all():
             edit.replace(node.output, edit(ops.LeakyRelu(float(alpha.flat[0])), x))
+        elif x.rank > 4:
+            return Declined("the kernel broadcasts slopes only up to rank 4")
         else:
             edit.replace(node.output, edit(ops.Prelu(), x, alpha))
         break

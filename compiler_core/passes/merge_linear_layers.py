@@ -8,6 +8,8 @@ from compiler_core.ir import Node
 from compiler_core.passes._matching import activation_of, float_weights, is_pointwise, producer
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
+_MOST_PRODUCTS = 1 << 31
+
 
 @rule(ops.Conv2D, ops.FullyConnected, priority=Priority.LAST)
 def merge_linear_layers(node: Node, edit: Rewriter) -> Declined | None:
@@ -32,6 +34,8 @@ def merge_linear_layers(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("their results differ in rank")
     if not v.size or len(w) * (v.size // len(v)) > v.size + w.size:
         return Declined("the narrow layer between them saves work")
+    if len(w) * v.size > _MOST_PRODUCTS:
+        return Declined("multiplying the weights out would take too long")
 
     matrix = w.reshape(len(w), len(v))
     # einsum sums in one order everywhere, where BLAS would make the file depend on the machine.

@@ -47,9 +47,12 @@ class Rewriter(Builder):
         self, node: Node, op: Op | None = None, inputs: Sequence[Operand] | None = None
     ) -> Node:
         """A new node like `node`, with its name and quantization, but this op or these inputs."""
-        root_origin, self.origin = self.origin, node.origin
+        root_origin, root = self.origin, self._beside
+        self.origin = node.origin
+        # Placed too early, a wide join would be visited again after each of its inputs.
+        self._beside = root if root and root.place > node.place else node
         copy = self.node(op or node.op, node.inputs if inputs is None else inputs)
-        self.origin = root_origin
+        self.origin, self._beside = root_origin, root
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             new.type = replace(new.type, dtype=old.dtype, quantization=old.type.quantization)
         return copy

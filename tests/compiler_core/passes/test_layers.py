@@ -411,3 +411,10 @@ def test_a_narrow_convolution_computes_several_pixels(width, kernel, attributes,
         return n(ops.Conv2D(**attributes), x, n.weights(*kernel), n.weights(kernel[0]))
 
     check("widen_narrow_convolution", build, outcome)
+
+
+def test_huge_layers_are_not_multiplied_out():
+    def build(n):
+        return dense(n, dense(n, n.input(1, 1300), 1300), 1300)
+
+    check("merge_linear_layers", build, "too long")

@@ -216,3 +216,11 @@ def test_a_gain_goes_last_only_if_it_widens_the_factor(rows, outcome):
         )
 
     check("shorten_normalization", build, outcome)
+
+
+def test_a_prelu_of_rank_5_stays_spelled_out():
+    def build(n):
+        x = n.input(2, 2, 2, 2, 8)
+        return n(ADD, n(ops.Relu(), x), n(MUL, n.weights(8), negative_part(n, x)))
+
+    check("fuse_prelu", build, "rank 4")
