@@ -9,7 +9,7 @@ from compiler_core.backends.nnapi.emit import lower
 from compiler_core.backends.nnapi.options import NnapiSettings
 from compiler_core.backends.nnapi.prepare import choose_signature, open_batches, prepare
 from compiler_core.backends.nnapi.runner import NnapiRunner
-from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.ir import Module
 from compiler_core.passlog import PassLog
 from compiler_core.running import Runner
@@ -44,6 +44,20 @@ class NnapiTarget:
             **self._lowered.figures(),
         }
         self.report: dict[str, Any] = self._facts | {"verification": {"status": "not_run"}}
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user should hear even without opening the report."""
+        facts = self.report
+        notes = [
+            f"NNAPI: API level {facts['api_level']}; subnets: {facts['subnets']}; operators on "
+            f"the host: {len(facts['host_operators'])}."
+        ]
+        if batches := facts["batch_fixed_to_1"]:
+            notes.append(f"In {NNAPI}, the open batch of {listed(batches)} is 1.")
+        if others := facts["other_signatures"]:
+            notes.append(f"{NNAPI} lacks the signatures {listed(others)}; see `nnapi.signature`.")
+        return notes
 
     def verify(
         self, reference: Runner, samples: Samples | None, scratch: Path, verdict: dict[str, Any]

@@ -103,6 +103,7 @@ ON_NNAPI = {
         )
     },
     "prelu": on(ops.Prelu(), IMAGE, w(4)),
+    "leaky scalar": on(ops.LeakyRelu(0.1), ()),
     "scalars": on(ops.Mul(), (), ()),
     **{
         op.name: on(op, (6, 5), (5,), dtype=I32)

@@ -20,6 +20,8 @@ _PADDING = {ops.Padding.SAME: 1, ops.Padding.VALID: 2}
 _NHWC = False
 # Above this, the sums of Android's own quantized kernel overflow.
 _MAX_QUANTIZED_WINDOW = 256
+# Android's own kernel lays out a convolution's patches in one buffer, with int offsets.
+_MAX_PATCH_BYTES = 2**31 - 1
 
 
 def _weights_and_bias(node: Node, net: SubnetBuilder) -> tuple[Operand, Operand]:
@@ -79,6 +81,8 @@ def convolution(node: Node, net: SubnetBuilder) -> None:
         require(not dilation, "NNAPI's grouped convolution has no dilation")
         net.define(node.output, "GROUPED_CONV_2D", [*inputs, groups, int(op.activation), _NHWC])
     else:
+        patches = math.prod((*shape_of(node.output)[:3], *weights.dims[1:])) * x.type.numpy.itemsize
+        require(patches < _MAX_PATCH_BYTES, "its input is too large for Android's CPU kernel")
         net.define(node.output, "CONV_2D", [*inputs, int(op.activation), *dilation])
 
 

@@ -51,14 +51,18 @@ class Tensor:
 
     @property
     def centred(self) -> Array:
-        """Floats as they are; quantized values less their zero point, in a type exact for sums."""
+        """Floats as they are; quantized values less their zero point."""
         if self.data.dtype == np.float32:
             return self.data
-        return np.subtract(self.data, self.operand.zero_point, dtype=np.float64)
+        return np.subtract(self.data, self.operand.zero_point, dtype=np.float32)
 
     @property
     def real(self) -> Array:
-        return self.centred * self.operand.scale if is_quantized(self.operand) else self.data
+        return (
+            self.centred * np.float64(self.operand.scale)
+            if is_quantized(self.operand)
+            else self.data
+        )
 
     def axis(self, given: "Tensor | None") -> int:
         axis = -1 if given is None else int(given.item)
@@ -68,7 +72,9 @@ class Tensor:
 
 def rounded(x: ArrayLike) -> Array:
     """To the nearest integer, and ties away from zero."""
-    return np.asarray(np.trunc(x + np.copysign(0.5, x)))
+    shifted = np.asarray(np.copysign(0.5, x))
+    shifted += x
+    return np.asarray(np.trunc(shifted, out=shifted))
 
 
 def stored(y: Operand, real: Array, activation: Tensor | None = None) -> Array:
@@ -85,7 +91,8 @@ def clamped(y: Operand, centred: Array, activation: Tensor | None) -> Array:
         return np.clip(centred, *_FUSED[code]) if code else centred
     limits = np.iinfo(y.type.numpy)
     bounds = rounded(np.array(_FUSED[code]) / y.scale) + y.zero_point
-    return np.asarray(np.clip(centred + y.zero_point, *bounds.clip(limits.min, limits.max)))
+    shifted = centred + y.zero_point
+    return np.asarray(shifted.clip(*bounds.clip(limits.min, limits.max), out=shifted))
 
 
 def check_same_quantization(y: Operand, *inputs: Tensor) -> None:

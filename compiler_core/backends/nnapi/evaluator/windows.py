@@ -83,8 +83,8 @@ def _finish(
 ) -> Array:
     """Add the bias to sums of products of centred values, and bring them to the output's scale."""
     check(bias.data.shape == sums.shape[-1:], "the bias does not match the output's depth")
-    sums += bias.data
     if not is_quantized(y):
+        sums += bias.data
         return clamped(y, sums, activation)
     scales = x.operand.scale * np.array(weights.operand.channel_scales or weights.operand.scale)
     if weights.operand.channel_scales:
@@ -95,15 +95,25 @@ def _finish(
     check(bias.operand.zero_point == 0, "the bias must have the zero point 0")
     # Android's kernels round twice: after a fixed-point multiplication, and after a shift.
     shift = np.minimum(np.frexp(scales / y.scale)[1], 0)
-    scaled = np.floor(sums * np.ldexp(scales / y.scale, -shift) + 0.5)
-    return clamped(y, rounded(scaled * np.ldexp(1.0, shift)), activation)
+    scaled = np.add(sums, bias.data, dtype=np.float64)
+    scaled *= np.ldexp(scales / y.scale, -shift)
+    scaled += 0.5
+    np.floor(scaled, out=scaled)
+    scaled *= np.ldexp(1.0, shift)
+    return clamped(y, rounded(scaled), activation)
 
 
 def _filter(weights: Tensor, channel_dim: int) -> Array:
     check(weights.data.ndim == 4, "the filter must have rank 4")
     is_along = not weights.operand.channel_scales or weights.operand.channel_dim == channel_dim
     check(is_along, f"the filter's scales must follow axis {channel_dim}")
-    return weights.centred
+    return _summable(weights, weights.data.size // weights.data.shape[channel_dim])
+
+
+def _summable(weights: Tensor, terms: int) -> Array:
+    """In float32 where that holds any sum of so many products of 8-bit differences exactly."""
+    is_exact = weights.data.itemsize > 1 or terms * 255 * 255 < 2**24
+    return weights.centred if is_exact else weights.centred.astype(np.float64)
 
 
 def _convolve(
@@ -159,7 +169,7 @@ def _transposed(y: Operand, x: Tensor, weights: Tensor, bias: Tensor, *rest: Ten
         is_same = options.padding == [_SAME]
         kept.append(slice(head, head + size if is_same else spans[axis] + window[axis] - 1 - tail))
     full = (max(kept[axis].stop, spans[axis] + window[axis] - 1) for axis in (0, 1))
-    sums = np.zeros((len(image), *full, depth), image.dtype)
+    sums = np.zeros((len(image), *full, depth), matrices.dtype)
     for row, column in product(*map(range, window)):
         rows = slice(row, row + spans[0], options.stride[0])
         columns = slice(column, column + spans[1], options.stride[1])
@@ -171,7 +181,9 @@ def _transposed(y: Operand, x: Tensor, weights: Tensor, bias: Tensor, *rest: Ten
 def _dense(y: Operand, x: Tensor, weights: Tensor, bias: Tensor, activation: Tensor) -> Array:
     check(weights.data.ndim == 2, "the weights must have rank 2")
     check(x.data.size % weights.data.shape[1] == 0, "the input does not divide into rows")
-    sums = x.centred.reshape(-1, weights.data.shape[1]) @ weights.centred.T
+    sums = (
+        x.centred.reshape(-1, weights.data.shape[1]) @ _summable(weights, weights.data.shape[1]).T
+    )
     return _finish(y, sums, x, weights, bias, activation)
 
 

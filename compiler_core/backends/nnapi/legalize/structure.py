@@ -10,6 +10,8 @@ from compiler_core.backends.nnapi.geometry import quantization_of, shape_of, siz
 from compiler_core.ir import DType, Node, Quantization
 from compiler_core.rewrite import Declined, Rewriter, rule
 
+_MAX_SPREAD = 2**24
+
 
 @rule(ops.LeakyRelu)
 def leaky_relu_as_prelu(node: Node, edit: Rewriter) -> Declined | None:
@@ -17,11 +19,11 @@ def leaky_relu_as_prelu(node: Node, edit: Rewriter) -> Declined | None:
     assert isinstance(node.op, ops.LeakyRelu)
     (x,), alpha = node.inputs, node.op.alpha
     if quantization_of(x) is None:
-        slope = edit.like(x, [alpha])
+        slope = edit.like(x, alpha)
     elif x.dtype.numpy.itemsize == 1:
         # One step to either side of the zero point gives the slope exactly.
         steps = Quantization((abs(alpha) or 1.0,), (1,))
-        slope = edit.constant(np.array([1 + np.sign(alpha)], x.dtype.numpy), steps)
+        slope = edit.constant(np.array(1 + np.sign(alpha), x.dtype.numpy), steps)
     else:
         return None
     edit.rebuild(node, ops.Prelu(), [x, slope])
@@ -40,11 +42,13 @@ def spread_dilated_kernel(node: Node, edit: Rewriter) -> Declined | None:
     """Where NNAPI has no dilation, zeros go between the kernel's taps."""
     assert isinstance(node.op, ops.Convolution)
     (x, weights, *bias), (down, across) = node.inputs, node.op.dilation
-    if (down, across) == (1, 1) or weights.data is None or x.dtype.numpy.itemsize == 2:
+    if (down, across) == (1, 1) or weights.data is None or x.dtype is DType.INT16:
         return None
     count, height, width, depth = weights.data.shape
     quantization = quantization_of(weights)
     shape = count, (height - 1) * down + 1, (width - 1) * across + 1, depth
+    if math.prod(shape) > _MAX_SPREAD:
+        return Declined(f"the kernel would grow to {list(shape)}")
     spread = np.full(shape, quantization.zero_points[0] if quantization else 0, weights.data.dtype)
     spread[:, ::down, ::across] = weights.data
     kernel = edit.constant(spread, quantization)

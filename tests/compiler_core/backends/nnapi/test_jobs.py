@@ -1,6 +1,7 @@
 """The NNAPI target in whole jobs."""
 
 import numpy as np
+import onnx
 import pytest
 
 from compiler_core import ops
@@ -138,3 +139,22 @@ def test_block_sparse_weights_are_unpacked():
     sparsity.dimMetadata = [level(3), level(segments=[0, 2, 2, 3], indices=[0, 2, 1]), level(2)]
     dense = _dense(np.arange(1, 7), (3, 6), sparsity)
     assert dense.tolist() == [[1, 2, 0, 0, 3, 4], [0] * 6, [0, 0, 5, 6, 0, 0]]
+
+
+@pytest.mark.parametrize("mode", ["float16", "dynamic", "int8", "int16x8"])
+def test_a_channels_first_model_is_quantized_for_nnapi(mode, tmp_path):
+    graph = onnx.parser.parse_graph("""
+        net (float[batch, 8, 6, 6] x) => (float[batch, 16, 4, 4] y) {
+            z = Conv(x, w)
+            y = Sigmoid(z)
+        }""")
+    graph.initializer.append(onnx.numpy_helper.from_array(normal(16, 8, 3, 3) / 9, "w"))
+    opsets = [onnx.helper.make_opsetid("", 17)]
+    onnx.save(
+        onnx.helper.make_model(graph, opset_imports=opsets, ir_version=9), tmp_path / "m.onnx"
+    )
+    samples = {"x": normal(16, 8, 6, 6)}
+    done = compile_file(tmp_path / "m.onnx", samples, quantization={"mode": mode}, **ONLY)
+    shown = done.report["nnapi"]
+    assert (shown["verification"]["status"], shown["subnets"]) == ("passed", 1)
+    assert shown["api_level"] == (30 if mode == "int8" else 29)

@@ -91,6 +91,10 @@ def test_the_default_level_is_the_lowest_that_the_model_needs(build, level):
             lambda net: net(ops.Where(), net.input(4, dtype=DType.BOOL)),
             "Where .*depends on the data",
         ),
+        (
+            lambda net: net(ops.Conv2D(), net.input(1, 1080, 1920, 32), w(1, 3, 3, 32)),
+            "Conv2D .its input is too large",
+        ),
         (lambda net: net(ops.RandomUniform(), net.ints([2])), "RandomUniform .it is random"),
         (
             lambda net: net(ops.Real(), net.input(2, dtype=DType.COMPLEX64)),
