@@ -27,9 +27,11 @@ def w(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
 
 
-def positive(op, *rest):
+def positive(op, *rest, shape=(3, 5)):
+    """For roots and logarithms, and for sums that must not cancel to almost nothing."""
+
     def build(net):
-        x = net(ops.Add(), net(ops.Abs(), net.input(3, 5)), net.scalar(0.5))
+        x = net(ops.Add(), net(ops.Abs(), net.input(*shape)), net.scalar(0.5))
         return [net(op, x, *rest)]
 
     return build
@@ -127,7 +129,7 @@ ON_NNAPI = {
         n(ops.OneHot(1), n.input(3, 2, dtype=I32), n.ints(3), n.scalar(2), n.scalar(-1))
     ],
     **{
-        f"{kind.__name__} {axes}": on(kind(axes, keeps), (3, 1, 4, 2))
+        f"{kind.__name__} {axes}": positive(kind(axes, keeps), shape=(3, 1, 4, 2))
         for kind in (ops.Mean, ops.Sum, ops.ReduceMax, ops.ReduceMin, ops.ReduceProd)
         for axes, keeps in (((0, 3), False), ((2,), True), ((0, 1, 2, 3), False))
     },
