@@ -50,7 +50,8 @@ class Debiaser:
                 for name, value in signature.input_values.items()
             }
             del sets
-            self._walk(signature.graph, known)
+            if known:
+                self._walk(signature.graph, known)
 
     def _walk(self, graph: Graph, known: dict[Value, list[Array]]) -> None:
         waiting: list[Node] = []

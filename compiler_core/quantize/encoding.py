@@ -10,6 +10,7 @@ Range = tuple[float, float]
 
 # Narrower ranges give scales whose products leave float32.
 _NARROWEST = 1e-7
+_ACTIVATION_TYPES = (DType.INT8, DType.UINT8, DType.INT16)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Encoding:
     @staticmethod
     def of(type: TensorType) -> "Encoding | None":
         found = type.quantization
-        if found is None or found.per_channel:
+        if found is None or found.per_channel or type.dtype not in _ACTIVATION_TYPES:
             return None
         return Encoding(type.dtype, found.scales[0], found.zero_points[0])
 

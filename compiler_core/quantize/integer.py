@@ -158,7 +158,7 @@ class IntegerScheme:
             reads_data = any(value in live for value in node.inputs) or node.op.has_effects
             if reads_data and not isinstance(node.op, ops.Shape):
                 live.update(node.outputs)
-            if isinstance(node.op, ops.Dequantize) and Encoding.of(node.inputs[0].type):
+            if isinstance(node.op, ops.Dequantize) and _is_8_bit(node.inputs[0]):
                 trained.add(node.output)
             if not _computes(node):
                 continue
@@ -184,8 +184,8 @@ class IntegerScheme:
         if all(spreads):
             return None
         inputs = [value for value in node.inputs if is_real(value)]
-        follows = isinstance(node.op, SAME_SCALE) and len(inputs) == 1
-        has_scale = follows or fixed_output(node, self._low) or _leads_to_quantize(node.outputs[0])
+        is_exact = isinstance(node.op, SELECTING) and len(inputs) == 1 and inputs[0].data is None
+        has_scale = is_exact or _leads_to_quantize(node.outputs[0])
         if has_scale and all(value in trained or value.data is not None for value in inputs):
             return None
         return "the model has no scale for it; the mode 'int8' would calibrate one"
@@ -202,7 +202,7 @@ class IntegerScheme:
             return [node for node in neighbours(value) if isinstance(node.op, SAME_SCALE)]
 
         settings = self._rules.settings
-        can_widen = self._low is DType.INT8 and self._rules.has_int16
+        can_widen = self._low is DType.INT8 and not self._rules.for_nnapi
         can_lift = can_widen or not settings.integer_only
         for group in _connected(tensors, sharing):
             first = group[0].producer
@@ -213,7 +213,7 @@ class IntegerScheme:
             yield Unit(group[0].name, frozenset(map(key, group)), tuple(around), can_lift)
 
     def _choose_encoding(self, name: str, dtype: DType) -> Encoding | None:
-        if (spread := self.calibration.spreads.get(name)) is None:
+        if (spread := self.calibration.spreads.get(name)) is None or not spread.is_finite:
             return None
         if dtype is DType.INT16:
             low, high = spread.extremes
@@ -254,11 +254,15 @@ def _computes(node: Node) -> bool:
     return not converts and any(value.dtype.is_float for value in (*node.inputs, *node.outputs))
 
 
+def _is_8_bit(value: Value) -> bool:
+    return Encoding.of(value.type) is not None and value.dtype is not DType.INT16
+
+
 def _leads_to_quantize(value: Value) -> bool:
     while len(value.users) == 1:
         (user,) = value.users
         if isinstance(user.op, ops.Quantize):
-            return Encoding.of(user.output.type) is not None
+            return _is_8_bit(user.output)
         moves = isinstance(user.op, (*SELECTING, ops.Clamp)) and len(user.outputs) == 1
         if not moves or len(activations(user)) != 2:
             break

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.ir import Array, Builder, DType, Graph, Node, Quantization, Value
 from compiler_core.quantize.encoding import Encoding, Range, encode
 from compiler_core.quantize.prepare import remove_unused
@@ -177,7 +178,12 @@ class _Lowering:
         if isinstance(leader.op, ops.Quantize) and (given := Encoding.of(leader.type)):
             return given.as_dtype(dtype)
         found = self._plan.encoding(key(leader), dtype)
-        assert found, f"{value} has no range"
+        if found is None:  # Only `io_type` can ask for such a tensor in integers.
+            raise CompileError(
+                ErrorCode.INVALID_SETTINGS,
+                f"The tensor {value.name!r} takes infinite values on the samples, which integers "
+                "cannot hold. Keep `io_type` at 'float32'.",
+            )
         return found
 
     def _output_form(self, node: Node, dtype: DType, input_step: float) -> Encoding:

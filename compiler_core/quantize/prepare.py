@@ -31,10 +31,6 @@ class Constraints:
     # Layers, by their outputs' keys, whose weights must stay equal to be stored once.
     sharing_weights: set[str]
 
-    @property
-    def has_int16(self) -> bool:
-        return not self.for_nnapi
-
     def per_channel(self, node: Node) -> bool:
         return not (self.for_nnapi and isinstance(node.op, ops.FullyConnected))
 

@@ -79,10 +79,11 @@ def budget_error(outcome: Outcome, settings: QuantizationSettings, typical: bool
     remedies.append("choose the mode " + gentler.get(settings.mode, "'float16'"))
     if settings.is_calibrated:
         remedies.append("check that the samples are scaled as the model expects")
+    tried = f", even with {len(outcome.lifted)} tensors lifted" if outcome.lifted else ""
     return CompileError(
         ErrorCode.ACCURACY_NOT_MET,
-        f"Quantization loses too much accuracy, even with {len(outcome.lifted)} tensors in higher "
-        f"precision: {'; '.join(shortfalls(outcome.verdict)[:3])}. Most of the error comes from "
+        f"Quantization loses too much accuracy{tried}: "
+        f"{'; '.join(shortfalls(outcome.verdict)[:3])}. Most of the error comes from "
         f"{listed(culprits, 5)}. You can {'; '.join(remedies)}; or lower `min_snr_db` or "
         "`min_top1_agreement`.",
     )

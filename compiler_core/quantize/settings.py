@@ -39,6 +39,8 @@ class QuantizationSettings(StrictModel):
     def _suits_the_mode(self) -> Self:
         if self.integer_only and not self.is_calibrated:
             raise ValueError("`integer_only` needs the mode 'int8' or 'int16x8'.")
+        if self.exclude and self.mode == "none":
+            raise ValueError("`exclude` needs a `mode`.")
         if self.io_type != "float32" and self.mode != "int8":
             raise ValueError(f"The `io_type` {self.io_type!r} needs the mode 'int8'.")
         return self

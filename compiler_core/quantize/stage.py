@@ -69,6 +69,11 @@ def quantize(
     `none`, a quantization-aware module that cannot be converted faithfully comes back as it is.
     """
     typical = bool(samples and all(samples.covers(s) for s in module.signatures if s.inputs))
+    if for_nnapi and settings.mode == "int16x8":
+        raise CompileError(
+            ErrorCode.INVALID_SETTINGS,
+            "NNAPI does not compute in int16. Choose the mode 'int8', or drop that target.",
+        )
     section.update(mode=settings.mode, status="failed", warnings=[], layers=[])
     try:
         bench = Bench(module, {s.key: _data(s, samples) for s in module.signatures}, scratch)
@@ -83,7 +88,7 @@ def quantize(
         section.update(describe(scheme, outcome, bench))
     except CannotRun as error:
         if settings.mode == "none":
-            return _left_in_float(module, section, f"LiteRT could not run it: {error}")
+            return _left_in_float(module, section, f"LiteRT cannot run the integer model ({error})")
         raise CompileError(
             ErrorCode.UNVERIFIED,
             f"The accuracy of the quantized model cannot be measured ({error}). Check that the "
@@ -95,8 +100,10 @@ def quantize(
     log.summary("quantize", "budget", status=section["status"], **section["mac_shares"])
     if missed := shortfalls(outcome.verdict):
         if settings.mode == "none":
-            return _left_in_float(module, section, missed[0])
+            return _left_in_float(module, section, f"in integers, {missed[0]}")
         raise budget_error(outcome, settings, typical)
+    if settings.mode == "none" and not section["int8_mac_share"]:
+        return _left_in_float(module, section, "no layer has scales for both input and output")
     if not scheme.units:
         section["warnings"].append("Nothing could be quantized; `layers` gives the reasons.")
     return scheme.build(outcome.lifted)
@@ -125,7 +132,7 @@ def _scheme(
 def _left_in_float(module: Module, section: dict[str, Any], reason: str) -> Module:
     section.update(status="skipped", layers=[], int8_mac_share=0.0, mac_shares={"float32": 1.0})
     section["warnings"].append(
-        f"The model is quantization-aware, but its layers stay in float. In integers, {reason}. "
+        f"The model is quantization-aware, but its layers stay in float: {reason}. "
         "Try the mode 'int8' with `samples`."
     )
     return module

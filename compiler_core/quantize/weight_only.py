@@ -15,6 +15,7 @@ from compiler_core.quantize.spec import constant_weights, is_real, weights_key
 
 # Smaller constants save less than their scales and conversions cost.
 _FEWEST_ELEMENTS = {DType.FLOAT16: 256, DType.INT8: 1024}
+_SHORTEST_ROW = 24
 _READS_WEIGHTS = (ops.Linear, ops.BatchMatMul, ops.Gather, ops.Arithmetic, ops.Prelu)
 
 
@@ -69,7 +70,9 @@ class WeightScheme:
             node.set_input(position, build(ops.Dequantize(), data.astype(np.float16)))
             return
         axis = op.channel_axis if isinstance(op, ops.Linear) else 0
-        rounded = round_to_nearest(data, axis, per_channel=data.ndim > 1)
+        # A scale and a zero point take 12 bytes, which a short row of a table does not earn back.
+        per_channel = isinstance(op, ops.Linear) or data[0].size >= _SHORTEST_ROW
+        rounded = round_to_nearest(data, axis, per_channel)
         stored = build.constant(rounded.steps, rounded.quantization)
         is_hybrid = constant_weights(node) is data and not self._rules.for_nnapi
         if is_hybrid and isinstance(op, ops.FullyConnected):

@@ -4,6 +4,7 @@ import pytest
 from compiler_core import ops
 from compiler_core.errors import CompileError
 from compiler_core.ir import Origin
+from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.quantize.accuracy import Output
 from compiler_core.quantize.settings import QuantizationSettings
 from tests.helpers import litert
@@ -152,3 +153,29 @@ def test_the_floor_allows_for_few_samples(wrong, passes):
     output = classes(rows)
     score = output.score(dict(enumerate(actual[:, None])))
     assert score.agreement == 1 - wrong / 20 and (output.shortfall(score) is None) == passes
+
+
+def test_infinite_values_stay_in_float(tmp_path):
+    net = Net()
+    mask = np.where(np.arange(4) < 3, 0, -np.inf).astype(np.float32)
+    x = net(ops.Add(), net(ops.Add(), net.linear("dense"), net.scalar(900)), mask)
+    module = net.module(net(ops.Softmax(), x), x)
+    result = quantize(module, tmp_path, noise(module, 40), mode="int8", min_top1_agreement=0.99)
+    assert "infinite" in result.report["layers"][2]["reason"] and result.report["lifted"]
+    assert (litert.run(result.model, noise(module))["y1"][:, 3] < -1e38).all()
+    with pytest.raises(CompileError, match="infinite values on the samples"):
+        quantize(module, tmp_path, noise(module, 40), mode="int8", io_type="int8")
+
+
+def test_the_inside_of_a_branch_stays_in_float(tmp_path):
+    net = Net()
+    x = net.linear("dense")
+    graphs = (
+        build_subgraph(net, op.__name__, [x.type], lambda build, y, op=op: [build(op(), y)])
+        for op in (ops.Abs, ops.Relu)
+    )
+    condition = net(ops.Greater(), net(ops.Sum((0, 1)), x), net.scalar(-1000))
+    module = net.module(layer(net, "after", net(ops.If(*graphs), condition, x)))
+    result = quantize(module, tmp_path, noise(module, 40), mode="int8")
+    assert result.report["int8_mac_share"] == 1 and result.snr(noise(module)) > 24
+    assert "inside a loop or branch" in result.report["layers"][-1]["reason"]
