@@ -42,10 +42,14 @@ class Score:
     # The agreement to expect on many samples: steadier than the count on a few.
     expected_agreement: float | None = None
     decisions: int = 0
+    # A classifier's usual error, as a share of the signal. No one sample can dominate it.
+    usual_error: float | None = None
 
     @property
     def noise(self) -> float:
         """As a share of the signal. It adds up over independent causes."""
+        if self.usual_error is not None:
+            return self.usual_error**2
         if self.worst_snr_db is not None:
             return float(10 ** (-self.worst_snr_db / 10))
         return 1 - (1.0 if self.agreement is None else self.agreement)
@@ -98,7 +102,10 @@ class Output:
             return Score(whole, label, min(worst, whole))
         want, got = (_rows(side) for side in zip(*pairs, strict=True))
         agreement = float(np.mean(want.argmax(1) == got.argmax(1)))
-        return Score(whole, None, whole, agreement, _expected_agreement(want, got), len(want))
+        with np.errstate(all="ignore"):
+            errors = np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
+        usual, expected = float(np.fmin(errors, 1).mean()), _expected_agreement(want, got)
+        return Score(whole, None, whole, agreement, expected, len(want), usual)
 
     def shortfall(self, score: Score) -> str | None:
         """Why the score is below the floor, if it is."""

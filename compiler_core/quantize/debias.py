@@ -15,31 +15,39 @@ from compiler_core.quantize.encoding import decode, encode
 from compiler_core.quantize.spec import constant_weights, key
 from compiler_core.quantize.statistics import Moments, channel_sums, window_indices
 from compiler_core.quantize.trials import Bench, as_input
+from compiler_core.quantize.visibility import Bounds, visible_bounds
 from compiler_core.running import Kernels
 
 _MAX_SAMPLES, _MAX_BYTES = 48, 2**29
 # With fewer rows than this, a mean says more about the samples than about the rounding.
 _FEWEST_ROWS = 16
+_ASTRAY = 3
 
 
 class Debiaser:
     def __init__(self, exact: Module, bench: Bench) -> None:
         self._bench = bench
         self._samples: dict[str, list[int]] = {}
-        # By the key of a layer's output: the mean of each channel of its input, in float.
+        # By the key of a layer's output: its float input's means, by sample and channel.
         self._means: dict[str | None, Array] = {}
         with bench.loaded(exact.clone()) as model:
             for signature in exact.signatures:
                 data, graph = bench.data[signature.key], signature.graph
                 count = min(_MAX_SAMPLES, _MAX_BYTES // max(1, peak_memory(graph)))
                 chosen = self._samples[signature.key] = data.calibrating[-max(1, count) :]
-                layers = {key(n.output): key(n.inputs[0]) for n in graph if _is_correctable(n)}
-                sums = dict.fromkeys(layers.values(), np.zeros(1))
+                visible = visible_bounds(graph)
+                layers = {
+                    key(node.output): key(node.inputs[0])
+                    for node in graph
+                    if _is_correctable(node, visible)
+                }
+                sums = {tap: list[Array]() for tap in layers.values()}
                 for run in model.stream(signature.key, data.read(chosen), taps=list(sums)):
-                    sums = {tap: total + channel_sums(run.taps[tap]) for tap, total in sums.items()}
+                    for tap, found in sums.items():
+                        found.append(channel_sums(run.taps[tap]))
                 for layer, tap in layers.items():
-                    if sums[tap][-1] >= _FEWEST_ROWS:
-                        self._means[layer] = sums[tap][:-1] / sums[tap][-1]
+                    if sum(found[-1] for found in sums[tap]) >= _FEWEST_ROWS:
+                        self._means[layer] = _means(sums[tap])
 
     def correct(self, module: Module) -> None:
         """`module` was quantized from the exact one, and is changed in place."""
@@ -94,20 +102,32 @@ class Debiaser:
         return {v: [run.outputs[f"out{at}"] for run in runs] for at, v in enumerate(needed)}
 
 
-def _is_correctable(node: Node) -> bool:
+def _means(sums: list[Array]) -> Array:
+    return np.array([total[:-1] / max(total[-1], 1) for total in sums])
+
+
+def _is_correctable(node: Node, visible: dict[Value, Bounds]) -> bool:
     weights = constant_weights(node)
-    if weights is None or not Moments.suit(node) or node.inputs[0].source is None:
+    if weights is None or not Moments.suit(node) or node.inputs[0] not in visible:
+        return False
+    # An input that is cut off where nothing sees it has another mean, and that is no error.
+    if any(np.isfinite(bound).any() for bound in visible[node.inputs[0]]):
         return False
     return bool(node.inputs[0].shape[-1] == weights.shape[-1])
 
 
-def _correct(graph: Graph, node: Node, inputs: list[Array], exact_mean: Array) -> None:
+def _correct(graph: Graph, node: Node, inputs: list[Array], exact_means: Array) -> None:
     op, (x, weights) = node.op, node.inputs[:2]
     assert isinstance(op, ops.Linear) and weights.data is not None
-    bias, sums = op.bias_of(node), np.sum([channel_sums(array) for array in inputs], 0)
-    if bias is None or bias.data is None or not sums[-1]:
+    bias = op.bias_of(node)
+    if bias is None or bias.data is None or not all(array.size for array in inputs):
         return
-    shift = decode(sums[:-1] / sums[-1], x.type.quantization) - exact_mean
+    shifts = decode(_means([channel_sums(a) for a in inputs]), x.type.quantization) - exact_means
+    # A sample that goes astray would drag all the others after it.
+    distances = np.linalg.norm(shifts - np.median(shifts, 0), axis=1)
+    if not np.isfinite(distances).all():
+        return
+    shift = shifts[distances <= _ASTRAY * np.median(distances)].mean(0)
     effect = decode(weights.data, weights.type.quantization) * shift.astype(np.float32)
     if isinstance(op, ops.Convolution):  # Taps that fall on the padding see no shift.
         for axis, size in enumerate(inputs[0].shape[1:3]):

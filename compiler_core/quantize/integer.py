@@ -43,10 +43,10 @@ _INT16_HEADROOM = 2
 
 @dataclass(frozen=True)
 class Techniques:
+    bias_correction: bool = True
     range_clipping: bool = True
     # Counts an error from clipping for less than one from rounding, which suits long tails.
     tight_clipping: bool = False
-    bias_correction: bool = True
     error_aware_rounding: bool = True
 
 
@@ -225,7 +225,7 @@ class IntegerScheme:
         )
 
     def _round_weights(self, name: str) -> Rounded:
-        node, techniques = self._by_key[name], self.techniques
+        node = self._by_key[name]
         weights = constant_weights(node)
         assert weights is not None and isinstance(node.op, ops.Linear)
         axis, per_channel = node.op.channel_axis, self._rules.per_channel(node)
@@ -238,10 +238,7 @@ class IntegerScheme:
         )
         if moments is None or not moments.count or name in self._rules.sharing_weights:
             return nearest
-        rounded = round_for_inputs(node, nearest, moments, techniques.error_aware_rounding)
-        return (
-            rounded if techniques.bias_correction else Rounded(rounded.steps, rounded.scales, axis)
-        )
+        return round_for_inputs(node, nearest, moments, self.techniques.error_aware_rounding)
 
 
 def _entry_graphs(module: Module) -> list[Graph]:
