@@ -38,6 +38,7 @@ def run_locally(
     kind: str, model: Path, samples: Path | None, settings: dict[str, Any], output: Path
 ) -> list[str]:
     """In the same sandbox as on a server, so that limits hold and a crash is an error message."""
+    from app.packing import open_packed, weights_beside
     from compiler_core.errors import CompileError
     from compiler_core.settings import parse_settings
     from worker.compilation import Compilation
@@ -49,6 +50,12 @@ def run_locally(
         closing(Sandbox(Path(parent))) as sandbox,
         sandbox.folder() as folder,
     ):
+        if weights_beside(model):
+            with (
+                open_packed(model) as (name, packed),
+                (model := Path(parent, name)).open("wb") as copy,
+            ):
+                shutil.copyfileobj(packed, copy)
         try:
             compilation = Compilation(
                 model, samples, parse_settings(settings), load_config(), folder, kind
