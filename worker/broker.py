@@ -39,6 +39,7 @@ def make_celery(config: Config) -> Celery:
         messages = str(config.folder("messages"))
         celery.conf.update(
             broker_url="filesystem://localhost",
+            broker_transport="worker.folder_transport:Transport",
             broker_transport_options={
                 "data_folder_in": messages,
                 "data_folder_out": messages,

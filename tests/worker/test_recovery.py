@@ -99,7 +99,11 @@ def test_a_full_disk(tmp_path, quick_model, slow_model):
         assert service.artifact(kept, "model.tflite")[4:8] == b"TFL3"
         ballast.unlink()
         service.delete(f"/v1/jobs/{blocker['id']}")
-        assert service.finished(waiting)["status"] == "succeeded"
-        for job in (kept, caught, waiting):
+        # It started while the disk was full if the job before it failed soon enough.
+        ending = service.finished(waiting)
+        assert ending["status"] == "succeeded" or ending["error"]["code"] == "disk_full"
+        later = service.finished(service.submit(quick_model))
+        assert later["status"] == "succeeded"
+        for job in (kept, caught, waiting, later):
             service.delete(f"/v1/jobs/{job['id']}")
         wait_for(lambda: not service.stored_files())

@@ -61,8 +61,8 @@ class Sandbox:
                     return Verdict(ending=Ending.STOPPED, status=0, output="")
                 with channel.makefile("rb") as replies:
                     reply = replies.readline()
-            except ConnectionError:
-                reply = b""
+            except ConnectionError as error:
+                raise ProcessLost(f"its warden or the fork server hung up ({error})") from error
         if not reply:
             raise ProcessLost("its warden or the fork server was killed")
         return Verdict.model_validate_json(reply)

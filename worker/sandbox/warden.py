@@ -35,6 +35,7 @@ def watch_job(channel: socket.socket, messages: socket.socket) -> None:
     output = Path(request.folder, "output.txt")
     if not output.parent.is_dir():  # The host gave up while the fork server was starting.
         return
+    output.touch(0o600)  # So that there is a verdict even if the job is killed at once.
     exited, alive = os.pipe()
     if (pid := os.fork()) == 0:
         channel.close()

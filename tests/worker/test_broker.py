@@ -1,0 +1,21 @@
+from queue import Empty
+
+import pytest
+
+from worker.broker import make_celery, publish
+from worker.config import Config
+
+
+def test_the_folder_broker_keeps_order_and_passes_over_a_damaged_message(tmp_path):
+    celery = make_celery(Config(data_dir=tmp_path))
+    (tmp_path / "messages" / "0_empty.graphkiln.msg").touch()
+    for job_id in ("first", "second"):
+        publish(celery, job_id)
+    with (
+        celery.connection_for_read() as connection,
+        connection.SimpleQueue("graphkiln", no_ack=True) as queue,
+    ):
+        assert [queue.get_nowait().payload[0] for _ in range(2)] == [["first"], ["second"]]
+        with pytest.raises(Empty):
+            queue.get_nowait()
+    assert list((tmp_path / "messages").iterdir()) == []
