@@ -66,6 +66,7 @@ def prepare(
     scales: list[Array] = []
     unpacked = _densify(module, bench)
     for graph in module.graphs:
+        _skip_tie_breaking(graph)
         unpacked |= _unpack_constants(graph, scales)
         _prefer_int8(graph)
     if unpacked:  # Passes that need constant weights can now do their work.
@@ -152,6 +153,25 @@ def _unpack_constants(graph: Graph, scales: list[Array]) -> bool:
         if x.type.quantization and x.rank > 1:
             scales.append(np.array(x.type.quantization.scales, np.float32))
     return len(graph) < size
+
+
+def _skip_tie_breaking(graph: Graph) -> None:
+    """Legalization puts round(x / scale) · scale before a Quantize that must break ties as ONNX
+    does. An integer kernel rounds in its own way, so that would only keep it from being used."""
+    for node in graph:
+        if not isinstance(node.op, ops.Quantize) or not (form := Encoding.of(node.output.type)):
+            continue
+        x = node.inputs[0]
+        for op in (ops.Mul(), ops.Round(), ops.Div()):
+            step = x.producer
+            if not step or step.op != op:
+                break
+            if any(v.data is None or (v.data != form.scale).any() for v in step.inputs[1:]):
+                break
+            x = step.inputs[0]
+        else:
+            node.set_input(0, x)
+    remove_unused(graph)
 
 
 def _prefer_int8(graph: Graph) -> None:
