@@ -11,7 +11,7 @@ test: $(VENV)/.installed
 	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow" $(ARGS)
 
 test-slow: $(VENV)/.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 -m slow $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
