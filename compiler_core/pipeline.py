@@ -183,6 +183,7 @@ class _Compilation:
         nnapi = NnapiTarget(module, self.settings.nnapi, self.log)
         self.report["nnapi"] = nnapi.report
         nnapi.write(self.scratch / NNAPI)
+        self.report["notes"] = [*self.report["notes"], *nnapi.notes]
         return nnapi
 
     def _quantize(self, module: Module, samples: Samples | None) -> Module:

@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from compiler_core import ops
+from compiler_core.backends.nnapi.manual import operator_table
 from compiler_core.importers.onnx.lowerings import LOWERINGS as ONNX_LOWERINGS
 from compiler_core.importers.tensorflow.bridge import BRIDGED
 from compiler_core.importers.tensorflow.flatten import FUNCTIONAL
@@ -96,6 +97,10 @@ def onnx_operators() -> str:
     return code(sorted(ONNX_LOWERINGS))
 
 
+def nnapi_operators() -> str:
+    return operator_table()
+
+
 PARTS: dict[str, Callable[[], str]] = {
     part.__name__: part
     for part in (
@@ -106,6 +111,7 @@ PARTS: dict[str, Callable[[], str]] = {
         tensorflow_operators,
         bridged_operators,
         onnx_operators,
+        nnapi_operators,
     )
 }
 

@@ -162,8 +162,8 @@ def _is_keras_config(path: Path) -> bool:
 def _is_part(path: Path, whole: Found) -> bool:
     if whole.format is Format.KERAS:
         return path != whole.path and path.is_relative_to(whole.path)
-    folders = ("assets", "assets.extra", "variables")
-    return any(path.is_relative_to(whole.path.parent / folder) for folder in folders)
+    parts = ("assets", "assets.extra", "variables", "debug", "keras_metadata.pb", "fingerprint.pb")
+    return any(path.is_relative_to(whole.path.parent / part) for part in parts)
 
 
 def _nothing_found(files: dict[PurePosixPath, Path], heads: dict[Path, bytes]) -> CompileError:

@@ -64,6 +64,8 @@ def upload(tmp_path, content):
         lambda files: zipped(under("m/", files) | LITTER),
         lambda files: zipped({k.replace("/", "\\"): v for k, v in under("a/1/", files).items()}),
         lambda files: tarred(under("./", files)),
+        # Keras 2 writes this file, whose first fields are laid out as a graph's.
+        lambda files: zipped(files | {"keras_metadata.pb": b"\x0a\x06\x1a\x04root"}),
         lambda files: tarred(under("m/", files) | LITTER, "w:gz"),
         lambda files: zipped({"artifact/model.tar.xz": tarred(files, "w:xz")}),
     ],
