@@ -2,16 +2,20 @@
 
 import json
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from benchmarks.nnapi.vectors import forms_in
 from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.ir import Array
 from compiler_core.pipeline import compile_model
+from compiler_core.running import Tensors
 from compiler_core.settings import parse_settings
 from tests.helpers.nnapi import Bundle
 
@@ -28,14 +32,18 @@ _EXCUSES = ("control flow", "keeps state", "CUSTOM", "Rfft", "random", "depends 
 @dataclass
 class Result:
     name: str
-    # right, refused, not imported, or FAILED
+    # right, one step off, refused, not imported, or FAILED
     verdict: str
     detail: str
     report: dict | None = None
     forms: set = field(default_factory=set)
 
 
-def check_case(folder, link_flags, overrides):
+class OneStepOff(Exception):
+    """Within the bound for one operator, but beyond the spread: neither right nor broken."""
+
+
+def check_case(folder: Path, link_flags: list[str], overrides: dict[str, Any]) -> Result:
     name, spec = (
         f"{folder.parent.name}/{folder.name}",
         json.loads((folder / "case.json").read_text()),
@@ -61,13 +69,17 @@ def check_case(folder, link_flags, overrides):
             is_quantized = "operator_steps" in report["verification"]
             spreads = _spreads(out / "model.tflite", inputs) if is_quantized else None
             detail = _judge(actual, [stored[f"out:{key}"] for key in spec["outputs"]], spreads)
+        except OneStepOff as error:
+            return Result(name, "one step off", str(error), report)
         except AssertionError as error:
             return Result(name, "FAILED", str(error)[:600], report)
     forms = {form for model in bundle.outcome.models for form in forms_in(model)}
     return Result(name, "right", detail, report, forms)
 
 
-def _compile(folder, spec, inputs, out, overrides):
+def _compile(
+    folder: Path, spec: dict[str, Any], inputs: Tensors, out: Path, overrides: dict[str, Any]
+) -> dict[str, Any]:
     shapes = {key: entry["shape"] for key, entry in spec["inputs"].items()}
     settings, samples = {"targets": ["tflite", "nnapi"], **overrides}, None
     if spec["format"] == "graphdef":
@@ -77,7 +89,7 @@ def _compile(folder, spec, inputs, out, overrides):
     if spec.get("needs_samples") or not all(array.ndim for array in inputs.values()):
         np.savez(samples := out / "samples.npz", **{f"0/{key}": x for key, x in inputs.items()})
 
-    def attempt(said):
+    def attempt(said: dict[str, Any]) -> dict[str, Any]:
         return compile_model(folder / spec["model"], out, parse_settings(said), samples)["nnapi"]
 
     is_single = all(shape[:1] in ([], [1]) for shape in shapes.values())
@@ -89,14 +101,14 @@ def _compile(folder, spec, inputs, out, overrides):
         return attempt(settings | {"input_shapes": shapes})
 
 
-def _verdict_on(error, out):
+def _verdict_on(error: CompileError, out: Path) -> str:
     if json.loads((out / "report.json").read_text())["importer"] is None:
         return "not imported"
     is_excused = any(excuse in error.message for excuse in _EXCUSES)
     return "refused" if error.code is ErrorCode.UNSUPPORTED_OPERATOR and is_excused else "FAILED"
 
 
-def _spreads(model, inputs):
+def _spreads(model: Path, inputs: Tensors) -> list[float]:
     """For each output, how far apart LiteRT's own kernels are on these inputs."""
     results = []
     for kernels in _KERNEL_SETS:
@@ -111,19 +123,20 @@ def _spreads(model, inputs):
     ]
 
 
-def _gap(a, b):
+def _gap(a: Array, b: Array | int) -> float:
     return float(np.abs(a.astype(np.float64) - b).max(initial=0))
 
 
-def _judge(actual, expected, spreads):
+def _judge(actual: Iterable[Array], expected: list[Array], spreads: list[float] | None) -> str:
     shown = []
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
         assert (got.shape, got.dtype) == (want.shape, want.dtype), f"{got.shape} for {want.shape}"
         gap, peak = _gap(got, want), _gap(want, 0) or 1
         allowed = TOLERANCE * peak if want.dtype.kind == "f" else 0
         if spreads:
-            # LiteRT has one kernel for some types, so no spread; the last operator keeps its step.
-            allowed = max(allowed, spreads[index], want.dtype.kind != "f")
+            allowed = max(allowed, spreads[index])
+        if spreads and want.dtype.kind != "f" and allowed < gap == 1:
+            raise OneStepOff(f"output {index} is one step off, and LiteRT's kernels agree exactly")
         assert gap <= allowed, f"output {index} is off by {gap:.3g}; allowed is {allowed:.3g}"
         shown.append(
             (gap / peak, f"off by {gap:.3g}, spread {spreads[index]:.3g}" if spreads else "")
