@@ -9,8 +9,10 @@ import shlex
 import shutil
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
+import tensorflow as tf
 from click.testing import CliRunner
 from playwright.sync_api import expect
 
@@ -217,6 +219,19 @@ def test_netron_shows_the_graph_before_and_after(visit, team, full_job):
         expect(nodes.filter(has_text="Conv2D")).to_have_count(2)
         assert bool(nodes.filter(has_text="Quantize").count()) == quantizes
     assert page.context.cookies() == []
+
+
+def test_netron_opens_a_packed_saved_model(visit, team, tmp_path):
+    module = tf.Module()
+    module.scale = tf.Variable([2.0, 3.0])
+    serve = tf.function(lambda x: x * module.scale).get_concrete_function(tf.TensorSpec([1, 2]))
+    tf.saved_model.save(module, str(tmp_path / "export"), serve)
+    archive = Path(shutil.make_archive(tmp_path / "model", "gztar", tmp_path, "export"))
+    page = visit(team, f"/#/jobs/{team.submit(archive)['id']}")
+    page.get_by_role("button", name="Show the graph before").click()
+    expect(page.frame_locator("iframe").locator(".node", has_text="VarHandleOp")).not_to_have_count(
+        0
+    )
 
 
 def test_rerun_with_a_changed_knob_and_compare(visit, team, full_job):

@@ -1,4 +1,4 @@
-// Runs in Netron's frame. It starts the viewer without telemetry, and opens the file that the page sends.
+// Runs in Netron's frame: starts it without telemetry, and opens the file that the page sends.
 window.exports = {};
 
 window.addEventListener("message", async ({ origin, data: file }) => {
@@ -11,7 +11,8 @@ window.addEventListener("message", async ({ origin, data: file }) => {
     }
 
     async start() {
-      await this._open(file, [file]);
+      const files = (await savedModelFiles(file)) ?? [file];
+      await this._open(files[0], files);
     }
 
     environment(name) {
@@ -21,3 +22,20 @@ window.addEventListener("message", async ({ origin, data: file }) => {
 
   await new View(new QuietHost()).start();
 });
+
+/** Netron takes a packed SavedModel for several models, so it gets the files, the graph first. */
+async function savedModelFiles(file) {
+  const [zip, tar] = await Promise.all([import("./zip.js"), import("./tar.js")]);
+  const bytes = new Uint8Array(await file.arrayBuffer());
+  const [content] = zip.Archive.open(bytes, "gzip")?.entries.values() ?? [bytes];
+  const entries = [
+    ...((zip.Archive.open(content, "zip") ?? tar.Archive.open(content))?.entries ?? []),
+  ];
+  const graph = entries.find(([path]) => /(^|\/)saved_model\.pb(txt)?$/.test(path));
+  if (!graph) return null;
+  const folder = graph[0].slice(0, graph[0].lastIndexOf("/") + 1);
+  const variables = entries.filter(([path]) => path.startsWith(`${folder}variables/`));
+  return [graph, ...variables].map(
+    ([path, stream]) => new File([stream.peek()], path.slice(folder.length)),
+  );
+}

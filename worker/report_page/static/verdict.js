@@ -57,9 +57,7 @@ function success({ verification, quantization }) {
   }
   const signatures = verification.signatures;
   const cases = signatures.reduce((sum, signature) => sum + signature.cases.length, 0);
-  const origins = new Set(
-    signatures.map((s) => (s.inputs === "samples" ? "from samples" : "generated")),
-  );
+  const origins = new Set(signatures.map((s) => (s.inputs === "samples" ? "sample" : "generated")));
   const outputs = quantization?.status === "passed" ? quantization.outputs : [];
   const lowest = (key, format) => {
     const values = outputs.map((output) => output[key]).filter((value) => value != null);
@@ -75,7 +73,7 @@ function success({ verification, quantization }) {
     facts([
       [outputs.length ? "Largest float error" : "Largest error", error(verification.max_error)],
       ["Allowed", `${error(verification.tolerance)} of the peak`],
-      ["Tested on", `${plural(cases, "case")} ${[...origins].join(" and ")}`],
+      ["Tested on", plural(cases, `${[...origins].join(" or ")} case`)],
       ["Kernels", verification.kernels.join(", ")],
       ["Quantized signal to noise", lowest("snr_db", decibels)],
       ["Top-1 agreement", lowest("top1_agreement", percent)],
