@@ -22,7 +22,7 @@ def chromium():
     with sync_playwright() as playwright:
         only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(
-            executable_path=program, args=[only_here, "--disable-gpu", "--process-per-site"]
+            executable_path=program, args=[only_here, "--disable-gpu"]
         )
         context = browser.new_context(reduced_motion="reduce")  # Spinners cost CPU time.
         context.set_default_timeout(_PATIENCE_MILLISECONDS)
