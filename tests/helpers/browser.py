@@ -26,6 +26,7 @@ def chromium():
         )
         context = browser.new_context(reduced_motion="reduce")  # Spinners cost CPU time.
         context.set_default_timeout(_PATIENCE_MILLISECONDS)
+        context.new_page()  # It keeps the window open, which is slow to make anew.
         yield context
 
 
