@@ -14,9 +14,9 @@ from compiler_core.quantize.settings import QuantizationSettings
 DEFAULT_SNR_DB = 20.0
 # The search aims this far above the SNR floor, and at this share of the allowed disagreement.
 _AIM_DB, _AIM_DISAGREEMENT = 6.0, 0.2
-# Channels are judged together if their levels are within this ratio of power (18 dB).
-_BAND = 64.0
-_BANDS = 3
+# Channels are of different kinds if a gap of this ratio of power (10 dB) lies between them.
+_GAP = 10.0
+_BANDS, _SMALLEST_BAND = 4, 0.01
 # Scores that no softmax marks count as classes only if there are this many.
 _MANY_CLASSES = 10
 _RUNNERS_UP = 4
@@ -168,12 +168,14 @@ class Output:
     def _find_bands(self, arrays: list[Array]) -> list[Array]:
         """Channels of like level, so that loud ones cannot hide what happens to quiet ones."""
         power = np.sum([self._by_channel(array) for array in arrays], 0)
-        bands, left = list[Array](), power > 0
-        while left.any():
-            is_last = len(bands) == _BANDS - 1
-            bands.append(left if is_last else left & (power * _BAND >= power[left].max()))
-            left = left & ~bands[-1]
-        return bands
+        levels = np.sort(power[power > 0])[::-1]
+        bands, ceiling = [], np.inf
+        for at in np.flatnonzero(levels[:-1] > _GAP * levels[1:]):
+            # Among very many channels, a few are quiet by chance.
+            if len(bands) < _BANDS - 1 and len(levels) - 1 - at >= _SMALLEST_BAND * len(levels):
+                bands.append((power < ceiling) & (power >= levels[at]))
+                ceiling = levels[at]
+        return [*bands, power < ceiling]
 
 
 def _channel_axis(value: Value, arrays: list[Array]) -> int | None:

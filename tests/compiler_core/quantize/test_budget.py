@@ -179,3 +179,11 @@ def test_the_inside_of_a_branch_stays_in_float(tmp_path):
     result = quantize(module, tmp_path, noise(module, 40), mode="int8")
     assert result.report["int8_mac_share"] == 1 and result.snr(noise(module)) > 24
     assert "inside a loop or branch" in result.report["layers"][-1]["reason"]
+
+
+def test_entries_that_are_small_by_chance_are_no_slice():
+    means = np.random.default_rng(0).normal(size=1000)
+    rows = np.tile(np.append(means, 1e-6), (8, 1))
+    output = classes(rows)
+    score = output.score(dict(enumerate(rows[:, None] + 0.02)))
+    assert score.worst_slice is None and output.shortfall(score) is None
