@@ -169,7 +169,7 @@ class Output:
         """Channels of like level, so that loud ones cannot hide what happens to quiet ones."""
         power = np.sum([self._by_channel(array) for array in arrays], 0)
         levels = np.sort(power[power > 0])[::-1]
-        bands, ceiling = [], np.inf
+        bands, ceiling = list[Array](), np.inf
         for at in np.flatnonzero(levels[:-1] > _GAP * levels[1:]):
             # Among very many channels, a few are quiet by chance.
             if len(bands) < _BANDS - 1 and len(levels) - 1 - at >= _SMALLEST_BAND * len(levels):
