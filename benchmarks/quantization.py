@@ -127,7 +127,7 @@ def imagenet(shared: Path, work: Path, peer: str | None, names: list[str]) -> li
         if peer:
             files = folder / "model.tflite", folder / "default/samples.npy", folder / "peer.tflite"
             script = Path(__file__).with_name("quantization_peer.py")
-            subprocess.run([peer, "-I", script, *files], check=True, stdout=subprocess.DEVNULL)
+            subprocess.run([peer, "-I", script, *files], check=True, capture_output=True)
             judged(f"{name} ai-edge-quantizer", files[2])
             print(flush=True)
     return misses

@@ -198,7 +198,9 @@ def _is_classifier(value: Value, arrays: list[Array]) -> bool:
     """One vector of scores for each example, whose best entry depends on the example."""
     shape = arrays[0].shape
     classes = math.prod(shape[1:])
-    if classes < 2 or classes not in shape or any(a.shape[1:] != shape[1:] for a in arrays):
+    # [batch, n, 1] is a score for each anchor or frame, and no choice among them.
+    is_vector = shape[-1:] == (classes,) or shape[1:] == (classes, 1, 1)
+    if classes < 2 or not is_vector or any(a.shape[1:] != shape[1:] for a in arrays):
         return False
     while value.producer and isinstance(value.op, ops.Reshaping | ops.Quantize | ops.Dequantize):
         value = value.producer.inputs[0]

@@ -130,7 +130,7 @@ def test_weight_modes_need_no_samples(tmp_path, mode, most, least):
 
 def classes(rows, softmax=False, **settings):
     net = Net()
-    value = net.input(BATCH, rows.shape[1])
+    value = net.input(BATCH, *rows.shape[1:])
     value = net(ops.Softmax(), value) if softmax else value
     expected = dict(enumerate(rows[:, None]))
     return Output("main", "y", value, expected, QuantizationSettings(**settings), typical=True)
@@ -140,6 +140,7 @@ def test_what_counts_as_a_classifier():
     rows = np.random.default_rng(0).normal(size=(40, 12))
     assert classes(rows).is_classifier and classes(rows[:, :3], softmax=True).is_classifier
     assert not classes(rows[:, :3]).is_classifier
+    assert not classes(rows[..., None]).is_classifier
     # A model that ignored its input would agree on these.
     assert not classes(rows + 9 * np.eye(12)[0], softmax=True).is_classifier
 
