@@ -2,6 +2,8 @@
 
 import json
 from collections import Counter
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from compiler_core.backends.nnapi.model import Model, Operand, Operation, Type
 _NEWEST_LEVEL = 31
 
 
-def forms_in(model):
+def forms_in(model: Model) -> set[Any]:
     """Each operation's tensor types, and its list of scalars."""
     for operation in model.operations:
         form = form_of(model, operation)
@@ -21,7 +23,7 @@ def forms_in(model):
         yield operation.code, "".join(filter(str.islower, form))
 
 
-def check_vectors(folder):
+def check_vectors(folder: Path) -> tuple[set[Any], list[str]]:
     """Returns the forms that passed, and the failures."""
     passed, failures, tally = set(), [], Counter()
     for code in sorted(KERNELS):
@@ -36,7 +38,7 @@ def check_vectors(folder):
     return passed, failures
 
 
-def _judge(case):
+def _judge(case: dict[str, Any]) -> tuple[str, Model | None]:
     """Cases in forms that the evaluator refuses are left out; bundles cannot hold those either."""
     entries = case["operands"]
     if any(e["type"] not in Type.__members__ or e["lifetime"] == "no_value" for e in entries):
@@ -70,11 +72,11 @@ def _judge(case):
     return "passed", model
 
 
-def _array(entry):
+def _array(entry: dict[str, Any]) -> np.ndarray:
     return np.array(entry["value"], Type[entry["type"]].numpy).reshape(entry["dims"])
 
 
-def _operand(entry):
+def _operand(entry: dict[str, Any]) -> Operand:
     return Operand(
         Type[entry["type"]],
         tuple(entry["dims"]),
