@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from weakref import WeakKeyDictionary
 
@@ -32,6 +32,7 @@ class Case:
     # Consecutive calls; several for a model with state.
     calls: list[Tensors]
     is_generated: bool = True
+    reads_inner: bool = True
 
 
 @dataclass
@@ -91,17 +92,23 @@ class Judge:
             self._expected[case] = self.reference.run(self.key, case.calls, kernels, taps)
         return self._expected[case]
 
+    def untapped(self, case: Case) -> Case:
+        """The same case for the very file: keeping inner tensors changes how memory is shared."""
+        twin = replace(case, reads_inner=False)
+        self._expected[twin] = self.expect(case)
+        return twin
+
     def forget(self, case: Case) -> None:
         self._expected.pop(case, None)
 
     def start(self, case: Case, kernels: Kernels, pool: Executor) -> None:
         """Run the artifact in the background, for `check` to find."""
-        run = pool.submit(self._run_artifact, case, kernels, self._inner_for(kernels))
+        run = pool.submit(self._run_artifact, case, kernels, self._inner_for(case, kernels))
         self._started[case, kernels] = run
 
     def check(self, case: Case, kernels: Kernels) -> Agreement:
         """Raises Mismatch, unless randomness, a tie or rounding explains what differs."""
-        inner, started = self._inner_for(kernels), self._started.pop((case, kernels), None)
+        inner, started = self._inner_for(case, kernels), self._started.pop((case, kernels), None)
         expected = self.expect(case, kernels)
         actual = started.result() if started else self._run_artifact(case, kernels, inner)
         differences = self._differences(expected, actual, inner)
@@ -139,9 +146,9 @@ class Judge:
             raise ProvesNothing("the source's own results swing with the last bit of its input")
         return Agreement(_errors(differences))
 
-    def _inner_for(self, kernels: Kernels) -> list[Value]:
+    def _inner_for(self, case: Case, kernels: Kernels) -> list[Value]:
         # XNNPACK gets the very file that users download; reading inner tensors takes a copy.
-        return self.inner if kernels is Kernels.BUILTIN else []
+        return self.inner if kernels is Kernels.BUILTIN and case.reads_inner else []
 
     def _run_artifact(self, case: Case, kernels: Kernels, inner: Sequence[Value]) -> list[Run]:
         try:

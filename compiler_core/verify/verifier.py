@@ -118,6 +118,7 @@ class _SignatureCheck:
         self.signature, self.judge, self.plan = judge.signature, judge, plan
         self.finding = Finding(judge.key, generated=True)
         self.evidence = Evidence(judge.probes, judge.inner, self.signature.output_values)
+        self.runs: dict[Case, list[tuple[Case, Kernels]]] = {}
         self.refusal, self.has_one_sample = "", False
 
     def run(self, samples: Samples | None) -> Finding:
@@ -201,9 +202,14 @@ class _SignatureCheck:
         elif not self.evidence.runs_seen:
             self.evidence.add(runs[:1])
         # Only now: inputs that the source refuses may crash a kernel.
+        runs = [(case, kernels) for kernels in self.plan.kernels]
+        is_first = not (self.runs or self.finding.cases)
+        if is_first and self.judge.inner and Kernels.XNNPACK in self.plan.kernels:
+            runs.append((self.judge.untapped(case), Kernels.BUILTIN))
+        self.runs[case] = runs
         if self.plan.pool:
-            for kernels in self.plan.kernels:
-                self.judge.start(case, kernels, self.plan.pool)
+            for twin, kernels in runs:
+                self.judge.start(twin, kernels, self.plan.pool)
         return True
 
     def _is_too_small(self, run: Run) -> bool:
@@ -220,9 +226,9 @@ class _SignatureCheck:
         finding, agreements = self.finding, []
         self.judge.context.responses = self.evidence.responses
         try:
-            for kernels in self.plan.kernels:
+            for twin, kernels in self.runs.pop(case):
                 try:
-                    agreements.append(self.judge.check(case, kernels))
+                    agreements.append(self.judge.check(twin, kernels))
                 except CannotRun as error:
                     finding.notes.append(f"The source does not run with {kernels} kernels: {error}")
         except ProvesNothing as cause:
