@@ -118,7 +118,7 @@ class _SignatureCheck:
         self.signature, self.judge, self.plan = judge.signature, judge, plan
         self.finding = Finding(judge.key, generated=True)
         self.evidence = Evidence(judge.probes, judge.inner, self.signature.output_values)
-        self.runs: dict[Case, list[tuple[Case, Kernels]]] = {}
+        self.trials: dict[Case, list[tuple[Case, Kernels]]] = {}
         self.refusal, self.has_one_sample = "", False
 
     def run(self, samples: Samples | None) -> Finding:
@@ -202,13 +202,13 @@ class _SignatureCheck:
         elif not self.evidence.runs_seen:
             self.evidence.add(runs[:1])
         # Only now: inputs that the source refuses may crash a kernel.
-        runs = [(case, kernels) for kernels in self.plan.kernels]
-        is_first = not (self.runs or self.finding.cases)
+        trials = [(case, kernels) for kernels in self.plan.kernels]
+        is_first = not (self.trials or self.finding.cases)
         if is_first and self.judge.inner and Kernels.XNNPACK in self.plan.kernels:
-            runs.append((self.judge.untapped(case), Kernels.BUILTIN))
-        self.runs[case] = runs
+            trials.append((self.judge.untapped(case), Kernels.BUILTIN))
+        self.trials[case] = trials
         if self.plan.pool:
-            for twin, kernels in runs:
+            for twin, kernels in trials:
                 self.judge.start(twin, kernels, self.plan.pool)
         return True
 
@@ -226,7 +226,7 @@ class _SignatureCheck:
         finding, agreements = self.finding, []
         self.judge.context.responses = self.evidence.responses
         try:
-            for twin, kernels in self.runs.pop(case):
+            for twin, kernels in self.trials.pop(case):
                 try:
                     agreements.append(self.judge.check(twin, kernels))
                 except CannotRun as error:

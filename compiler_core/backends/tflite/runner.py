@@ -28,6 +28,8 @@ _RESOLVERS = {
 _WITH_OWN_STATE = frozenset(
     {"CUSTOM", "CALL_ONCE", "VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
 )
+# An idle interpreter holds its own mapping of the file, and perhaps a repacked copy.
+_KEPT_UP_TO_BYTES = 2**28
 
 
 class LiteRtRunner:
@@ -41,7 +43,7 @@ class LiteRtRunner:
         self._signatures = {text(s.signatureKey): s for s in tables.signatureDefs}
         self._file = cache(self._probed_copy)
         self._idle: dict[Kernels, tuple[Path, Any]] = {}
-        self._is_reusable = not _remembers(tables)
+        self._is_reusable = not _remembers(tables) and path.stat().st_size < _KEPT_UP_TO_BYTES
 
     def loads(self) -> bool:
         try:
