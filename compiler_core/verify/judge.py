@@ -124,7 +124,7 @@ class Judge:
             inner = list(dict.fromkeys([*self.probes.thresholds, *inner]))
             try:
                 expected, actual, overrides = self._run_in_stretches(
-                    case, kernels, self.probes.thresholds, inner
+                    case, kernels, self.probes.thresholds, inner, actual
                 )
             except CannotRun:
                 raise self._mismatch(case, kernels, differences) from None
@@ -139,7 +139,7 @@ class Judge:
         if _faults(differences):
             if case.is_generated and self._leaves_the_domain(case, kernels):
                 raise ProvesNothing("it leads to NaN, or to a cast out of range, inside the source")
-            if self._is_right_step_by_step(case, kernels):
+            if self._is_right_step_by_step(case, kernels, actual):
                 raise ProvesNothing("each step agrees, but the model magnifies their rounding")
             raise self._mismatch(case, kernels, differences)
         if max(difference.error for difference in differences.values()) > TOLERANCE:
@@ -157,10 +157,17 @@ class Judge:
             raise Mismatch(self.key, case, kernels, None, str(error), self.context) from error
 
     def _run_in_stretches(
-        self, case: Case, kernels: Kernels, cuts: Sequence[Value], inner: Sequence[Value]
+        self,
+        case: Case,
+        kernels: Kernels,
+        cuts: Sequence[Value],
+        inner: Sequence[Value],
+        doubted: list[Run],
     ) -> tuple[list[Run], list[Run], Tensors]:
         """Hand the source our value at each cut, so that no difference carries past one."""
         actual = self._run_artifact(case, kernels, inner)
+        if _faults(self._differences(doubted, actual, [])):
+            raise CannotRun("reading more tensors changes the results, so it explains nothing")
         (theirs,) = self.reference.run(self.key, case.calls, kernels, keys(inner))
         overrides = {
             key: _rounded_like(theirs.taps[key], actual[0].taps[key]) for key in keys(cuts)
@@ -168,13 +175,13 @@ class Judge:
         expected = self.reference.run(self.key, case.calls, kernels, keys(inner), overrides)
         return expected, actual, overrides
 
-    def _is_right_step_by_step(self, case: Case, kernels: Kernels) -> bool:
+    def _is_right_step_by_step(self, case: Case, kernels: Kernels, doubted: list[Run]) -> bool:
         results = (value for node in self.signature.graph.ordered() for value in node.outputs)
         cuts = [v for v in results if v.source and v.dtype.is_float and v in self.probes.moving]
         if len(case.calls) > 1 or not 0 < len(cuts) <= _MAX_STEPS:
             return False
         try:
-            expected, actual, _ = self._run_in_stretches(case, kernels, cuts, cuts)
+            expected, actual, _ = self._run_in_stretches(case, kernels, cuts, cuts, doubted)
         except (CannotRun, Mismatch):
             return False
         steps = self._differences(expected, actual, cuts)

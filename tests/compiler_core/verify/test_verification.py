@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from compiler_core import ops
+from compiler_core.backends.tflite import legalize
 from compiler_core.importers.tensorflow.lowerings import LOWERINGS
 from compiler_core.passes import PASSES
 from compiler_core.rewrite import rule
@@ -185,6 +186,18 @@ def test_rounding_that_the_model_magnifies_is_neither_a_fault_nor_a_proof(tmp_pa
 def test_one_sample_is_enough_though_its_repeat_changes_nothing(tmp_path):
     path = save_graph(tmp_path, lambda x: tf.reduce_max(x, 0), (None, 4))
     assert len(compile_file(path, {"x0": normal(1, 4)}).finding["cases"]) == 2
+
+
+def test_a_fault_that_reading_inner_tensors_would_hide(tmp_path, monkeypatch):
+    def model(x):
+        middle = tf.tanh(x) * 2
+        return tf.cos(tf.reshape(middle, [16]) + 5), tf.sigmoid(middle)
+
+    path, settings = save_graph(tmp_path, model, (4, 4)), {"optimization": "none"}
+    compile_file(path, **settings)
+    unguarded = [rule for rule in legalize._RULES if rule.name != "copy_before_overwriting"]
+    monkeypatch.setattr(legalize, "_RULES", unguarded)
+    assert "With builtin kernels" in refusal(path, "verification_failed", **settings).error.message
 
 
 def tied(x):
