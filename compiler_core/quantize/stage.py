@@ -69,11 +69,6 @@ def quantize(
     `none`, a quantization-aware module that cannot be converted faithfully comes back as it is.
     """
     typical = bool(samples and all(samples.covers(s) for s in module.signatures if s.inputs))
-    if for_nnapi and settings.mode == "int16x8":
-        raise CompileError(
-            ErrorCode.INVALID_SETTINGS,
-            "NNAPI does not compute in int16. Choose the mode 'int8', or drop that target.",
-        )
     section.update(mode=settings.mode, status="failed", warnings=[], layers=[])
     try:
         bench = Bench(module, {s.key: _data(s, samples) for s in module.signatures}, scratch)

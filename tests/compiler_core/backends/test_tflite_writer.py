@@ -41,9 +41,17 @@ def test_the_lowest_version_that_has_the_feature(tmp_path, build, version):
 
 
 def test_every_attribute_has_a_place_in_the_file():
-    for kind in (kind for kind in OPS_BY_BUILTIN.values() if not kind.builtin.subgraphs):
-        stored = {*_option_fields(kind), *kind.builtin.operands, "to"}
-        assert {field.name for field in fields(kind)} - stored <= {"quantized_bias_type"}, kind
+    outside_the_options = {
+        (kind.__name__, field.name)
+        for kind in OPS_BY_BUILTIN.values()
+        for field in fields(kind)
+        if not kind.builtin.subgraphs
+        and field.name not in {*_option_fields(kind), *kind.builtin.operands}
+    }
+    on_the_output = {("Cast", "to"), ("Quantize", "to"), ("ReadVariable", "holds")}
+    legalized = {("Quantize", "rounds_to_even")}
+    never_set = {(name, "quantized_bias_type") for name in ("Conv3D", "DepthwiseConv2D")}
+    assert outside_the_options == on_the_output | legalized | never_set
 
 
 def test_outputs_keep_their_names_when_they_are_an_input_or_each_other(tmp_path):
