@@ -48,7 +48,8 @@ def test_every_attribute_has_a_place_in_the_file():
         if not kind.builtin.subgraphs
         and field.name not in {*_option_fields(kind), *kind.builtin.operands}
     }
-    on_the_output = {("Cast", "to"), ("Quantize", "to"), ("ReadVariable", "holds")}
+    on_the_output = {(name, "to") for name in ("Bitcast", "Cast", "Multinomial", "Quantize")}
+    on_the_output |= {("ReadVariable", "holds")}
     legalized = {("Quantize", "rounds_to_even")}
     never_set = {(name, "quantized_bias_type") for name in ("Conv3D", "DepthwiseConv2D")}
     assert outside_the_options == on_the_output | legalized | never_set
