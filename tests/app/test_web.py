@@ -165,8 +165,8 @@ def test_a_failed_job_leads_with_its_cause(visit, team, tmp_path):
         expect(view.get_by_role("link", name="model.tflite")).to_have_count(0)
 
 
-def test_a_job_that_was_killed_has_a_report_page(visit, team, quick_model, tmp_path):
-    job = team.finished(team.submit(quick_model, {"timeout_seconds": 0.001}))
+def test_a_job_that_was_killed_has_a_report_page(visit, team, slow_model, tmp_path):
+    job = team.finished(team.submit(slow_model, {"timeout_seconds": 0.2}))
     (file := tmp_path / "report.html").write_bytes(team.artifact(job, "report.html"))
     expect(visit(None, file.as_uri()).locator("h2").first).to_have_text("The job ran out of time")
 
