@@ -131,7 +131,8 @@ class Service:
             np.savez(samples, **{f"0/{name}": array for name, array in model.inputs.items()})
         with _watching_memory(self._process.pid) as memory:
             started = time.perf_counter()
-            job = self._client.wait(self._client.submit(model.path, model.settings, samples))
+            job = self._client.submit(model.path, model.settings, samples, cache=False)
+            job = self._client.wait(job)
             if job.error:
                 raise Failed(job.error.message)
             artifacts = {artifact.name: artifact for artifact in job.artifacts}
