@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
-from celery.signals import setup_logging, worker_shutting_down
+from celery.signals import setup_logging, worker_ready, worker_shutting_down
 
 from worker.broker import RUN_JOB
 from worker.cache import compiler_identity
@@ -26,6 +26,7 @@ from worker.webhooks import Webhooks
 PRELOAD = "worker.sandbox.entry:preload"
 
 _SWEEP_SECONDS = 1.0
+_WAKE_SECONDS = 0.05
 # So that one slow receiver does not hold up the others.
 _WEBHOOK_SENDERS = 4
 
@@ -53,6 +54,12 @@ def run_worker(config: Config) -> int:
 
         jobs.celery.task(name=RUN_JOB, shared=False)(task)
         setup_logging.connect(lambda **_: None, weak=False)  # Celery then leaves logging alone.
+        # Celery's loop asks Redis for a message only when it wakes, and a thread that frees a slot
+        # does not wake it.
+        worker_ready.connect(
+            lambda sender, **_: sender.timer.call_repeatedly(_WAKE_SECONDS, lambda: None),
+            weak=False,
+        )
         worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
         worker = jobs.celery.Worker(
             pool="threads",
