@@ -60,7 +60,8 @@ def cluster(shared_cluster):
     wait_for(lambda: not cluster.stored_files())
     for worker in cluster.workers:
         wait_for(lambda worker=worker: len(worker.process.children(recursive=True)) == 1)
-        wait_for(lambda worker=worker: not list(worker.log.parent.glob("data/work/*/job-*")))
+        sandboxes = worker.log.parent / "data" / "work"
+        wait_for(lambda sandboxes=sandboxes: not list(sandboxes.glob("*/job-*")))
 
 
 def caught_running(cluster, model):

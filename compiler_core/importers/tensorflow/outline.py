@@ -7,13 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework import graph_pb2
-from tensorflow.core.protobuf import saved_model_pb2
 
 from compiler_core.importers.detection import Format, Found
 from compiler_core.importers.outline import Outline, SignatureOutline, TensorOutline
 from compiler_core.importers.tensorflow.flatten import INLINED, FlatGraph
 from compiler_core.importers.tensorflow.nodes import Ref, to_shape
-from compiler_core.importers.tensorflow.protos import read_proto
+from compiler_core.importers.tensorflow.protos import read_proto, read_saved_model
 from compiler_core.limits import Limits
 
 _NOT_OUTPUTS = ("Placeholder", "Const", "NoOp", "Assert")
@@ -36,9 +35,7 @@ def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
 
 
 def _saved_model(path: Path, limits: Limits) -> Outline:
-    with path.open("rb") as file:
-        is_text = file.read(1) not in (b"\x08", b"\x12")
-    graphs = read_proto(saved_model_pb2.SavedModel(), path, is_text).meta_graphs
+    graphs = read_saved_model(path).meta_graphs
     if not graphs:
         return Outline("savedmodel", [], Counter())
     meta = max(graphs, key=lambda meta: list(meta.meta_info_def.tags) == ["serve"])

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import message, text_format
+from tensorflow.core.protobuf import saved_model_pb2
 
 from compiler_core.errors import CompileError, ErrorCode, excerpt
 
@@ -20,3 +21,9 @@ def read_proto(proto: Any, path: Path, is_text: bool) -> Any:
             "and upload it again.",
         ) from error
     return proto
+
+
+def read_saved_model(path: Path) -> Any:
+    with path.open("rb") as file:
+        is_text = file.read(1) not in (b"\x08", b"\x12")  # The tags of its two fields.
+    return read_proto(saved_model_pb2.SavedModel(), path, is_text)

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from tensorflow.core.protobuf import saved_model_pb2
-
 from compiler_core.errors import CompileError, ErrorCode, listed, suggest
 from compiler_core.importers.detection import Found
 from compiler_core.importers.source import Source
@@ -13,7 +11,7 @@ from compiler_core.importers.tensorflow.convert import convert
 from compiler_core.importers.tensorflow.flatten import FlatGraph
 from compiler_core.importers.tensorflow.nodes import Ref, to_shape
 from compiler_core.importers.tensorflow.program import Entry, Program, cut
-from compiler_core.importers.tensorflow.protos import read_proto
+from compiler_core.importers.tensorflow.protos import read_saved_model
 from compiler_core.importers.tensorflow.variables import Variables
 from compiler_core.limits import Limits
 from compiler_core.settings import Settings
@@ -23,9 +21,7 @@ _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
 def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Source:
-    with found.path.open("rb") as file:
-        is_text = file.read(1) not in (b"\x08", b"\x12")  # The tags of its two fields.
-    meta = _serving_graph(read_proto(saved_model_pb2.SavedModel(), found.path, is_text))
+    meta = _serving_graph(read_saved_model(found.path))
     graph = FlatGraph(meta.graph_def, limits)
     entries, dropped = _entries(meta)
     if settings.signatures:
