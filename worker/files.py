@@ -141,7 +141,8 @@ class FileStore:
                 shutil.rmtree(self._path(key))
             else:
                 for path in self._fs.find(self._path(key)):
-                    self._fs.rm_file(path)
+                    with suppress(FileNotFoundError):  # Another process is erasing too.
+                        self._fs.rm_file(path)
 
     def check(self) -> None:
         """Raises unless a file can be stored."""

@@ -2,10 +2,13 @@
 
     reserved ──adopt──► held ◄──► share, let_go
         │                 │
-        └──► unwanted ◄───┘ ──► erased
+        └──► unwanted ◄───┘ ──► erased ──► forgotten
 
 A row exists before the first byte is written and until the last is erased, so whatever a killed
 process leaves is found. Nothing leads back from unwanted.
+
+A store may complete a write long after its sender timed out or died, and so after the erasure.
+An erased folder is therefore erased again, at growing intervals, before it is forgotten.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -20,9 +23,11 @@ from worker.database import Database
 from worker.errors import Unavailable
 from worker.files import FileStore
 from worker.periodic import every, surviving
-from worker.tables import Folder, StoredFile, new_id, now
+from worker.tables import ErasedFolder, Folder, StoredFile, new_id, now
 
 _BATCH = 200
+_WATCHED_FOR = timedelta(hours=1)
+_INTERVAL_GROWTH = 8
 
 
 class FilesGone(Exception):
@@ -116,8 +121,25 @@ class Folders:
         if abandoned:
             self.erase_unheld(abandoned)
 
+    def erase_late_writes(self) -> None:
+        is_due = ErasedFolder.due_at < (started := now())
+        with self._database.reading() as session:
+            due = list(session.scalars(select(ErasedFolder).where(is_due).limit(_BATCH)))
+        for folder in due:
+            self._store.remove_folder(folder.id)
+            age, is_it = started - folder.erased_at, ErasedFolder.id == folder.id
+            again = update(ErasedFolder).values(due_at=folder.erased_at + age * _INTERVAL_GROWTH)
+            with self._database.writing() as session:
+                session.execute(
+                    (again if age < _WATCHED_FOR else delete(ErasedFolder)).where(is_it)
+                )
+
     def _erase(self, folders: Collection[str]) -> None:
         for folder in folders:
             self._store.remove_folder(folder)
         with self._database.writing() as session:
-            session.execute(delete(Folder).where(Folder.id.in_(folders)))
+            gone = delete(Folder).where(Folder.id.in_(folders)).returning(Folder.id)
+            session.add_all(
+                ErasedFolder(id=folder, erased_at=now(), due_at=now() + self._term)
+                for folder in session.scalars(gone).all()
+            )

@@ -181,6 +181,17 @@ class Folder(Base):
     reserved_until: Mapped[datetime | None]
 
 
+class ErasedFolder(Base):
+    """A folder that is still watched for late writes."""
+
+    __tablename__ = "erased_folders"
+    __table_args__ = (Index("erased_folders_by_due", "due_at"),)
+
+    id: Mapped[str] = mapped_column(String(32), primary_key=True)
+    erased_at: Mapped[datetime]
+    due_at: Mapped[datetime]
+
+
 class Key(Base):
     """Never deleted: that there is a row is what turns authentication on."""
 

@@ -177,18 +177,21 @@ def test_redis_is_down_and_comes_back_empty(cluster, model, quick_model):
     assert all(worker.process.poll() is None for worker in cluster.workers)
 
 
-def test_the_database_restarts_as_a_job_ends(cluster, model, quick_model):
+@pytest.mark.parametrize(("part", "name"), [("postgres", "database"), ("s3", "storage")])
+def test_a_store_restarts_as_a_job_ends(cluster, model, quick_model, part, name):
     job, _, process = caught_running(cluster, model)
-    server = cluster.postgres
+    server = getattr(cluster, part)
     server.kill()
     process.resume()
     assert_problem(refused := cluster.apis[0].send_model(quick_model), 503, "unavailable")
     assert "retry-after" in refused.headers
-    assert_problem(cluster.apis[0].get("/readyz"), 503, "not_ready", "database")
+    assert_problem(cluster.apis[0].get("/readyz"), 503, "not_ready", name)
     assert cluster.apis[0].get("/healthz").is_success
     wait_for(lambda: not is_alive(process))
     server.start()
-    assert ending(cluster, job) == ("succeeded", 1)
+    status, attempts = ending(cluster, job)
+    # SeaweedFS takes longer to start than a job waits for it.
+    assert status == "succeeded" and (attempts == 1 or part == "s3")
     assert all(worker.process.poll() is None for worker in cluster.workers)
 
 

@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import select, text
+from sqlalchemy import select, text, update
 
 from compiler_core.settings import Settings
 from tests.helpers.servers import new_database
@@ -26,7 +26,7 @@ from worker.keys import LOCAL, Caller
 from worker.presence import Presence
 from worker.statistics import read_statistics
 from worker.sweeper import Sweeper
-from worker.tables import Base, Event, Folder, Label, now
+from worker.tables import Base, ErasedFolder, Event, Folder, Label, now
 
 PAST = timedelta(seconds=-1)
 
@@ -177,6 +177,27 @@ def test_what_a_dead_process_was_writing_is_erased_and_cannot_be_adopted(jobs):
         assert stored(jobs) == [b"in progress"]
     with pytest.raises(Unavailable):
         jobs.intake.submit(LOCAL, Submission(file), dead)
+
+
+def test_a_write_that_lands_after_the_erasure_is_erased_too(jobs):
+    def sweep_at(age):
+        with jobs.database.writing() as session:
+            watched = session.scalars(select(ErasedFolder)).one()
+            erased_at, delay = now() - age, watched.due_at - watched.erased_at
+            session.execute(
+                update(ErasedFolder).values(erased_at=erased_at, due_at=erased_at + delay)
+            )
+        Sweeper(jobs).tidy()
+        return stored(jobs)
+
+    job, _ = submit(jobs, b"deleted"), submit(jobs, b"kept")
+    jobs.catalog.delete_job(job.id)
+    for minutes in (1.1, 9, 73):
+        jobs.files.put(job.model["key"], "model", io.BytesIO(b"late"))
+        assert sweep_at(timedelta(minutes=minutes / 2)) == [b"kept", b"late"]
+        assert sweep_at(timedelta(minutes=minutes)) == [b"kept"]
+    with jobs.database.reading() as session:
+        assert session.scalar(select(ErasedFolder)) is None
 
 
 def test_retention_erases_only_what_has_ended_and_only_if_set(jobs):

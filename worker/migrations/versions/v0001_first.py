@@ -17,6 +17,14 @@ def upgrade() -> None:
     )
     op.create_index("folders_by_holders", "folders", ["holders"])
     op.create_table(
+        "erased_folders",
+        sa.Column("id", sa.String(32), nullable=False),
+        sa.Column("erased_at", sa.DateTime(), nullable=False),
+        sa.Column("due_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("erased_folders_by_due", "erased_folders", ["due_at"])
+    op.create_table(
         "jobs",
         sa.Column("id", sa.String(32), nullable=False),
         sa.Column("kind", sa.String(16), nullable=False),
