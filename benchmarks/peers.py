@@ -10,7 +10,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 from statistics import geometric_mean
@@ -18,7 +18,7 @@ from statistics import geometric_mean
 import numpy as np
 
 from benchmarks.artifacts import Measured, measure_side_by_side
-from benchmarks.contenders import Build, Failed, Model, Peer, Service
+from benchmarks.contenders import Build, Failed, Model, Peer, Service, peak_memory
 from benchmarks.keras_applications import NAMES, save_application
 
 # Below this, a latency says more about the call than about the network.
@@ -73,20 +73,30 @@ class Bench:
         if model.name.startswith("applications/") and not model.path.exists():
             save_application(model.path.stem, model.path.parent)
         stem = self.options.work / model.name.replace("/", "-")
-        ours, theirs = Path(f"{stem}.ours.tflite"), Path(f"{stem}.peer.tflite")
-        peer_build = None
+        files = {side: Path(f"{stem}.{side}.tflite") for side in ("peer", "ours")}
         if model.format == "tflite":
-            theirs = model.path
-        else:
-            peer_build = self._build("peer", model, theirs)
-        our_build = self._build("ours", model, ours)
-        measured = measure_side_by_side([ours, theirs], model.inputs, self.options.seconds)
-        return Row(model, our_build, peer_build, *measured)
+            del files["peer"]
+        builds = self._builds(model, files)
+        paths = [files["ours"], files.get("peer", model.path)]
+        measured = measure_side_by_side(paths, model.inputs, self.options.seconds)
+        return Row(model, builds["ours"], builds.get("peer"), *measured)
 
-    def _build(self, side: str, model: Model, target: Path) -> Build:
-        record = target.with_suffix(".json")
-        if side in self.options.reuse and record.exists():
-            return Build(**json.loads(record.read_text()))
+    def _builds(self, model: Model, files: dict[str, Path]) -> dict[str, Build]:
+        """Each side's median build. They take turns."""
+        records = {side: file.with_suffix(".json") for side, file in files.items()}
+        fresh = [s for s in files if s not in self.options.reuse or not records[s].exists()]
+        jobs = {side: (self._warm(side, model, files[side]), model, files[side]) for side in fresh}
+        rounds = [
+            {side: contender.build(*job) for side, (contender, *job) in jobs.items()}
+            for _ in range(self.options.repeats)
+        ]
+        for side in fresh:
+            ranked = sorted((each[side] for each in rounds), key=lambda build: build.seconds)
+            median = replace(ranked[len(ranked) // 2], peak_bytes=peak_memory(*jobs[side]))
+            records[side].write_text(json.dumps(asdict(median)))
+        return {side: Build(**json.loads(record.read_text())) for side, record in records.items()}
+
+    def _warm(self, side: str, model: Model, target: Path) -> Peer | Service:
         key = side, "onnx" if side == "peer" and model.format == "onnx" else ""
         if key not in self.contenders:
             python = self.options.onnx2tf if key[1] else Path(sys.executable)
@@ -95,9 +105,7 @@ class Bench:
             started = Service() if side == "ours" else Peer(python)
             self.contenders[key] = self.stack.enter_context(closing(started))
             started.build(model, target)  # Imports and first calls are not timed.
-        build = self.contenders[key].build(model, target)
-        record.write_text(json.dumps(asdict(build)))
-        return build
+        return self.contenders[key]
 
 
 def _line(row: Row) -> str:
@@ -149,6 +157,7 @@ def main() -> int:
     parser.add_argument("--corpus", type=Path, help="without it, only the Keras applications run")
     parser.add_argument("--onnx2tf", type=Path, help="a Python that has onnx2tf")
     parser.add_argument("--reuse", action="append", default=[], choices=("peer", "ours"))
+    parser.add_argument("--repeats", type=int, default=3, help="timed builds, a model")
     parser.add_argument("--seconds", type=float, default=0.5, help="of latency runs, a model")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)

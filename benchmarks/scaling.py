@@ -1,26 +1,29 @@
 """Checks that ten times the nodes cost at most 15 times the time, and a large model's memory.
 
-Each graph is an ONNX file, compiled from import to report.
+Each timed graph is an ONNX file, compiled from import to report.
 """
 
 import argparse
+import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+import keras
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from benchmarks.contenders import Model, Service
+from benchmarks.contenders import Model, Service, peak_memory
 from compiler_core.pipeline import compile_model
 
 _SMALL, _LARGE, _MOST_TIME = 2_000, 20_000, 15
 _LAYER_WIDTH, _LAYERS, _MOST_MEMORY = 4096, 16, 4
 _IMAGE = (1, 4, 4, 4)
+_RESULT = "result.tflite"
 
 
 class Draft:
@@ -84,20 +87,37 @@ def check_time(folder: Path) -> bool:
     return passed
 
 
-def check_memory(folder: Path) -> bool:
+def large_models(folder: Path) -> Iterator[Path]:
+    """One stack of dense layers in each format. The TFLite file is what the last job gave."""
     draft, x = Draft(), "x"
     for _ in range(_LAYERS):
         weights = draft.weights(_LAYER_WIDTH, _LAYER_WIDTH, spread=(2 / _LAYER_WIDTH) ** 0.5)
         x = draft("Relu", draft("MatMul", x, weights))
-    path = draft.save(folder / "large.onnx", (1, _LAYER_WIDTH), x)
-    warm_up = Draft()
+    yield draft.save(folder / "large.onnx", (1, _LAYER_WIDTH), x)
+
+    layers = [keras.layers.Dense(_LAYER_WIDTH, "relu", False, "he_normal") for _ in range(_LAYERS)]
+    model = keras.Sequential([keras.Input([_LAYER_WIDTH]), *layers])
+    for name in ("large.keras", "large.h5"):
+        model.save(folder / name)
+        yield folder / name
+    model.export(folder / "exported", verbose=False)
+    yield Path(shutil.make_archive(str(folder / "saved_model"), "tar", folder / "exported"))
+    yield (folder / _RESULT).rename(folder / "large.tflite")
+
+
+def check_memory(folder: Path) -> bool:
+    warm_up, passed = Draft(), True
     small = warm_up.save(folder / "small.onnx", _IMAGE, chain(warm_up, 4))
     with closing(Service()) as service:
-        for each in (small, path):
-            build = service.build(Model(each.stem, "onnx", each, {}, ""), folder / "large.tflite")
-    size = path.stat().st_size
-    print(f"{size / 1e9:.2f} GB model: {build.peak_bytes / size:.1f} times its size above idle")
-    return build.peak_bytes <= _MOST_MEMORY * size
+        service.build(Model(small.name, "", small, {}, ""), folder / _RESULT)
+        for path in large_models(folder):
+            peak = peak_memory(service, Model(path.name, "", path, {}, ""), folder / _RESULT)
+            # An exported Keras model holds its weights twice, which must not flatter the figure.
+            size = min(path.stat().st_size, _LAYERS * _LAYER_WIDTH**2 * 4)
+            print(f"{path.name}, {size / 1e9:.2f} GB: {peak / size:.1f} times its size above idle")
+            passed &= peak <= _MOST_MEMORY * size
+            path.unlink()
+    return passed
 
 
 def main() -> int:

@@ -131,12 +131,14 @@ class Judge:
             if not _faults(differences := self._differences(expected, actual, inner)):
                 return Agreement(_errors(differences), had_ties=True)
 
-        jittered = [
-            self._run_jittered(case, kernels, inner, overrides, seed)
-            for seed in range(_JITTERED_RUNS)
-        ]
-        differences = self._differences(expected, actual, inner, list(filter(None, jittered)))
-        if _faults(differences):
+        jittered: list[list[Run]] = []
+        for seed in range(_JITTERED_RUNS):
+            if runs := self._run_jittered(case, kernels, inner, overrides, seed):
+                jittered.append(runs)
+            # More runs could only widen the bounds.
+            if not _faults(differences := self._differences(expected, actual, inner, jittered)):
+                break
+        else:
             if case.is_generated and self._leaves_the_domain(case, kernels):
                 raise ProvesNothing("it leads to NaN, or to a cast out of range, inside the source")
             if self._is_right_step_by_step(case, kernels, actual):
