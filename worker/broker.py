@@ -8,7 +8,7 @@ from worker.config import Config
 
 RUN_JOB = "graphkiln.run_job"
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 
 logger = logging.getLogger(__name__)
 

@@ -25,23 +25,30 @@ def apply_layouts(source: Source, layouts: Mapping[str, str]) -> Source:
     names = [name for signature in signatures for name in (*signature.inputs, *signature.outputs)]
     check_names(layouts, names, "layouts", "an input or an output")
 
-    def moves(tensors: Mapping[str, Value], forwards: bool) -> dict[str, Perm]:
-        perms = {
-            name: _move(name, value, layouts[name], forwards, source.format)
-            for name, value in tensors.items()
-            if name in layouts
-        }
-        return {name: perm for name, perm in perms.items() if perm}
+    def plan(forwards: bool) -> tuple[dict[tuple[Graph, int], Perm], Moves]:
+        """By place in a graph, which several signatures may share, and by name."""
+        slots = [
+            (s, name, at)
+            for s in signatures
+            for name, at in (s.inputs if forwards else s.outputs).items()
+        ]
+        perms = {}
+        for s, name, at in (slot for slot in slots if slot[1] in layouts):
+            value = (s.graph.inputs if forwards else s.graph.outputs)[at]
+            if perm := _move(name, value, layouts[name], forwards, source.format):
+                perms[s.graph, at] = perm
+        moves: Moves = {s.key: {} for s in signatures}
+        for s, name, at in slots:
+            if (s.graph, at) in perms:
+                moves[s.key][name] = perms[s.graph, at]
+        return perms, moves
 
-    inputs = {s.key: moves(s.input_values, forwards=True) for s in signatures}
-    outputs = {s.key: moves(s.output_values, forwards=False) for s in signatures}
-    for signature in signatures:
-        for name, perm in inputs[signature.key].items():
-            _move_input(signature.graph, signature.inputs[name], perm)
-        for name, perm in outputs[signature.key].items():
-            graph, position = signature.graph, signature.outputs[name]
-            moved = Builder(graph, Origin(name))(ops.Transpose(perm), graph.outputs[position])
-            graph.sink.set_input(position, moved)
+    (at_inputs, inputs), (at_outputs, outputs) = plan(forwards=True), plan(forwards=False)
+    for (graph, position), perm in at_inputs.items():
+        _move_input(graph, position, perm)
+    for (graph, position), perm in at_outputs.items():
+        b = Builder(graph, Origin(graph.output_names[position]))
+        graph.sink.set_input(position, b(ops.Transpose(perm), graph.outputs[position]))
     second = source.second_opinion and _Moved(source.second_opinion, inputs, outputs)
     return replace(
         source, reference=_Moved(source.reference, inputs, outputs), second_opinion=second

@@ -21,6 +21,8 @@ Differences = dict[Tensor, Difference]
 
 _JITTER = 2.0**-22
 _JITTERED_RUNS = 3
+# Attempts at a case with its own inputs. Those from 0 on seed a jitter of them.
+_FIRST, _AGAIN = -2, -1
 # What one operator's rounding can explain, as a share of its result's peak.
 _STEP_ERROR = 1e-4
 _MAX_STEPS = 4000
@@ -80,22 +82,25 @@ class Judge:
         # Tensors for which two runs of the source on one input differ. They are not compared.
         self.random: set[Tensor] = set()
         self._whole = set(self.probes.checkpoints) - set(self.probes.witnesses)
-        self._expected: WeakKeyDictionary[Case, list[Run]] = WeakKeyDictionary()
+        # The source's runs, by case and then by `attempt`.
+        self._expected: WeakKeyDictionary[Case, dict[int, list[Run]]] = WeakKeyDictionary()
         self._started: dict[tuple[Case, Kernels], Future[list[Run]]] = {}
 
-    def expect(self, case: Case, kernels: Kernels = Kernels.BUILTIN) -> list[Run]:
+    def expect(
+        self, case: Case, kernels: Kernels = Kernels.BUILTIN, attempt: int = _FIRST
+    ) -> list[Run]:
         """The source's results. Raises CannotRun if it refuses the case."""
         if kernels is not Kernels.BUILTIN and self.reference.follows_kernels:
-            return self.reference.run(self.key, case.calls, kernels)
-        if case not in self._expected:
-            taps = keys(self.inner)
-            self._expected[case] = self.reference.run(self.key, case.calls, kernels, taps)
-        return self._expected[case]
+            return self.reference.run(self.key, _calls(case, attempt), kernels)
+        if attempt not in (known := self._expected.setdefault(case, {})):
+            calls, taps = _calls(case, attempt), keys(self.inner)
+            known[attempt] = self.reference.run(self.key, calls, kernels, taps)
+        return known[attempt]
 
     def untapped(self, case: Case) -> Case:
         """The same case for the very file: keeping inner tensors changes how memory is shared."""
         twin = replace(case, reads_inner=False)
-        self._expected[twin] = self.expect(case)
+        self._expected[twin] = self._expected.setdefault(case, {})
         return twin
 
     def forget(self, case: Case) -> None:
@@ -113,7 +118,7 @@ class Judge:
         actual = started.result() if started else self._run_artifact(case, kernels, inner)
         differences = self._differences(expected, actual, inner)
         if _faults(differences):
-            again = self.reference.run(self.key, case.calls, kernels, keys(inner))
+            again = self.expect(case, kernels, _AGAIN)
             self.random.update(_faults(self._differences(expected, again, inner)))
             differences = self._differences(expected, actual, inner)
         if not _faults(differences):
@@ -192,17 +197,10 @@ class Judge:
     def _run_jittered(
         self, case: Case, kernels: Kernels, inner: Sequence[Value], overrides: Tensors, seed: int
     ) -> list[Run]:
-        random = np.random.default_rng(seed)
-
-        def jitter(array: Array) -> Array:
-            if array.dtype != np.float32:
-                return array
-            factors = random.uniform(1 - _JITTER, 1 + _JITTER, array.shape)
-            return np.asarray(array * factors, array.dtype)
-
-        calls = [{name: jitter(array) for name, array in call.items()} for call in case.calls]
         try:
-            return self.reference.run(self.key, calls, kernels, keys(inner), overrides)
+            if not overrides:
+                return self.expect(case, kernels, seed)
+            return self.reference.run(self.key, _calls(case, seed), kernels, keys(inner), overrides)
         except CannotRun:
             return []
 
@@ -260,6 +258,20 @@ class Judge:
         tensor, fault = next(iter(_faults(differences).items()))
         name = tensor if isinstance(tensor, str) else tensor.name
         return Mismatch(self.key, case, kernels, name, fault, self.context)
+
+
+def _calls(case: Case, attempt: int) -> list[Tensors]:
+    if attempt in (_FIRST, _AGAIN):
+        return case.calls
+    random = np.random.default_rng(attempt)
+
+    def jitter(array: Array) -> Array:
+        if array.dtype != np.float32:
+            return array
+        factors = random.uniform(1 - _JITTER, 1 + _JITTER, array.shape)
+        return np.asarray(array * factors, array.dtype)
+
+    return [{name: jitter(array) for name, array in call.items()} for call in case.calls]
 
 
 # Operators that are not defined for every float.

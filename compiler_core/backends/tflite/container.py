@@ -6,9 +6,10 @@ being gathered in memory.
 """
 
 import copy
+import shutil
 import struct
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ _ALIGNMENT = 16
 # A flatbuffer cannot pass 2 GiB. Weights beyond that are addressed by file offset instead.
 MAX_FLATBUFFER_BYTES = 2**31 - 1
 # Byte positions of fields in their tables' vtables.
-_BUFFER_DATA, _BUFFER_OFFSET = 4, 6
+_BUFFER_DATA, _BUFFER_OFFSET, _SUBGRAPH_OUTPUTS = 4, 6, 8
 
 
 def write_model(model: Any, path: Path, attachments: Mapping[str, bytes] | None = None) -> None:
@@ -57,6 +58,21 @@ def write_model(model: Any, path: Path, attachments: Mapping[str, bytes] | None 
         with zipfile.ZipFile(path, "a") as archive:
             for name, content in attachments.items():
                 archive.writestr(zipfile.ZipInfo(name), content)  # Stored, and dated 1980.
+
+
+def copy_with_outputs(source: Path, target: Path, graph: int, outputs: Sequence[int]) -> bool:
+    """Far quicker than writing the model again. False if the file has no room for the vector."""
+    vector, start = np.array([len(outputs), *outputs], "<i4"), -(-source.stat().st_size // 4) * 4
+    table = schema.Model.GetRootAs(np.memmap(source, mode="r").data, 0).Subgraphs(graph)
+    if table.OutputsIsNone() or start + vector.nbytes > MAX_FLATBUFFER_BYTES:
+        return False
+    link = _field(table, _SUBGRAPH_OUTPUTS)
+    with shutil.copyfile(source, target).open("r+b") as file:
+        file.seek(link)
+        file.write(struct.pack("<I", start - link))
+        file.seek(start)
+        file.write(vector.data)
+    return True
 
 
 def _pack(model: Any, arrays: list[Array | None], by_offset: bool) -> bytearray:

@@ -12,7 +12,7 @@ import ai_edge_litert
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from compiler_core.backends.tflite.container import write_model
+from compiler_core.backends.tflite.container import copy_with_outputs, write_model
 from compiler_core.backends.tflite.schema import builtin_name, schema, text
 from compiler_core.errors import excerpt
 from compiler_core.ir import Array
@@ -114,9 +114,10 @@ class LiteRtRunner:
         subgraph = model.subgraphs[graph] = copy.copy(model.subgraphs[graph])
         tapped = dict.fromkeys(self._indices[graph, tap] for tap in taps)
         subgraph.outputs = subgraph.outputs + [t for t in tapped if t not in subgraph.outputs]
-        _feed_consumers(subgraph, [self._indices[graph, key] for key in overrides])
         path = Path(tempfile.mkdtemp(dir=self._scratch), "probed.tflite")
-        write_model(model, path)
+        if overrides or not copy_with_outputs(self._path, path, graph, subgraph.outputs):
+            _feed_consumers(subgraph, [self._indices[graph, key] for key in overrides])
+            write_model(model, path)
         return path
 
 

@@ -151,7 +151,8 @@ def _with_captures(graph: Any) -> tuple[Any, dict[str, Array]]:
     for outside, placeholder in graph.captures:
         proto = protos[placeholder.op.name]
         if (variable := by_handle.get(id(outside))) is not None:
-            proto.op, variables[proto.name] = "VarHandleOp", np.asarray(variable)
+            # A view of the variable's memory, which the reference too takes without a copy.
+            proto.op, variables[proto.name] = "VarHandleOp", np.asarray(variable.value())
             proto.attr["dtype"].type = variable.dtype.as_datatype_enum
             proto.attr["shape"].shape.CopyFrom(variable.shape.as_proto())
         elif proto.op == "Placeholder" and outside.dtype != tf.resource:

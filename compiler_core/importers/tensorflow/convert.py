@@ -27,6 +27,7 @@ from compiler_core.importers.tensorflow.plans import Plan, make_plan, observed_v
 from compiler_core.importers.tensorflow.program import Entry, Program
 from compiler_core.importers.tensorflow.runner import TensorFlowRunner
 from compiler_core.importers.tensorflow.screening import PLACEHOLDERS, writers
+from compiler_core.importers.tensorflow.twins import counterparts
 from compiler_core.ir import Builder, Graph, Module, Signature, TensorType
 from compiler_core.settings import Settings
 
@@ -65,14 +66,18 @@ def convert(program: Program, settings: Settings) -> Source:
                 program.graph, entry.inputs, entry.outputs, observed, settings.bridge
             )
     # What only a dropped signature writes is a constant after all, so the others start again.
-    written, graphs = None, {}
+    written = None
     while written != (written := {name for plan in plans.values() for name in plan.written}):
         bridge = Bridge(program.graph.limits) if settings.bridge else None
         lowerer = Lowerer(program, written, bridge)
+        graphs: dict[str, Graph] = {}
         for entry in (entry for entry in program.entries if entry.key in plans):
             with attempt(entry):
-                graphs[entry.key] = _lower_entry(
-                    program, entry, plans[entry.key], lowerer, settings.input_shapes
+                plan, pins = plans[entry.key], settings.input_shapes
+                types = [_input_type(program, entry, *each, pins) for each in plan.inputs.items()]
+                twin, plan.counterparts = _twin(plan, types, plans, graphs)
+                graphs[entry.key] = (
+                    _lower_entry(entry, plan, types, lowerer) if twin is None else twin
                 )
 
     module = Module([Signature.of(key, graphs[key]) for key in plans])
@@ -102,12 +107,20 @@ def _settle_inputs(program: Program, entry: Entry) -> None:
     entry.inputs = {name: ref for name, ref in entry.inputs.items() if ref in needed}
 
 
-def _lower_entry(program: Program, entry: Entry, plan: Plan, lowerer: Lowerer, pins: Pins) -> Graph:
+def _twin(
+    plan: Plan, types: list[TensorType], plans: Mapping[str, Plan], graphs: Mapping[str, Graph]
+) -> tuple[Graph | None, dict[str, str]]:
+    """An earlier signature's graph that serves this plan too, and their `counterparts`."""
+    for key, graph in graphs.items():
+        takes_the_same = [value.type for value in graph.inputs] == types
+        if takes_the_same and (names := counterparts(plans[key], plan)) is not None:
+            return graph, names
+    return None, {}
+
+
+def _lower_entry(entry: Entry, plan: Plan, types: list[TensorType], lowerer: Lowerer) -> Graph:
     b = Builder(Graph(entry.key))
-    inputs = [
-        b.graph.add_input(name, _input_type(program, entry, name, ref, pins))
-        for name, ref in plan.inputs.items()
-    ]
+    inputs = [b.graph.add_input(*each) for each in zip(plan.inputs, types, strict=True)]
     if lowerer.has_state(plan.live):
         b.node(ops.CallOnce(lowerer.initializer), [])
     results = lowerer.lower(plan.block, b, inputs, is_main=True)

@@ -1,7 +1,7 @@
 """What one entry needs of a graph, once that part is screened."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from compiler_core.importers.source import unlisted_inputs
@@ -32,6 +32,13 @@ class Plan:
     # To run the live nodes alone: what each must wait for, and those that run on every call.
     controls: dict[str, list[str]]
     effects: list[str]
+    # If it shares another signature's graph: its own node for each of that one's.
+    counterparts: dict[str, str] = field(default_factory=dict)
+
+    def tensor(self, source: str) -> Ref:
+        """The tensor that a `Value.source` stands for in this signature."""
+        ref = Ref.parse(source)
+        return Ref(self.counterparts.get(ref.node, ref.node), ref.port)
 
 
 def make_plan(

@@ -43,7 +43,8 @@ class TensorFlowRunner:
         taps: Sequence[str] = (),
         overrides: Mapping[str, Array] | None = None,
     ) -> list[Run]:
-        inner = {Ref.parse(key): array for key, array in (overrides or {}).items()}
+        plan = self._plans[signature]
+        inner = {plan.tensor(key): array for key, array in (overrides or {}).items()}
         with _as_cannot_run():
             return self._run(signature, calls, taps, inner, self._first_state())
 
@@ -79,7 +80,8 @@ class TensorFlowRunner:
         overrides: dict[Ref, Array],
         state: Tensors,
     ) -> list[Run]:
-        plan, tapped = self._plans[signature], {tap: Ref.parse(tap) for tap in taps}
+        plan = self._plans[signature]
+        tapped = {tap: plan.tensor(tap) for tap in taps}
         feeds = [{plan.inputs[name]: x for name, x in call.items()} | overrides for call in calls]
 
         def run_in(session: Session, *groups: Mapping[str, Ref]) -> list[list[Tensors]]:
