@@ -211,22 +211,26 @@ class Client:
         target = Path(folder, PurePath(artifact.name).name)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.part")
+        digest = hashlib.sha256()
 
         def fetch_the_rest() -> None:
+            nonlocal digest
             headers = {"Range": f"bytes={file.tell()}-"} if 0 < file.tell() < artifact.size else {}
             with self._http.stream("GET", artifact.url, headers=headers) as response:
                 if _checked(response).status_code != httpx.codes.PARTIAL_CONTENT:
                     file.truncate(file.seek(0))
-                file.writelines(response.iter_bytes())
+                    digest = hashlib.sha256()
+                for chunk in response.iter_bytes():
+                    file.write(chunk)
+                    digest.update(chunk)
 
         try:
-            with draft.open("w+b") as file:
+            with draft.open("wb") as file:
                 self._retrying(fetch_the_rest)
-                file.seek(0)
-                if hashlib.file_digest(file, "sha256").hexdigest() != artifact.sha256:
-                    raise ServerError(
-                        "bad_download", f"{target.name} arrived damaged. Download it again."
-                    )
+            if digest.hexdigest() != artifact.sha256:
+                raise ServerError(
+                    "bad_download", f"{target.name} arrived damaged. Download it again."
+                )
             return draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

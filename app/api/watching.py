@@ -11,7 +11,7 @@ from worker.catalog import Catalog
 from worker.periodic import OUTAGES
 from worker.tables import OPEN, Job
 
-_TICK_SECONDS = 0.04
+_TICK_SECONDS = 0.02
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
-from tests.helpers.tf_models import concrete
+from tests.helpers.tf_models import concrete, small_cnn
 
 v1 = tf.compat.v1
 
@@ -66,6 +66,48 @@ def test_signatures_convert_or_are_listed_and_share_their_weights(saved):
         if b.data is not None and len(b.data) == 6400
     ]
     assert len(large) == 3  # Both matrices transposed, and the first as it is for the lookup.
+
+
+def graph_of(compiled):
+    signatures = litert.tables(compiled.model).signatureDefs
+    return {each.signatureKey.decode(): each.subgraphIndex for each in signatures}
+
+
+def test_the_two_signatures_of_a_keras_export_share_a_graph_and_each_is_verified(tmp_path):
+    (model := small_cnn()).export(tmp_path / "saved", verbose=False)
+    compiled, x = compile_file(tmp_path / "saved", layouts={"image": "NCHW"}), normal(2, 8, 8, 3)
+    assert graph_of(compiled) == {"serving_default": 0, "serve": 0}
+    for key in ("serving_default", "serve"):
+        (y,) = compiled.run(key, image=x.transpose(0, 3, 1, 2).copy()).values()
+        assert_close(y, model(x))
+    findings = compiled.report["verification"]["signatures"]
+    assert len(findings) == 2 and all(finding["inner_tensors"] for finding in findings)
+
+
+@pytest.mark.parametrize(
+    "change", ["nothing", "variable", "constant", "attribute", "order", "branch", "key", "shape"]
+)
+def test_only_equal_signatures_share_a_graph(tmp_path, change):
+    model = Model()
+
+    def signature(change):
+        def call(x):
+            y = tf.matmul(x, model.second if change == "variable" else model.first)
+            y = tf.nn.leaky_relu(y, 0.3 if change == "attribute" else 0.2)
+            y = x - y if change == "order" else y - x
+            other = tf.sin if change == "branch" else tf.cos
+            y = tf.cond(x[0, 0] > 0, lambda: y, lambda: other(y))
+            return {"z" if change == "key" else "y": y * (3.0 if change == "constant" else 2.0)}
+
+        return concrete(call, (3 if change == "shape" else None, 40))
+
+    signatures = {"serving_default": signature("nothing"), "other": signature(change)}
+    tf.saved_model.save(model, str(tmp_path / "saved"), signatures)
+    compiled = compile_file(tmp_path / "saved")
+    assert (graph_of(compiled)["other"] == 0) == (change == "nothing")
+    for x in (normal(3, 40), -normal(3, 40)):
+        for name, expected in signatures["other"](tf.constant(x)).items():
+            assert_close(compiled.run("other", x=x)[name], expected)
 
 
 def test_a_cut_inside_a_function(saved):
