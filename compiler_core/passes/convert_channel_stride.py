@@ -1,5 +1,5 @@
 from compiler_core import ops
-from compiler_core.ir import Node
+from compiler_core.ir import Node, product
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes._boxes import sliced
 from compiler_core.passes._matching import is_float
@@ -12,7 +12,7 @@ def convert_channel_stride(node: Node, edit: Rewriter) -> Declined | None:
     """Take every n-th channel by sorting the channels with a transpose, and slicing without a
     stride. The kernel for strides copies element by element, and XNNPACK has none.
 
-        x[..., k::n]  →  reshape(transpose(reshape(x, [-1, c/n, n])), shape(x))[..., k·c/n : …]
+        x[..., k::n]  →  reshape(transpose(reshape(x, [..., c/n, n]), the last axis first)[k])
     """
     assert isinstance(node.op, ops.StridedSlice)
     x, (begin, end, strides) = node.inputs[0], (value.known for value in node.inputs[1:])
@@ -29,8 +29,10 @@ def convert_channel_stride(node: Node, edit: Rewriter) -> Declined | None:
     if reshape_target(x.shape) is None:
         return Declined("a reshape cannot keep two dimensions open")
 
-    pairs = edit(ops.Reshape(), x, edit.ints([-1, len(kept), step]))
-    by_group = reshaped(edit, edit(ops.Transpose((0, 2, 1)), pairs), x.shape)
-    group = range(kept.start * len(kept), (kept.start + 1) * len(kept))
-    edit.replace(node.output, sliced(edit, by_group, {last: group}))
+    # Each group is then one block of memory. For a batch of one, it has the result's shape too.
+    outer = x.shape[1:-1] if x.shape[0] == 1 and x.rank > 2 else (product(x.shape[:-1]),)
+    grouped = reshaped(edit, x, (*outer, len(kept), step))
+    by_group = edit(ops.Transpose((grouped.rank - 1, *range(grouped.rank - 1))), grouped)
+    group = sliced(edit, by_group, {0: range(kept.start, kept.start + 1)})
+    edit.replace(node.output, reshaped(edit, group, node.output.shape))
     return None

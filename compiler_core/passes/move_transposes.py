@@ -7,6 +7,7 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.ir import Dims, Node, Value
 from compiler_core.ops.compose import reshape_target
+from compiler_core.passes._boxes import box_of
 from compiler_core.passes._permuting import (
     Perm,
     composed,
@@ -52,6 +53,9 @@ class _Transposed(View):
     perm: Perm
 
     def operands(self, node: Node) -> Sequence[Value] | None:
+        # Cut from the last axis, a block of one index would be copied element by element.
+        if self.perm[:1] == (len(self.perm) - 1,) and len((box_of(node) or {}).get(0, ())) == 1:
+            return None
         operands = permutable_operands(node, self.perm)
         return operands if operands and all(map(self._can_enter, operands)) else None
 

@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-import numpy as np
-
 from compiler_core.ir import Array
-from compiler_core.ir.views import split_view
+from compiler_core.ir.views import View
 from compiler_core.running import Kernels, Run, Runner, Tensors
 
 # Calls of other signatures, each with its inputs.
@@ -35,7 +33,7 @@ class _InFront:
 
 
 class Viewing(_InFront):
-    """Lets a source be asked for its tensors with their axes in our order."""
+    """Lets a source be asked for its tensors as we have them: see `View`."""
 
     def run(
         self,
@@ -45,17 +43,15 @@ class Viewing(_InFront):
         taps: Sequence[str] = (),
         overrides: Mapping[str, Array] | None = None,
     ) -> list[Run]:
-        views, theirs = {tap: split_view(tap) for tap in taps}, {}
-        for view, array in (overrides or {}).items():
-            key, axes = split_view(view)
-            theirs[key] = np.ascontiguousarray(array.transpose(np.argsort(axes))) if axes else array
-        keys = list(dict.fromkeys(key for key, _ in views.values()))
+        views = {tap: View.parse(tap) for tap in taps}
+        given = {View.parse(tap).key: (View.parse(tap), x) for tap, x in (overrides or {}).items()}
+        partial = [key for key, (view, _) in given.items() if view.channels]
+        rest = self.runner.run(signature, calls, kernels, partial)[0].taps if partial else {}
+        theirs = {key: view.write(x, rest.get(key)) for key, (view, x) in given.items()}
+        keys = list(dict.fromkeys(view.key for view in views.values()))
         runs = self.runner.run(signature, calls, kernels, keys, theirs)
         for run in runs:
-            run.taps = {
-                tap: run.taps[key].transpose(axes) if axes else run.taps[key]
-                for tap, (key, axes) in views.items()
-            }
+            run.taps = {tap: view.read(run.taps[view.key]) for tap, view in views.items()}
         return runs
 
 

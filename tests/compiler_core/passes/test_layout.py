@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
+from compiler_core.backends.tflite.schema import schema
 from compiler_core.ir import DType, Quantization, Symbol
 from compiler_core.ops.compose import to_channels_first as first
 from compiler_core.ops.compose import to_channels_last as last
@@ -269,7 +270,7 @@ def test_a_channel_shuffle_is_a_slice(build, outcome):
 @pytest.mark.parametrize(
     ("begin", "strides", "outcome"),
     [
-        ([0, 0, 2], [1, 1, 3], ["Reshape", "Transpose", "Reshape", "StridedSlice"]),
+        ([0, 0, 2], [1, 1, 3], ["Reshape", "Transpose", "StridedSlice", "Reshape"]),
         ([0, 0, 3], [1, 1, 3], "does not divide"),
         ([0, 1, 0], [1, 1, 2], "other axes"),
         ([0, 0, 0], [1, -1, 2], "other axes"),
@@ -282,3 +283,42 @@ def test_a_channel_stride_becomes_a_transpose(begin, strides, outcome):
         return n(ops.StridedSlice(1, 7), n.input(BATCH, 3, 12), *bounds)
 
     check("convert_channel_stride", build, outcome)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outcome"),
+    [
+        ((1, 3, 5, 12), ["Reshape", "Transpose", "StridedSlice"]),
+        ((1, BATCH, 5, 12), ["Reshape", "Transpose", "StridedSlice"]),
+        ((2, 3, 5, 12), ["Reshape", "Transpose", "StridedSlice", "Reshape"]),
+        ((BATCH, Symbol.named("height"), 5, 12), "two dimensions open"),
+    ],
+)
+def test_a_channel_stride_on_images(shape, outcome):
+    def build(n):
+        bounds = n.ints([0, 0, 0, 1]), n.ints([0] * 4), n.ints([1, 1, 1, 2])
+        return n(ops.StridedSlice(7, 15), n.input(*shape), *bounds)
+
+    check("convert_channel_stride move_transposes move_reshapes", build, outcome)
+
+
+@pytest.mark.parametrize(
+    ("shape", "margins", "then", "outcome"),
+    [
+        ((BATCH, 130, 127, 3), [1, 0, 2, 1, 3, 2, 0, 0], None, ["Reshape", "Pad", "Reshape"]),
+        ((1, 130, 127, 3), [0, 0, 1, 1, 1, 1, 0, 0], "conv", None),
+        ((1, 130, 127, 3), [0, 0, 1, 1, 1, 1, 0, 1], None, None),
+        ((1, 130, 127, 3), [0, 0, 1, 1, 0, 0, 0, 0], None, None),
+        ((1, 130, 127, 33), [0, 0, 1, 1, 1, 1, 0, 0], None, None),
+        ((1, 13, 127, 3), [0, 0, 1, 1, 1, 1, 0, 0], None, None),
+        ((1, 130, BATCH, 3), [0, 0, 1, 1, 1, 1, 0, 0], None, None),
+        ((1, 130, 127, 3), [0, 0, 1, 1, 1, 1, 0, 0], "upload", "not made larger"),
+    ],
+)
+def test_a_narrow_image_is_padded_by_rows(shape, margins, then, outcome):
+    def build(n):
+        n.graph.carried = schema.SubGraphT() if then == "upload" else None
+        padded = n(ops.Pad(), n.input(*shape), n.ints(np.reshape(margins, (4, 2))))
+        return n(ops.Conv2D(), padded, n.weights(2, 3, 3, 3)) if then == "conv" else padded
+
+    check("flatten_narrow_padding", build, outcome)
