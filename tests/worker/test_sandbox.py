@@ -4,6 +4,7 @@ import os
 import site
 import socket
 import threading
+import time
 from contextlib import closing
 
 import psutil
@@ -107,6 +108,22 @@ def test_data_among_the_installed_packages_is_not_confined(tmp_path, monkeypatch
 def test_a_stopped_job_is_gone(sandbox):
     verdict, (started,) = run(sandbox, "sleep", stop_at_first_message=True)
     assert verdict.ending is Ending.STOPPED and not psutil.pid_exists(started["pid"])
+
+
+def test_a_warden_waits_for_its_request_whatever_the_default_socket_timeout(monkeypatch, tmp_path):
+    def dawdle(request, dump=Request.model_dump_json):
+        time.sleep(0.3)
+        return dump(request)
+
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setattr(Request, "model_dump_json", dawdle)
+    socket.setdefaulttimeout(5)
+    try:
+        with closing(Sandbox(tmp_path)) as sandbox:
+            answers = [run(sandbox, "read", paths=[])[1] for _ in range(2)]
+    finally:
+        socket.setdefaulttimeout(None)
+    assert answers == [[{"readable": []}]] * 2
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ class Sandbox:
         self, request: Request, on_message: Callable[[bytes], None], should_stop: Callable[[], bool]
     ) -> Verdict:
         """Returns once the job's process is gone."""
-        (channel, wardens_end), (messages, jobs_end) = socket.socketpair(), socket.socketpair()
+        (channel, wardens_end), (messages, jobs_end) = _socket_pair(), _socket_pair()
         with channel, messages:
             try:
                 with wardens_end, jobs_end:
@@ -92,7 +92,7 @@ class Sandbox:
         }
         environment |= {"HOME": str(self._root), "TMPDIR": str(self._root), "PYTHONHASHSEED": "0"}
         environment["PYTHONUSERBASE"] = site.getuserbase()
-        self._control, servers_end = socket.socketpair()
+        self._control, servers_end = _socket_pair()
         with servers_end:
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-m", "worker.sandbox.server", self._preload],
@@ -102,6 +102,15 @@ class Sandbox:
                 cwd=self._root,
                 start_new_session=True,  # Ctrl-C is for the host, which then stops the jobs.
             )
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Celery sets a default timeout while it stops. New descriptors then do not block, and a
+    warden would take a request that has not yet come for a hang-up."""
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)
+    return pair
 
 
 def _relay(
