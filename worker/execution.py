@@ -46,7 +46,7 @@ class Executor:
         with surviving("taking a job"):
             if not self.stopping.is_set() and (lease := records.claim(job_id)):
                 self._attempt(lease)
-            while not self.stopping.is_set() and (lease := records.claim_oldest()):
+            while not self.stopping.is_set() and (lease := records.claim_next()):
                 self._attempt(lease)
 
     def _attempt(self, lease: Lease) -> None:

@@ -95,6 +95,7 @@ class Intake:
             owner=caller.owner,
             key_id=caller.key_id,
             status=Status.QUEUED,
+            turn=_next_turn(session, caller.owner),
             settings=asked.stated_settings,
             labels=dict(asked.labels),
             model=model,
@@ -136,6 +137,14 @@ class Intake:
 def _earlier_job(session: Session, caller: Caller, idempotency_key: str | None) -> Job | None:
     query = select(Job).where(Job.owner == caller.owner, Job.idempotency_key == idempotency_key)
     return session.scalar(query) if idempotency_key else None
+
+
+def _next_turn(session: Session, owner: str) -> int:
+    """After the turn that is being served, and the owner's last: so owners alternate."""
+    turns = select(Job.turn).where(Job.status == Status.QUEUED).limit(1)
+    current = session.scalar(turns.where(Job.turn > 0).order_by(Job.turn))
+    last = session.scalar(turns.where(Job.owner == owner).order_by(Job.created_at.desc()))
+    return max(current or 0, last or 0) + 1
 
 
 def _check_same(is_same: bool) -> None:

@@ -64,10 +64,10 @@ class Records:
         )
         return Lease(claimed[0], token) if claimed else None
 
-    def claim_oldest(self) -> Lease | None:
-        query = select(Job.id).where(Job.status == Status.QUEUED).order_by(Job.created_at).limit(1)
-        while oldest := self._ids(query):
-            if lease := self.claim(oldest[0]):
+    def claim_next(self) -> Lease | None:
+        queue = select(Job.id).where(Job.status == Status.QUEUED).order_by(Job.turn, Job.created_at)
+        while first := self._ids(queue.limit(1)):
+            if lease := self.claim(first[0]):
                 return lease
         return None
 
@@ -157,7 +157,7 @@ class Records:
 
     def _requeue(self, *which: ColumnElement[bool], **values: Any) -> list[str]:
         queued = {"status": Status.QUEUED, "stage": None, "started_at": None, "published_at": now()}
-        return [job.id for job in self._change(*which, **queued, **_NO_LEASE, **values)]
+        return [job.id for job in self._change(*which, turn=0, **queued, **_NO_LEASE, **values)]
 
     def _change(self, *which: ColumnElement[bool], **values: Any) -> list[Job]:
         with self._database.writing() as session:

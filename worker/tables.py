@@ -68,6 +68,7 @@ class Job(Base):
         Index("jobs_by_owner_kind", "owner", "kind", "created_at", "id"),
         Index("jobs_by_owner_model", "owner", "model_sha256", "created_at", "id"),
         Index("jobs_by_status", "status", "created_at"),
+        Index("jobs_by_turn", "status", "turn", "created_at"),
         Index("jobs_by_idempotency_key", "owner", "idempotency_key", unique=True),
         Index("jobs_by_cache_key", "cache_key"),
         Index("jobs_by_finish", "finished_at"),
@@ -97,6 +98,8 @@ class Job(Base):
     # Set once it has succeeded.
     cache_key: Mapped[str | None] = mapped_column(String(64))
 
+    # Queued jobs start in this order, then by age. 0 is for those that were started before.
+    turn: Mapped[int] = mapped_column(default=0)
     created_at: Mapped[datetime]
     published_at: Mapped[datetime]
     started_at: Mapped[datetime | None]

@@ -98,7 +98,7 @@ def test_a_worker_that_outlived_its_lease_writes_nothing(jobs, monkeypatch):
     monkeypatch.setattr(jobs.records, "_lease_time", PAST)
     stale = jobs.records.claim(job.id)
     assert jobs.records.expire_leases() == [job.id]
-    assert finish(jobs, jobs.records.claim_oldest(), b"second")
+    assert finish(jobs, jobs.records.claim_next(), b"second")
     jobs.records.enter_stage(stale, "verify")
     assert not jobs.records.is_held(stale) and not finish(jobs, stale, b"stale")
     assert stored(jobs) == [b"model", b"second"]
@@ -120,6 +120,27 @@ def test_a_cancelled_job_stays_cancelled(jobs):
     jobs.records.cancel(job.id)
     assert not finish(jobs, lease) and not jobs.records.release(lease)
     assert jobs.records.claim(job.id) is None and current(jobs, job).status == "cancelled"
+
+
+def test_owners_take_turns_and_a_job_that_was_started_goes_first(jobs):
+    def send(*names):
+        for name in names:
+            submit(jobs, caller=Caller(name[0]), labels={"name": name})
+
+    def started(count):
+        return [jobs.records.claim_next().job.labels["name"] for _ in range(count)]
+
+    send("a1", "a2", "a3", "a4", "a5", "a6", "a7")
+    assert started(2) == ["a1", "a2"]
+    lease = jobs.records.claim_next()
+    jobs.records.release(lease)
+    send("b1", "b2", "c1")
+    assert started(7) == ["a3", "a4", "a5", "b1", "c1", "a6", "b2"]
+    order = []
+    for name in ("b3", "c2", "b4"):  # A trickle of jobs does not starve a backlog either.
+        send(name)
+        order += started(1)
+    assert order == ["a7", "b3", "c2"]
 
 
 def test_only_the_oldest_waiting_jobs_are_published_again(jobs):

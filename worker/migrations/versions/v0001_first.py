@@ -43,6 +43,7 @@ def upgrade() -> None:
         sa.Column("may_use_cache", sa.Boolean(), nullable=False),
         sa.Column("cached", sa.Boolean(), nullable=False),
         sa.Column("cache_key", sa.String(64)),
+        sa.Column("turn", sa.Integer(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.Column("published_at", sa.DateTime(), nullable=False),
         sa.Column("started_at", sa.DateTime()),
@@ -68,6 +69,7 @@ def upgrade() -> None:
     op.create_index("jobs_by_owner_model", "jobs", ["owner", "model_sha256", "created_at", "id"])
     op.create_index("jobs_by_owner_status", "jobs", ["owner", "status", "created_at", "id"])
     op.create_index("jobs_by_status", "jobs", ["status", "created_at"])
+    op.create_index("jobs_by_turn", "jobs", ["status", "turn", "created_at"])
     op.create_index("jobs_by_webhook_due", "jobs", ["webhook_due_at"])
     op.create_table(
         "keys",
