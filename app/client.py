@@ -19,6 +19,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 import httpx
 
 from app.models import Artifact, Job, JobEvent, JobKind, JobPage, JobStatus, Upload
+from app.output import REPORT, clear_output
 from app.packing import open_packed
 
 # A file or a folder to send, or what the server has already: an upload, or a job's own file.
@@ -97,9 +98,14 @@ class Client:
         samples: Source | None = None,
         **options: Unpack[JobOptions],
     ) -> Job:
-        """Submit, wait, and download into `folder`. Raises JobFailed, after saving the log."""
-        job = self.wait(self.submit(model, settings, samples, **options))
-        for artifact in job.artifacts:
+        """Clear `folder` of an earlier job's files, then submit, wait and save."""
+        clear_output(Path(folder), None if isinstance(model, Upload | Job) else Path(model))
+        return self.save(self.wait(self.submit(model, settings, samples, **options)), folder)
+
+    def save(self, job: Job, folder: str | os.PathLike[str]) -> Job:
+        """Download all that an ended job has. Raises JobFailed, after saving the log."""
+        # The report comes first: it is what marks a model as ours, if the rest is cut short.
+        for artifact in sorted(job.artifacts, key=lambda artifact: artifact.name != REPORT):
             self.download(artifact, folder)
         if job.status != "succeeded":
             raise JobFailed(job)

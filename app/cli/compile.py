@@ -11,6 +11,7 @@ from app.cli.running import SERVER, connected, follow, run_locally, show_progres
 from app.cli.samples import Numbers, Pixels, pixel_options, samples_file
 from app.cli.settings_files import read_settings
 from app.cli.summary import summarize
+from app.output import MODELS, REPORT, clear_output
 
 
 @click.command("compile")
@@ -58,10 +59,8 @@ def compile_command(
 ) -> None:
     """Compile MODEL, a file or a folder. Exits with 1 if the job fails."""
     settings, named = _gather_settings(settings_file, knobs, targets), _gather_labels(labels)
-    if (artifact := output / "model.tflite").exists() and artifact.samefile(model):
-        raise click.UsageError("The artifact would overwrite MODEL. Choose another --output.")
     try:
-        output.mkdir(parents=True, exist_ok=True)
+        _prepare_output(output, model)
         pixels = Pixels(mean, scale, std, bgr)
         with samples_file(samples, pixels, settings, lambda: inspect(model, server)) as file:
             if server:
@@ -70,8 +69,20 @@ def compile_command(
                 names = run_locally("compile", model, file, settings, output)
     except OSError as error:
         raise click.ClickException(str(error)) from error
-    click.echo(summarize(json.loads((output / "report.json").read_bytes())))
+    click.echo(summarize(json.loads((output / REPORT).read_bytes())))
     click.echo(f"Wrote {', '.join(names)} to {output}")
+
+
+def _prepare_output(output: Path, model: Path) -> None:
+    output.mkdir(parents=True, exist_ok=True)
+    try:
+        clear_output(output, model)
+    except FileExistsError as error:
+        raise click.UsageError(f"{error} Choose another --output.") from None
+    for kept in filter(Path.exists, (output / name for name in MODELS)):
+        click.echo(
+            f"{kept} is not an earlier job's. It stays, unless this job makes one.", err=True
+        )
 
 
 def _gather_settings(
@@ -101,12 +112,7 @@ def _run_remotely(
     labels: dict[str, str],
     cache: bool,
 ) -> list[str]:
-    from app.client import JobFailed
-
     with connected(server) as client:
         show_progress("upload")
         job = follow(client, client.submit(model, settings, samples, labels=labels, cache=cache))
-        names = [client.download(artifact, output).name for artifact in job.artifacts]
-        if job.status != "succeeded":
-            raise JobFailed(job)
-    return names
+        return [artifact.name for artifact in client.save(job, output).artifacts]

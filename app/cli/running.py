@@ -66,9 +66,13 @@ def run_locally(
         except ProcessLost as loss:
             raise JobFailed("worker_lost", f"The job ended because {loss}.") from None
         for name, content in compilation.artifacts(failed=error is not None):
-            with (draft := output / f".{name}.part").open("wb") as file:
-                shutil.copyfileobj(content, file)
-            draft.replace(output / name)
+            draft = output / f".{name}.part"
+            try:
+                with draft.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+                draft.replace(output / name)
+            finally:
+                draft.unlink(missing_ok=True)
             names.append(name)
     if error:
         raise JobFailed(error.code, error.message)

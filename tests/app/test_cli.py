@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from app.cli.main import main
 from app.cli.settings_files import read_settings
+from app.client import Client, JobFailed
 from tests.helpers import litert
 from tests.helpers.servers import free_port
 from tests.helpers.service import ROOT
@@ -32,9 +33,9 @@ def check_success_and_failure(tmp_path, model, *place):
     )
     assert {"RELU", "RELU6"} & set(litert.operators(tmp_path / "out" / "model.tflite"))
 
-    result = graphkiln("compile", settings, "-o", tmp_path / "failed", *place)
+    result = graphkiln("compile", settings, "-o", tmp_path / "out", *place)
     assert result.exit_code == 1 and "[unrecognized_format]" in result.stderr
-    assert sorted(p.name for p in (tmp_path / "failed").iterdir()) == [
+    assert sorted(p.name for p in (tmp_path / "out").iterdir()) == [
         "passes.jsonl",
         "passes.log",
         "report.html",
@@ -68,9 +69,35 @@ def test_mistakes(tmp_path, quick_model, options, status, words):
 
 
 def test_the_artifact_never_overwrites_its_source(tmp_path, quick_model):
-    model = shutil.copy(quick_model, tmp_path / "model.tflite")
-    assert graphkiln("compile", model, "-o", tmp_path).exit_code == 2
+    (out := tmp_path / "out").mkdir()
+    model = shutil.copy(quick_model, out / "model.tflite")
+    for source in (model, out, tmp_path):
+        assert graphkiln("compile", source, "-o", out).exit_code == 2
     assert model.read_bytes() == quick_model.read_bytes()
+
+
+def test_an_earlier_jobs_models_go_and_nothing_else_does(tmp_path, service, quick_model):
+    def models():
+        return {path.name for path in tmp_path.iterdir()} & {"model.tflite", "nnapi.zip"}
+
+    model, both = tmp_path / "model.tflite", {"targets": ["tflite", "nnapi"]}
+    with Client(service.url) as client:
+        client.compile(quick_model, tmp_path, both)
+        with pytest.raises(FileExistsError):
+            client.compile(model, tmp_path)
+        assert models() == {"model.tflite", "nnapi.zip"}
+        client.compile(quick_model, tmp_path)
+        assert models() == {"model.tflite"}
+
+        client.compile(quick_model, tmp_path, both)
+        model.write_bytes(b"edited since")
+        with pytest.raises(JobFailed):
+            client.compile(quick_model, tmp_path, {"gates": {"max_bytes": 1}})
+    assert models() == {"model.tflite"} and model.read_bytes() == b"edited since"
+
+    (report := tmp_path / "report.json").write_text('{"versions": ["another tool"]}')
+    refused = graphkiln("compile", quick_model, "-o", tmp_path, "--knob", "unknown=0")
+    assert f"{model} is not an earlier job's" in refused.stderr and report.exists()
 
 
 def test_without_keys_the_server_listens_on_loopback_only(tmp_path):
