@@ -205,6 +205,12 @@ class _Compilation:
         nnapi = self._emit_nnapi(module)
         (self.scratch / TFLITE).unlink()  # Not overwritten: the float file may still be mapped.
         artifact = self._emit(module)
+        if (size := self.report["after"]["bytes"]) > section["float_bytes"]:
+            section["warnings"].append(
+                f"The quantized file has {size:,} bytes, more than the {section['float_bytes']:,} "
+                "of the float file: scales take room, and sparse weights are expanded. If size is "
+                "the aim, leave `quantization` out."
+            )
         if nnapi:  # Its reference is the file that met the budget.
             fitting = samples if settings.quantization.io_type == "float32" else None
             nnapi.verify(artifact, fitting, self.scratch, self.report["verification"])

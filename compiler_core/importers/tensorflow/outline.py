@@ -13,6 +13,7 @@ from compiler_core.importers.outline import Outline, SignatureOutline, TensorOut
 from compiler_core.importers.tensorflow.flatten import INLINED, FlatGraph
 from compiler_core.importers.tensorflow.nodes import Ref, to_shape
 from compiler_core.importers.tensorflow.protos import read_proto, read_saved_model
+from compiler_core.importers.tensorflow.saved_model import serving_graph
 from compiler_core.limits import Limits
 
 _NOT_OUTPUTS = ("Placeholder", "Const", "NoOp", "Assert")
@@ -35,10 +36,7 @@ def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
 
 
 def _saved_model(path: Path, limits: Limits) -> Outline:
-    graphs = read_saved_model(path).meta_graphs
-    if not graphs:
-        return Outline("savedmodel", [], Counter())
-    meta = max(graphs, key=lambda meta: list(meta.meta_info_def.tags) == ["serve"])
+    meta = serving_graph(read_saved_model(path))
     tables = {k: s for k, s in sorted(meta.signature_def.items()) if not k.startswith("__saved")}
 
     def side(infos: Any) -> list[TensorOutline]:

@@ -21,7 +21,7 @@ _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
 def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Source:
-    meta = _serving_graph(read_saved_model(found.path))
+    meta = serving_graph(read_saved_model(found.path))
     graph = FlatGraph(meta.graph_def, limits)
     entries, dropped = _entries(meta)
     if settings.signatures:
@@ -48,7 +48,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     return source
 
 
-def _serving_graph(saved: Any) -> Any:
+def serving_graph(saved: Any) -> Any:
     tags = [set(meta.meta_info_def.tags) for meta in saved.meta_graphs]
     serving = [i for i, t in enumerate(tags) if t == {"serve"}] or [
         i for i, t in enumerate(tags) if "serve" in t or len(tags) == 1

@@ -144,3 +144,16 @@ def test_calibration_fills_in_the_scales_that_a_model_lacks(tmp_path):
     wholly = quantize(module, tmp_path, noise(module, 40), **INT8)
     assert set(wholly.precisions) == {"int8"}
     assert min(partly.snr(noise(module)), wholly.snr(noise(module))) > 28
+
+
+def test_a_file_that_quantizing_makes_larger_says_so(tmp_path):
+    def warns(path, samples):
+        report = compile_file(path, samples, quantization=INT8).report
+        return any("more than the" in warning for warning in report["quantization"]["warnings"])
+
+    net = Net()
+    tiny = net.module(net(ops.FullyConnected(), net.input(1, 2), net.weights(2, 2)))
+    assert warns(write_module(tiny, tmp_path / "tiny.tflite"), {"x0": normal(40, 2)})
+    net = Net()
+    wide = net.module(net(ops.FullyConnected(), net.input(1, 64), net.weights(16, 64)))
+    assert not warns(write_module(wide, tmp_path / "wide.tflite"), {"x0": normal(40, 64)})
