@@ -89,14 +89,19 @@ def _read_folder(folder: Path) -> Configuration:
 
 
 def _refuse_outside_data(file: Any) -> None:
-    def outside(name: str, link: Any) -> str | None:
-        if not isinstance(link, h5py.HardLink):
+    """Through h5py's low-level interface, which is several times quicker."""
+
+    def outside(name: bytes, link: Any) -> bytes | None:
+        if link.type != h5py.h5l.TYPE_HARD:
             return name
-        item = file[name]
-        is_outside = isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)
+        if not isinstance(item := h5py.h5o.open(file.id, name), h5py.h5d.DatasetID):
+            return None
+        storage = item.get_create_plist()
+        is_outside = storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL
         return name if is_outside else None
 
-    if name := file.visititems_links(outside):
+    if found := file.id.links.visit(outside, info=True):
+        name = found.decode(errors="replace")
         raise CompileError(
             ErrorCode.UNSAFE_MODEL,
             f"The HDF5 entry {name!r} is a link or keeps its data in another file. Save the model "

@@ -44,18 +44,20 @@ class Library:
             global_state.set_global_attribute("saving_attr_skiplist_Layer", skipped)
         else:
             tf_keras.backend.reset_uids()
-        with tf.variable_creator_scope(_without_random_start):
+        with tf.variable_creator_scope(self._create_variable):
             return self.package.models.load_model(
                 str(path), self.application_layers, compile=False, safe_mode=True
             )
 
-
-def _without_random_start(create: Any, **options: Any) -> Any:
-    """A kernel is about to be overwritten from the file, so drawing its first values is waste."""
-    shape = options.get("shape")
-    if options.get("name") == "kernel" and shape is not None and callable(options["initial_value"]):
-        options["initial_value"] = lambda: tf.zeros(shape, options["dtype"])
-    return create(**options)
+    def _create_variable(self, create: Any, **options: Any) -> Any:
+        # A kernel is about to be overwritten from the file, so drawing its first values is waste.
+        shape, is_drawn = options.get("shape"), callable(options["initial_value"])
+        if options.get("name") == "kernel" and shape is not None and is_drawn:
+            options["initial_value"] = lambda: tf.zeros(shape, options["dtype"])
+        # TensorFlow builds a kernel for each new name, and Keras 3 keeps names of its own.
+        if self.package is keras:
+            options["name"] = "weight/"
+        return create(**options)
 
 
 def _library(package: Any, more: tuple[Any, ...], *layers: type) -> Library:

@@ -104,11 +104,19 @@ def test_only_keras_own_layers_and_functions_load(tmp_path, edit, code):
     refusal(edited(save(small_cnn(), tmp_path / "m.keras"), edit), code)
 
 
-def test_weights_may_not_come_from_another_file(tmp_path):
-    path = save(small_cnn(), tmp_path / "m.h5")
+@pytest.mark.parametrize("way", ["storage", "virtual", "link", "soft link"])
+def test_weights_may_not_come_from_another_file(tmp_path, way):
+    path, other = save(small_cnn(), tmp_path / "m.h5"), str(tmp_path / "secret")
     with h5py.File(path, "a") as file:
-        file.create_dataset("leak", (4,), "f4", external=[(str(tmp_path / "secret"), 0, 16)])
-    assert "'leak'" in refusal(path, "unsafe_model").error.message
+        group = file["model_weights"]
+        if way == "storage":
+            group.create_dataset("leak", (4,), "f4", external=[(other, 0, 16)])
+        elif way == "virtual":
+            (layout := h5py.VirtualLayout((4,), "f4"))[:] = h5py.VirtualSource(other, "x", (4,))
+            group.create_virtual_dataset("leak", layout)
+        else:
+            group["leak"] = h5py.ExternalLink(other, "x") if way == "link" else h5py.SoftLink("/x")
+    assert "'model_weights/leak'" in refusal(path, "unsafe_model").error.message
 
 
 def keras_2_model():
