@@ -27,6 +27,10 @@ def only_user(value: Value, *kinds: type) -> Node | None:
     return user if isinstance(user.op, kinds) else None
 
 
+def feeds_only_windows(value: Value) -> bool:
+    return all(isinstance(user.op, ops.Convolution | ops.Pool2D) for user in value.users)
+
+
 def activation_of(node: Node) -> ops.Activation:
     return getattr(node.op, "activation", ops.Activation.NONE)
 

@@ -1,6 +1,6 @@
 from compiler_core import ops
 from compiler_core.ir import Node
-from compiler_core.passes._matching import is_float, only_user
+from compiler_core.passes._matching import feeds_only_windows, is_float, only_user
 from compiler_core.passes._reshaping import reshaped
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
@@ -24,6 +24,9 @@ def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
         return None
     # XNNPACK makes such a padding part of the convolution.
     if height * width < _LEAST_PIXELS or only_user(result, ops.Conv2D, ops.DepthwiseConv2D):
+        return None
+    # The reshape would only add an axis, and `move_pad_to_convolution` would undo this.
+    if depth == 1 and feeds_only_windows(result):
         return None
     if edit.graph.carried is not None:
         return Declined("a TFLite upload is not made larger")

@@ -3,7 +3,7 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.ir import Node, Operand
 from compiler_core.ops.compose import reshape_target
-from compiler_core.passes._matching import producer, same_scale
+from compiler_core.passes._matching import feeds_only_windows, producer, same_scale
 from compiler_core.passes._reshaping import reshaped
 from compiler_core.rewrite import Declined, Rewriter, rule
 
@@ -18,7 +18,7 @@ def move_pad_to_convolution(node: Node, edit: Rewriter) -> Declined | None:
     pad, result = producer(node.inputs[0], ops.Pad, ops.PadV2, ops.MirrorPad), node.output
     if pad is None or (margins := pad.inputs[1].data) is None:
         return None
-    if not all(isinstance(user.op, ops.Convolution | ops.Pool2D) for user in result.users):
+    if not feeds_only_windows(result):
         return None
     x = pad.inputs[0]
     old_axes = [axis for axis, size in enumerate(pad.output.shape) if size != 1]

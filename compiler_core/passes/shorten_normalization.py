@@ -70,7 +70,9 @@ def _centre_first(node: Node, scaled: Value, shift: Value, edit: Rewriter) -> Va
     for x, scale in (factors, factors[::-1]):
         for mean, other in (shift_factors, shift_factors[::-1]) if shift_factors else ():
             if offset is None:  # Without an offset, the mean comes negated.
-                (mean,) = _operands(mean, ops.Neg()) or [scale]
+                if not (negated := _operands(mean, ops.Neg())):
+                    continue
+                (mean,) = negated
             if other is scale and _is_mean_of(mean, x):
                 centred, activation = edit(ops.Sub(), x, mean), activation_of(node)
                 if offset is None:

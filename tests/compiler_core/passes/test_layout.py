@@ -322,3 +322,13 @@ def test_a_narrow_image_is_padded_by_rows(shape, margins, then, outcome):
         return n(ops.Conv2D(), padded, n.weights(2, 3, 3, 3)) if then == "conv" else padded
 
     check("flatten_narrow_padding", build, outcome)
+
+
+@pytest.mark.parametrize(
+    ("depth", "outcome"), [(1, None), (2, ["Reshape", "Pad", "Reshape", "MaxPool2D"])]
+)
+def test_the_padding_before_a_pool_settles(depth, outcome):
+    def build(n):
+        return n(ops.MaxPool2D(window=(3, 3)), padded(n, n.input(1, 128, 128, depth), 2, 2))
+
+    check("flatten_narrow_padding move_pad_to_convolution", build, outcome)

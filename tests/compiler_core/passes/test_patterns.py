@@ -207,6 +207,14 @@ def test_a_normalization_centres_first(has_offset, is_mean):
     )
 
 
+def test_a_mean_that_scales_two_tensors_is_no_normalization():
+    def build(n):
+        mean = n(LAST, x := n.input(4, 4))
+        return n(ADD, n(MUL, x, mean), n(MUL, n.input(4, 4), mean))
+
+    check("shorten_normalization", build, None)
+
+
 @pytest.mark.parametrize(("rows", "outcome"), [(3, ["Exp", "Rsqrt", "Mul", "Mul"]), (1, None)])
 def test_a_gain_goes_last_only_if_it_widens_the_factor(rows, outcome):
     def build(n):
