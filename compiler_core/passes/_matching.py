@@ -10,6 +10,8 @@ from compiler_core.rewrite import Declined
 
 # How many bytes of constants one rewrite may add to the file.
 MAX_GROWTH = 16 * 1024
+# How many multiplications one rewrite may spend on weights.
+MAX_PRODUCTS = 1 << 31
 
 _JUMPING = (ops.Comparison, ops.FloorDiv, ops.FloorMod, ops.Sign, ops.Floor, ops.Ceil, ops.Round)
 

@@ -19,6 +19,8 @@ Cost = int
 PER_ELEMENT = 1 << 20
 
 _USES_SEARCHED = 16
+# A join of more inputs is weighed once in a sweep, not once for each of them.
+_WIDE = 16
 
 
 def is_elementwise(node: Node) -> bool:
@@ -83,6 +85,10 @@ def move(change: Node, view: View, edit: Rewriter) -> bool:
     towards the outputs, so moves come to an end.
     """
     for user in change.output.users:
+        if len(user.inputs) > _WIDE:
+            if (move, view, user) in edit.sweep_memo:
+                continue
+            edit.sweep_memo[move, view, user] = None
         if change.output not in (_operands(view, user) or ()):
             continue
         if (view, user) not in edit.sweep_memo:

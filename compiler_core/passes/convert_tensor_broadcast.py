@@ -24,10 +24,11 @@ def convert_tensor_broadcast(node: Node, edit: Rewriter) -> Declined | None:
         return None
     declined = None
     for user in node.output.users:
-        inputs = [small if value is node.output else value for value in user.inputs]
         if not isinstance(user.op, ops.Binary | ops.Select):
             declined = Declined(f"{user} does not broadcast its inputs")
-        elif small.type.quantization != node.output.type.quantization:
+            continue
+        inputs = [small if value is node.output else value for value in user.inputs]
+        if small.type.quantization != node.output.type.quantization:
             declined = Declined("the broadcast changes the scale")
         elif reduce(broadcast, (value.shape for value in inputs)) != user.output.shape:
             declined = Declined(f"without it, the result of {user} would be smaller")

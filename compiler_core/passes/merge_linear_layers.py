@@ -5,10 +5,14 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Node
-from compiler_core.passes._matching import activation_of, float_weights, is_pointwise, producer
+from compiler_core.passes._matching import (
+    MAX_PRODUCTS,
+    activation_of,
+    float_weights,
+    is_pointwise,
+    producer,
+)
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
-
-_MOST_PRODUCTS = 1 << 31
 
 
 @rule(ops.Conv2D, ops.FullyConnected, priority=Priority.LAST)
@@ -34,7 +38,7 @@ def merge_linear_layers(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("their results differ in rank")
     if not v.size or len(w) * (v.size // len(v)) > v.size + w.size:
         return Declined("the narrow layer between them saves work")
-    if len(w) * v.size > _MOST_PRODUCTS:
+    if len(w) * v.size > MAX_PRODUCTS:
         return Declined("multiplying the weights out would take too long")
 
     matrix = w.reshape(len(w), len(v))

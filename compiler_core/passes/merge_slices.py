@@ -1,3 +1,6 @@
+from bisect import bisect_right
+from itertools import accumulate
+
 from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.passes._boxes import box_of, sliced
@@ -24,15 +27,16 @@ def merge_slices(node: Node, edit: Rewriter) -> Declined | None:
         edit.replace(node.output, sliced(edit, before.inputs[0], outer | box | both))
         return None
 
-    axis, start = before.op.axis, 0
-    for part in before.inputs if axis in box else ():
-        size, wanted = part.shape[axis], box[axis]
-        assert isinstance(size, int)
-        if start <= wanted.start and wanted.stop <= start + size:
-            if not same_scale(part, node.output):
+    if (wanted := box.get(axis := before.op.axis)) is not None:
+        # Summed once, since a wide concatenation may have as many slices as parts.
+        if (key := (merge_slices, before)) not in edit.memo:
+            edit.memo[key] = [0, *accumulate(part.shape[axis] for part in before.inputs)]
+        starts = edit.memo[key]
+        at = bisect_right(starts, wanted.start) - 1
+        if wanted.stop <= starts[at + 1]:
+            if not same_scale(before.inputs[at], node.output):
                 return Declined("the concatenation changes the scale")
-            within = range(wanted.start - start, wanted.stop - start)
-            edit.replace(node.output, sliced(edit, part, box | {axis: within}))
+            within = range(wanted.start - starts[at], wanted.stop - starts[at])
+            edit.replace(node.output, sliced(edit, before.inputs[at], box | {axis: within}))
             return None
-        start += size
     return Declined("the slice spans several parts of the concatenation")

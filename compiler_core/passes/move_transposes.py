@@ -41,7 +41,9 @@ def move_transposes(node: Node, edit: Rewriter) -> Declined | None:
     if readers := [user for user in node.output.users if view.reads_inner(user)]:
         for reader in readers:
             edit.replace(reader.output, view.read_inner(edit, reader, x))
-    elif not move(node, view, edit) and any(map(view.operands, node.output.users)):
+    elif not move(node, view, edit) and any(
+        permutable_operands(user, view.perm) for user in node.output.users
+    ):
         return Declined("moving it would leave as much to transpose, or more")
     return None
 

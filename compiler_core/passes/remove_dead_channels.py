@@ -4,7 +4,7 @@ from compiler_core import ops
 from compiler_core.ir import Array, Node, Operand, Value
 from compiler_core.ir.views import trace_channels
 from compiler_core.passes._channels import Reader, Signal, followed, magnitudes
-from compiler_core.passes._matching import activation_of, float_weights
+from compiler_core.passes._matching import MAX_PRODUCTS, activation_of, float_weights
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 # Half of float32's last bit.
@@ -39,7 +39,11 @@ def remove_dead_channels(node: Node, edit: Rewriter) -> Declined | None:
     if isinstance(region, Declined):
         return region
     steps, readers = region
-    gains = magnitudes(kernel)
+    # Only these inputs reach a faint channel: none, if pruning has zeroed them.
+    reaching = kernel[faint].reshape(-1, kernel.shape[-1]).any(0)
+    if int(reaching.sum()) * len(kernel) * sum(len(r.weights) for r in readers) > MAX_PRODUCTS:
+        return Declined("weighing its faint channels would take too long")
+    gains = magnitudes(kernel[..., reaching])
     dead = faint & (sum(_shares(reader, gains) for reader in readers) < _ROUNDING / faint.sum())
     dead[0] &= not dead.all()
     if not dead.any():

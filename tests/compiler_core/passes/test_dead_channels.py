@@ -134,6 +134,17 @@ def test_channels_that_stay(build, outcome):
     check(PASS, build, outcome)
 
 
+@pytest.mark.parametrize(("scale", "outcome"), [(0, ["FullyConnected"] * 2), (1e-25, "too long")])
+def test_huge_layers_lose_only_what_is_exactly_zero(scale, outcome):
+    def build(n):
+        weights = n.weights(1300, 1300).data.copy()
+        weights[7] *= np.float32(scale)
+        x = n(ops.FullyConnected(activation=RELU), n.input(1, 1300), weights)
+        return n(ops.FullyConnected(), x, n.weights(1300, 1300))
+
+    check(PASS, build, outcome)
+
+
 def test_the_narrowed_layers_are_still_compared_with_the_source(tmp_path):
     kernel = normal(3, 3, 3, 6) * np.float32([1, 0, 1, 1, 1e-30, 1])
 

@@ -60,6 +60,14 @@ def test_a_residual_network_keeps_one_transpose_at_each_end():
     assert left.count("Transpose") == 2 and left[0] == left[-1] == "Transpose"
 
 
+@pytest.mark.parametrize(("plain", "left"), [(0, 1), (20, 20)])
+def test_transposes_pass_a_wide_join_if_that_leaves_fewer(plain, left):
+    net = Net()
+    parts = [first(net, net.input(1, 3, 3, 3)) for _ in range(20)]
+    y = net(ops.Concat(1), *parts, *(net.input(1, 3, 3, 3) for _ in range(plain)))
+    assert net.optimize("move_transposes", y).ops.count("Transpose") == left
+
+
 def test_an_operand_of_lower_rank_follows():
     net = Net()
     y = net(ops.Add(), first(net, net.input(2, 4, 4, 4)), net.input(4, 4))
