@@ -22,19 +22,25 @@ def scaled(build: Builder, x: Value, factor: float) -> Value:
     return x if near(factor, 1) else build(ops.Mul(), x, build.like(x, factor))
 
 
-def unscaled(value: Value, depth: int = 3) -> tuple[Value, float]:
-    """(x, k) such that value = k · x, looking through a few scalar products."""
+def multiples(value: Value, depth: int = 3) -> Iterator[tuple[Value, float]]:
+    """Pairs (x, k) such that value = k · x, going back through a few scalar products."""
     factor = 1.0
+    yield value, factor
     for _ in range(depth):
         node = producer(value, ops.Neg, ops.Mul, ops.Div)
         if node is None or activation_of(node):
-            break
+            return
         match = (node.inputs[0], -1.0) if isinstance(node.op, ops.Neg) else with_scalar(node)
         if match is None or match[1] == 0 or not isfinite(match[1]):
-            break
+            return
         value = match[0]
         factor *= 1 / match[1] if isinstance(node.op, ops.Div) else match[1]
-    return value, factor
+        yield value, factor
+
+
+def unscaled(value: Value, depth: int = 3) -> tuple[Value, float]:
+    """The earliest of the multiples."""
+    return list(multiples(value, depth))[-1]
 
 
 def replace_by_multiple(edit: Rewriter, old: Value, new: Value, factor: float) -> None:

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from compiler_core import ops
-from compiler_core.ir import Node
+from compiler_core.ir import Node, Value
 from compiler_core.passes._matching import is_float, producer, same_scale
 from compiler_core.rewrite import Declined, Rewriter, rule
 
@@ -10,10 +10,16 @@ from compiler_core.rewrite import Declined, Rewriter, rule
 def fuse_dilation(node: Node, edit: Rewriter) -> Declined | None:
     """Turn the space-to-batch wrapper with which TensorFlow dilates a convolution into dilation.
 
-    batch_to_space(conv(space_to_batch(x, d)), d)  →  conv(pad(x), dilation=d)
+    A one-dimensional convolution has an axis of size 1 added inside the wrapper.
+
+        batch_to_space(conv(space_to_batch(x, d)), d)  →  conv(pad(x), dilation=d)
     """
-    layer = producer(node.inputs[0], ops.Conv2D, ops.DepthwiseConv2D)
-    if layer is None or (spread := producer(layer.inputs[0], ops.SpaceToBatchND)) is None:
+    is_line = node.output.rank == 3
+    result = _across_height(node.inputs[0]) if is_line else node.inputs[0]
+    if result is None or (layer := producer(result, ops.Conv2D, ops.DepthwiseConv2D)) is None:
+        return None
+    blocks = _across_height(layer.inputs[0]) if is_line else layer.inputs[0]
+    if blocks is None or (spread := producer(blocks, ops.SpaceToBatchND)) is None:
         return None
     assert isinstance(layer.op, ops.Convolution)
     x, (block, pads, block_back, crops) = (
@@ -26,9 +32,11 @@ def fuse_dilation(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("the convolution has a stride or a dilation, or the blocks differ")
     if layer.op.padding is not ops.Padding.VALID:
         return Declined("the convolution pads each block")
-    if len(layer.output.uses) > 1:
+    if len(result.uses) > 1 or len(node.inputs[0].uses) > 1:
         return Declined(f"the result of {layer} is also used elsewhere")
-    if not (same_scale(x, spread.output) and same_scale(layer.output, node.output)):
+    if not (
+        same_scale(x, blocks, layer.inputs[0]) and same_scale(result, node.inputs[0], node.output)
+    ):
         return Declined("the wrapper changes the scale")
     if is_float(x) and not is_float(layer.inputs[1]):
         return Declined("the kernel would quantize its input over other groups of pixels")
@@ -37,6 +45,16 @@ def fuse_dilation(node: Node, edit: Rewriter) -> Declined | None:
 
     if margins.any():
         x = edit(ops.Pad(), x, edit.ints([[0, 0], *margins.tolist(), [0, 0]]))
-    op = replace(layer.op, dilation=tuple(block.tolist()))
-    edit.replace(node.output, edit.variant(layer, op, [x, *layer.inputs[1:]]).output)
+    x = edit(ops.ExpandDims(1), x) if is_line else x
+    op = replace(layer.op, dilation=(1, *block.tolist())[-2:])
+    dilated = edit.variant(layer, op, [x, *layer.inputs[1:]]).output
+    edit.replace(node.output, edit(ops.Squeeze((1,)), dilated) if is_line else dilated)
     return None
+
+
+def _across_height(value: Value) -> Value | None:
+    """What `value` was reshaped from, if one is [n, w, c] and the other [n, 1, w, c]."""
+    if (reshape := producer(value, ops.Reshaping)) is None:
+        return None
+    line, image = sorted((value.shape, reshape.inputs[0].shape), key=len)
+    return reshape.inputs[0] if len(line) == 3 and image[1:] == (1, *line[1:]) else None

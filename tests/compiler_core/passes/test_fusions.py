@@ -4,6 +4,7 @@ import pytest
 from compiler_core import ops
 from compiler_core.ir import DType, Quantization
 from tests.helpers.nets import BATCH, LINEAR_KINDS, Net
+from tests.helpers.rewrites import ADD, DIV, MUL, SUB, chain
 
 FUSING = {ops.Add: "fuse_bias_add", ops.Sub: "fuse_bias_add"}
 FUSING |= dict.fromkeys((ops.Mul, ops.Div), "fuse_binary_into_preceding")
@@ -151,6 +152,10 @@ def gate(net, x, factor=0.5**0.5, one=1):
     "spelling",
     [
         lambda n, x: n(ops.Mul(), n(ops.Mul(), n.scalar(0.5), x), gate(n, x)),
+        lambda n, x: n(ops.Mul(), x, chain(n, x, (DIV, 2**0.5), ops.Erf(), (MUL, 0.5), (ADD, 0.5))),
+        lambda n, x: n(
+            MUL, x, n(SUB, n.scalar(0.5), chain(n, x, (DIV, -(2**0.5)), ops.Erf(), (DIV, 2)))
+        ),
         lambda n, x: n(ops.Mul(), x, n(ops.Div(), gate(n, x), n.scalar(2))),
         lambda n, x: n(ops.Mul(), n(ops.Mul(), gate(n, x), x), n.scalar(0.5)),
         lambda n, x: n(
@@ -181,6 +186,8 @@ def test_a_stretched_gelu_keeps_its_factors():
         lambda n, x: n(ops.Mul(), x, gate(n, x, one=2)),
         lambda n, x: n(ops.Mul(), n.input(40), gate(n, x)),
         lambda n, x: n(ops.Mul(RELU), x, gate(n, x)),
+        lambda n, x: n(MUL, x, n(ops.ReluN1To1(), gate(n, x))),
+        lambda n, x: n(MUL, x, chain(n, x, ops.Erfc(), (ADD, 1))),
     ],
 )
 def test_what_is_not_gelu_stays(spelling):

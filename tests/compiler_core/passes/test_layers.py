@@ -248,6 +248,19 @@ def test_space_to_batch_becomes_dilation(pads, crops, attributes, outcome):
     check("fuse_dilation", build, outcome)
 
 
+@pytest.mark.parametrize(
+    ("shape", "outcome"),
+    [((-1, 1, 4, 4), ["Pad", "ExpandDims", "Conv2D", "Squeeze"]), ((-1, 1, 8, 2), None)],
+)
+def test_a_line_in_blocks_becomes_dilation(shape, outcome):
+    def build(n):
+        x = n(ops.SpaceToBatchND(), n.input(BATCH, 7, 4), n.ints([3]), n.ints([[3, 2]]))
+        y = n(ops.Conv2D(), reshape(n, x, *shape), n.weights(5, 1, 2, shape[3]), n.weights(5))
+        return n(ops.BatchToSpaceND(), n(ops.Squeeze((1,)), y), n.ints([3]), n.ints([[0, 2]]))
+
+    check("fuse_dilation", build, outcome)
+
+
 def one_hot(n, axis=-1, off=0):
     """The test's inputs run from -3 to 3, so both ends are out of range."""
     indices = n.input(3, 20, dtype=DType.INT32)

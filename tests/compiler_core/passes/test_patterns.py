@@ -10,23 +10,24 @@ from tests.helpers.rewrites import ADD, DIV, MAX, MIN, MUL, RELU, SUB, also_inne
 
 
 @pytest.mark.parametrize(
-    ("gate", "after", "left"),
+    ("gate", "after", "outcome"),
     [
         ([(ADD, 3), ops.Relu6()], [(DIV, 6)], ["HardSwish"]),
         ([(ops.Add(ops.Activation.RELU6), 3), (MUL, 1 / 6)], [], ["HardSwish"]),
         ([(DIV, 6), (ADD, 0.5), (MIN, 1), (MAX, 0)], [], ["HardSwish"]),
         ([(ADD, 3), ops.Relu6()], [], ["HardSwish", "Mul"]),
-        ([(MUL, 0.2), (ADD, 0.5), ops.Relu0To1()], [], None),
-        ([(ADD, 2), ops.Relu6()], [(DIV, 6)], None),
+        ([(MUL, 0.2), (ADD, 0.5), ops.Relu0To1()], [], "does not rise"),
+        ([(ADD, 2), ops.Relu6()], [(DIV, 6)], "does not rise"),
         ([(ADD, 3), ops.Relu()], [(DIV, 6)], None),
         ([(ADD, 3), (MAX, 1), (MIN, 6)], [(DIV, 6)], None),
     ],
 )
-def test_hard_swish(gate, after, left):
-    net = Net()
-    x = net.input(BATCH, 50)
-    result = net.optimize("fuse_hard_swish", chain(net, net(MUL, chain(net, x, *gate), x), *after))
-    assert result.ops == left if left else not result.changed
+def test_hard_swish(gate, after, outcome):
+    def build(n):
+        x = n.input(BATCH, 50)
+        return chain(n, x, *gate, (MUL, x), *after)
+
+    check("fuse_hard_swish", build, outcome)
 
 
 def test_a_gate_on_another_tensor_is_no_hard_swish():
@@ -35,12 +36,29 @@ def test_a_gate_on_another_tensor_is_no_hard_swish():
     assert not net.optimize("fuse_hard_swish", y).changed
 
 
-@pytest.mark.parametrize(("cubic", "outcome"), [(0.044715, ["Gelu"]), (0.05, None)])
-def test_gelu_by_tanh(cubic, outcome):
+def test_hard_swish_of_a_scaled_tensor():
     def build(n):
-        x = n.input(50)
+        x = chain(n, n.input(50), (MUL, 2))
+        return chain(n, x, (ADD, 3), ops.Relu6(), (MUL, x), (DIV, 6))
+
+    check("fuse_hard_swish", build, ["Mul", "HardSwish"])
+
+
+@pytest.mark.parametrize(
+    ("before", "cubic", "gate", "outcome"),
+    [
+        ([], 0.044715, [(ADD, 1), (MUL, 0.5)], ["Gelu"]),
+        ([], 0.044715, [(MUL, 0.5), (ADD, 0.5)], ["Gelu"]),
+        ([(MUL, 1.7)], 0.044715, [(ADD, 1), (MUL, 0.5)], ["Mul", "Gelu"]),
+        ([], 0.05, [(ADD, 1), (MUL, 0.5)], None),
+        ([], 0.044715, [ops.Neg(), (ADD, 1)], None),
+    ],
+)
+def test_gelu_by_tanh(before, cubic, gate, outcome):
+    def build(n):
+        x = chain(n, n.input(50), *before)
         inner = n(ADD, x, chain(n, x, (MUL, cubic), (MUL, x), (MUL, x)))
-        return chain(n, inner, (MUL, 0.7978846), ops.Tanh(), (ADD, 1), (MUL, 0.5), (MUL, x))
+        return chain(n, inner, (MUL, 0.7978846), ops.Tanh(), *gate, (MUL, x))
 
     check("fuse_gelu", build, outcome)
 
