@@ -7,6 +7,8 @@ from compiler_core.passes._matching import float_weights, is_float
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 _REACH = 3
+# How far t / s may stretch a tensor's range. Once quantized, all channels share that range.
+_MOST_STRETCH = 8
 
 
 @rule(ops.Conv2D, ops.DepthwiseConv2D, ops.FullyConnected, priority=Priority.LAST)
@@ -44,10 +46,14 @@ def fuse_binary_into_following(node: Node, edit: Rewriter) -> Declined | None:
     with np.errstate(all="ignore"):
         gained = _summed(weights * offsets, node) if shift is not None else np.zeros_like(bias)
         weights = weights if scale is None else weights * factors
-    if not np.abs(gained).max(initial=0) <= LARGEST_MOVED_SHIFT:
+    if not _peak(gained) <= LARGEST_MOVED_SHIFT:
         return Declined("a large offset would be applied later, which loses precision")
     if not (np.isfinite(weights).all() and (kept_shift is None or np.isfinite(kept_shift).all())):
         return Declined("the new constants would not be finite")
+    if kept_shift is not None and _peak(kept_shift) * _peak(scale) > _MOST_STRETCH * _peak(
+        step.shift
+    ):
+        return Declined("dividing the shift by so uneven a scale would spoil quantization")
 
     if kept_shift is not None:
         x = edit(ops.Add(), x, np.asarray(kept_shift))
@@ -76,6 +82,10 @@ def _find_step(value: Value, reach: int = _REACH) -> tuple[Affine, list[Use]] | 
             if margins is not None and not margins.ravel()[-2:].any():
                 return found[0], [Use(node, position), *found[1]]
     return None
+
+
+def _peak(numbers: Array | None) -> float:
+    return 0 if numbers is None else float(np.abs(numbers).max(initial=0))
 
 
 def _passes_shift(node: Node) -> bool:

@@ -76,7 +76,8 @@ def _before_activation(node: Node, x: Value, reach: int) -> Slopes | None:
     op, step = node.op, as_affine(node)
     if step and step.scale is not None and step.shift is None:
         inner = _slopes(step.x, x, reach)
-        return inner and (inner[0] * step.scale, inner[1] * step.scale)
+        with np.errstate(all="ignore"):
+            return inner and (inner[0] * step.scale, inner[1] * step.scale)
     if isinstance(op, ops.Relu | ops.Abs):
         if (inner := _slopes(node.inputs[0], x, reach)) is None:
             return None

@@ -13,7 +13,7 @@ from compiler_core.passlog import PassLog
 from compiler_core.settings import parse_settings
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, refusal
-from tests.helpers.nets import BATCH, Net, run_module, write_module
+from tests.helpers.nets import BATCH, Net, Optimized, run_module, write_module
 from tests.helpers.rewrites import ADD, DIV, MUL, RELU, chain, int8
 
 
@@ -51,17 +51,20 @@ def test_an_older_form_computes_the_same(build, release):
 
 
 @pytest.mark.parametrize(
-    ("build", "message"),
+    ("build", "message", "reason"),
     [
-        (lambda n: n(ops.Cumsum(1), vectors(n)), "CUMSUM version 1 needs 2.4.0, at 'main'"),
-        (lambda n: n(ops.Gelu(), int8(n, 4)), "GELU version 2 needs 2.9.0"),
-        (lambda n: n(ops.BatchMatMul(adj_y=True), vectors(n), vectors(n)), "BATCH_MATMUL"),
+        (lambda n: n(ops.Cumsum(1), vectors(n)), "CUMSUM version 1 needs 2.4.0, at 'main'", ""),
+        (lambda n: n(ops.Gelu(), int8(n, 4)), "GELU version 2 needs 2.9.0", "not float32"),
+        (lambda n: n(ops.BatchMatMul(adj_y=True), vectors(n), vectors(n)), "BATCH_MATMUL", "batch"),
+        (lambda n: n(ops.Conv2D(), image(n), n.input(6, 3, 3, 1)), "CONV_2D version 6", "computed"),
     ],
 )
-def test_without_an_older_form_the_operator_is_named(build, message):
-    net = Net()
+def test_without_an_older_form_the_operator_is_named(build, message, reason):
+    net, log = Net(), PassLog()
+    module = net.module(build(net))
     with pytest.raises(CompileError, match=message):
-        fit_runtime(net.module(build(net)), "2.2", PassLog())
+        fit_runtime(module, "2.2", log)
+    assert reason in Optimized(module, log.events).reasons
 
 
 @pytest.fixture
@@ -126,6 +129,26 @@ def test_xnnpack_is_measured_in_every_subgraph(tmp_path):
     assert [f["op"] for f in found["xnnpack"]["fallbacks"]] == ["CUMSUM", "IF", "REVERSE_V2"]
 
 
+def image(n):
+    return n.input(4, 4, 4, 2)
+
+
+def integers(n, *shape):
+    return n.input(*shape, dtype=DType.INT32)
+
+
+def mirrored(n):
+    return n(ops.MirrorPad(ops.Mirror.SYMMETRIC), vectors(n), n.ints([[0, 0], [1, 1], [0, 0]]))
+
+
+def cropped(n):
+    return n(ops.BatchToSpaceND(), image(n), n.ints([2, 2]), n.ints([[0, 1], [0, 0]]))
+
+
+def selected(n):
+    return n(ops.Select(), n.input(2, 4, dtype=DType.BOOL), n.input(2, 4), n.input(4))
+
+
 def dropped_axis(n):
     bounds = n.ints([0, 1, 0]), n.ints([0, 2, 0]), n.ints([1, 1, 1])
     return n(ops.StridedSlice(5, 5, 2), vectors(n), *bounds)
@@ -142,6 +165,26 @@ def dropped_axis(n):
         (lambda n: n(ops.Sum((0, 1)), n.input(2, 2)), "", "", "scalar"),
         (lambda n: n(ADD, n.input(4, dtype=DType.INT32), np.int32([1])), "int32", "int32", ""),
         (dropped_axis, "drops an axis", "drops an axis", ""),
+        (lambda n: n(ops.Slice(), n.input(2, 4), n.ints([0, 1]), n.ints([1, 2])), "", "rank 3", ""),
+        (lambda n: n(ops.MaxPool2D(window=(1, 1), stride=(2, 2)), image(n)), "1×1", "", ""),
+        (lambda n: n(ops.Concat(1), *[vectors(n)] * 6), "too many", "", ""),
+        (lambda n: n(ops.Conv2D(), image(n), image(n)), "run time", "", ""),
+        (lambda n: n(ops.Gather(1), vectors(n), n.ints(1)), "no such", "vector", "a scalar"),
+        (lambda n: n(ops.Cast(DType.UINT8), vectors(n)), "no such", "does not cast", ""),
+        (lambda n: n(MUL, vectors(n), n.input(2, 4)), "", "these ranks", ""),
+        (lambda n: n(MUL, image(n), n.input(4, 4, 2)), "", "", ""),
+        (lambda n: n(DIV, integers(n, 4), n.ints([2])), "int32", "int32", "floats only"),
+        (lambda n: n(ops.Add(RELU), integers(n, 4), n.ints([2])), "int32", "int32", "activation"),
+        (lambda n: n(ops.Pad(), image(n), integers(n, 4, 2)), "run time", "run time", "run time"),
+        (
+            lambda n: n(ops.AveragePool2D(window=(17, 17)), int8(n, 1, 17, 17, 1)),
+            "8-bit",
+            "",
+            "256",
+        ),
+        (mirrored, "no such", "the edge", "no such"),
+        (cropped, "no such", "no such", "cannot crop"),
+        (selected, "no such", "only scalars", "no such"),
     ],
 )
 def test_each_fallback_has_its_reason(tmp_path, build, xnnpack, gpu, nnapi):

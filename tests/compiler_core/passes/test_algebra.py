@@ -50,6 +50,7 @@ def test_identities_of_arithmetic(steps, outcome):
     [
         (lambda n: n(ops.Select(), np.array(False), n.input(4), n.input(4)), []),
         (lambda n: chain(n, n.input(2, 4), ops.Logistic(), (MUL, 0), (ADD, n.input(2, 4))), []),
+        (lambda n: n(MUL, x := n.input(4), x), ["Square"]),
         (lambda n: n(SUB, n.scalar(0), n.input(4)), None),
         (lambda n: n(MUL, int8(n, 4), n.constant(np.int8(1), COARSE)), "quantized"),
         (lambda n: n(ops.Add(RELU), n.input(4, dtype=DType.INT32), n.ints(0)), "no separate"),
@@ -69,6 +70,7 @@ def test_identities_on_other_operands(build, outcome):
         (lambda n: [(ops.Mul(RELU), 2), (MUL, 3)], None),
         (lambda n: [(ADD, 12582912), (SUB, 12582912)], "precision"),
         (lambda n: [(MUL, 49), (DIV, 49), ops.Floor()], "last bit"),
+        (lambda n: [(MUL, 49), (DIV, 49), ops.Cast(DType.INT32)], "last bit"),
         (lambda n: [(MUL, 1e30), (MUL, 1e30)], "finite"),
         (lambda n: [(MUL, n.weights(99, 1, 1)), (MUL, n.weights(99, 1, 1, 1))], "grow"),
     ],
@@ -100,6 +102,7 @@ def requantized(n, scale):
         (lambda n: casts(n, "int32", "int64", "float32"), ["Cast"]),
         (lambda n: casts(n, "float32", "int32", "float32"), "cannot hold"),
         (lambda n: casts(n, "int32", "float32", "int32"), "cannot hold"),
+        (lambda n: casts(n, "int64", "float64", "int64"), "cannot hold"),
         (lambda n: casts(n, "int16", "int32", "float32"), "older runtimes"),
         (lambda n: requantized(n, FINE), []),
         (lambda n: requantized(n, COARSE), "changes"),

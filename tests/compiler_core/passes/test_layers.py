@@ -22,6 +22,7 @@ from tests.helpers.rewrites import (
 )
 
 DENSE = ops.FullyConnected()
+UNEVEN = np.float32([1, 1e-3, 2, 3])
 
 
 def image(n, depth=4, side=6):
@@ -78,6 +79,7 @@ def reshape(n, x, *shape):
         (lambda n: conv(n, n(MUL, image(n, depth=1), n.weights(4))), "widens"),
         (lambda n: conv(n, chain(n, image(n), (SUB, 1e6))), "precision"),
         (lambda n: conv(n, chain(n, image(n), (MUL, 0), (ADD, 1)), padding=SAME), "finite"),
+        (lambda n: conv(n, chain(n, image(n), (MUL, UNEVEN), (ADD, 1)), padding=SAME), "uneven"),
         (lambda n: hybrid(n, normed(n, n.input(2, 4))), "not a float32"),
         (lambda n: conv(n, chain(n, image(n), (ops.Mul(RELU), 2))), None),
         (lambda n: also_inner(conv(n, normed(n, image(n)))), None),

@@ -68,6 +68,12 @@ def test_transposes_pass_a_wide_join_if_that_leaves_fewer(plain, left):
     assert net.optimize("move_transposes", y).ops.count("Transpose") == left
 
 
+def test_a_reduction_after_a_region_reads_it_untransposed():
+    net = Net()
+    y = net(ops.Sum((2, 3)), net(ops.Tanh(), first(net, net.input(BATCH, 3, 4, 5))))
+    assert net.optimize("move_transposes", y).ops == ["Tanh", "Sum"]
+
+
 def test_an_operand_of_lower_rank_follows():
     net = Net()
     y = net(ops.Add(), first(net, net.input(2, 4, 4, 4)), net.input(4, 4))
@@ -189,22 +195,22 @@ def test_a_padding_folds_only_if_it_equals_same(size, margins, attributes, reaso
 
 
 @pytest.mark.parametrize(
-    ("border", "pools", "folds"),
+    ("border", "pools", "reason"),
     [
-        (lambda net, x: padded(net, x, 1, 1, net.scalar(0)), False, True),
-        (lambda net, x: padded(net, x, 1, 1, net.scalar(1)), False, False),
-        (lambda net, x: padded(net, x, 1, 1, net.input()), False, False),
+        (lambda net, x: padded(net, x, 1, 1, net.scalar(0)), False, None),
+        (lambda net, x: padded(net, x, 1, 1, net.scalar(1)), False, "border's value"),
+        (lambda net, x: padded(net, x, 1, 1, net.input()), False, "border's value"),
         (
             lambda net, x: net(ops.Pad(), x, net.ints([[1, 0], [1, 1], [1, 1], [0, 0]])),
             False,
-            False,
+            "the batch",
         ),
-        (lambda net, x: padded(net, x, 1, 1, net.scalar(-np.inf)), True, True),
-        (lambda net, x: padded(net, net(ops.Relu(), x), 1, 1), True, True),
-        (lambda net, x: padded(net, x, 1, 1), True, False),
+        (lambda net, x: padded(net, x, 1, 1, net.scalar(-np.inf)), True, None),
+        (lambda net, x: padded(net, net(ops.Relu(), x), 1, 1), True, None),
+        (lambda net, x: padded(net, x, 1, 1), True, "border's value"),
     ],
 )
-def test_a_padding_folds_only_if_its_border_is_neutral(border, pools, folds):
+def test_a_padding_folds_only_if_its_border_is_neutral(border, pools, reason):
     net = Net()
     x = border(net, net.input(BATCH, 5, 5, 2))
     if pools:
@@ -212,7 +218,7 @@ def test_a_padding_folds_only_if_its_border_is_neutral(border, pools, folds):
     else:
         y = net(ops.DepthwiseConv2D(), x, net.weights(1, 3, 3, 2))
     result = net.optimize("fuse_pad", y)
-    assert result.changed == folds and bool(result.reasons) != folds
+    assert len(result.nodes) < len(net.graph) if reason is None else reason in result.reasons
 
 
 def rearranged(net, x, *steps):

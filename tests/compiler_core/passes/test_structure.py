@@ -117,6 +117,15 @@ def test_a_chain_of_reshapes_collapses():
     assert net.optimize("remove_redundant_reshapes", net(ops.Squeeze((1,)), x)).ops == ["Reshape"]
 
 
+@pytest.mark.parametrize(("shapes", "left"), [([[2, 3]], []), ([[6], [3, 2]], ["Reshape"])])
+def test_only_the_last_shape_matters(shapes, left):
+    net = Net()
+    y = net.input(2, 3)
+    for shape in shapes:
+        y = net(ops.Reshape(), y, net.ints(shape))
+    assert net.optimize("remove_redundant_reshapes", y).ops == left
+
+
 def test_reshapes_that_undo_each_other_vanish_whatever_is_open():
     net = Net()
     y = net(ops.Squeeze((1,)), net(ops.ExpandDims(1), net.input(BATCH, LENGTH)))
