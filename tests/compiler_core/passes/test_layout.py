@@ -346,3 +346,38 @@ def test_the_padding_before_a_pool_settles(depth, outcome):
         return n(ops.MaxPool2D(window=(3, 3)), padded(n, n.input(1, 128, 128, depth), 2, 2))
 
     check("flatten_narrow_padding move_pad_to_convolution", build, outcome)
+
+
+def centred(n, x):
+    return n(ops.Sub(), x, n(ops.Mean((1, 2, 4), keep_dims=True), x))
+
+
+@pytest.mark.parametrize(
+    ("axis", "between", "outcome"),
+    [
+        (4, lambda n, x: n(ops.Mul(), centred(n, x), n.weights(3, 1)), ["Mean", "Sub", "Mul"]),
+        (1, lambda n, x: n(ops.Mul(), centred(n, x), n.input()), ["Mean", "Sub", "Mul"]),
+        (4, lambda n, x: n(ops.Add(), x, n.input(1, 1, 3, 3, 1)), ["Squeeze", "Add"]),
+        (4, lambda n, x: n(ops.Add(), x, n.input(3, 1)), None),
+        (4, lambda n, x: n(ops.Sum((4,), True), x), None),
+        (4, lambda n, x: n(ops.ExpandDims(4), n(ops.Sum((1,)), x)), None),
+        (
+            4,
+            lambda n, x: n(ops.Cumsum(1), n(ops.Add(), x, n.input(1, 1, 3, 3, 1))),
+            "more reshapes",
+        ),
+    ],
+)
+def test_a_fifth_axis_of_size_one_goes(axis, between, outcome):
+    def build(n):
+        x = n(ops.ExpandDims(axis), n.input(BATCH, LENGTH, 3, 3))
+        return n(ops.Squeeze((axis,)), between(n, x))
+
+    check("remove_fifth_axis", build, outcome)
+
+
+def test_a_constant_that_fills_the_fifth_axis_keeps_it():
+    def build(n):
+        return n(ops.Add(), n(ops.ExpandDims(4), n.input(2, 3, 3, 3)), n.weights(3))
+
+    check("remove_fifth_axis", build, None)
