@@ -44,16 +44,22 @@ def is_float(value: Value) -> bool:
 def float_weights(layer: Node) -> tuple[Array, Array] | Declined:
     """A convolution's or dense layer's weights and bias, if new ones may take their place."""
     assert isinstance(layer.op, ops.Linear)
-    weights, bias = layer.inputs[1], layer.op.bias_of(layer)
+    if isinstance(weights := _replaceable_weights(layer), Declined):
+        return weights
+    if (bias := layer.op.bias_of(layer)) is None:
+        return weights, np.zeros(weights.shape[layer.op.channel_axis], np.float32)
+    if bias.data is None or not is_float(bias):
+        return Declined("the bias is not a float32 constant")
+    return weights, bias.data.ravel()
+
+
+def _replaceable_weights(layer: Node) -> Array | Declined:
+    weights = layer.inputs[1]
     if not (is_float(layer.output) and is_float(weights)) or weights.data is None:
         return Declined("the weights are not a float32 constant")
     if len(weights.uses) > 1 and weights.data.nbytes > MAX_GROWTH:
         return Declined("the weights are shared, and a second copy would grow the file")
-    if bias is None:
-        return weights.data, np.zeros(weights.data.shape[layer.op.channel_axis], np.float32)
-    if bias.data is None or not is_float(bias):
-        return Declined("the bias is not a float32 constant")
-    return weights.data, bias.data.ravel()
+    return weights.data
 
 
 def is_pointwise(node: Node) -> bool:
@@ -109,13 +115,10 @@ class ChannelConstant:
         return [x, weights, *between, bias]
 
     def scaled_weights(self, factors: Array) -> Array | Declined:
-        weights = self.linear.inputs[1]
-        if weights.data is None or not is_float(weights):
-            return Declined("the weights are not a float32 constant")
-        if len(weights.uses) > 1 and weights.data.nbytes > MAX_GROWTH:
-            return Declined("the weights are shared, and a second copy would grow the file")
-        along = [-1 if axis == self.op.channel_axis else 1 for axis in range(weights.rank)]
-        return np.asarray(weights.data * factors.reshape(along))
+        if isinstance(weights := _replaceable_weights(self.linear), Declined):
+            return weights
+        along = [-1 if axis == self.op.channel_axis else 1 for axis in range(weights.ndim)]
+        return np.asarray(weights * factors.reshape(along))
 
 
 def channel_constant(node: Node) -> ChannelConstant | Declined | None:
