@@ -5,6 +5,7 @@ import logging
 from celery import Celery
 
 from worker.config import Config
+from worker.errors import StartupError
 
 RUN_JOB = "graphkiln.run_job"
 
@@ -35,6 +36,11 @@ def make_celery(config: Config) -> Celery:
             broker_transport_options={"socket_connect_timeout": 2, "socket_timeout": 5},
             worker_disable_prefetch=True,
         )
+        if "://" not in config.broker_url or not _understands_its_url(celery):
+            raise StartupError(
+                "GRAPHKILN_BROKER_URL must be like redis://:PASSWORD@HOST:6379/0, with any "
+                "punctuation in the password percent-encoded."
+            )
     else:
         messages = str(config.folder("messages"))
         celery.conf.update(
@@ -50,6 +56,15 @@ def make_celery(config: Config) -> Celery:
             worker_prefetch_multiplier=0,
         )
     return celery
+
+
+def _understands_its_url(celery: Celery) -> bool:
+    """Connects to nothing. The error is dropped, since it may quote the password."""
+    try:
+        with celery.connection_for_write() as connection:
+            return bool(connection.transport)
+    except (KeyError, ValueError, ImportError):
+        return False
 
 
 def publish(celery: Celery, job_id: str) -> None:

@@ -86,13 +86,15 @@ def _make_engine(config: Config) -> Engine:
     except (ArgumentError, ValueError):
         url = URL.create("unknown")
     options: dict[str, Any] = {"hide_parameters": True, "pool_size": 8, "max_overflow": 8}
-    if url.get_backend_name() == "sqlite":
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
         engine = create_engine(url, **options)
         event.listen(engine, "connect", _tune_sqlite)
         return engine
-    if url.get_backend_name() not in ("postgres", "postgresql"):
+    # After an @ in a password, the rest of it passes for the host, which errors quote.
+    if url.get_backend_name() not in ("postgres", "postgresql") or "@" in (url.host or ""):
         raise StartupError(
-            "GRAPHKILN_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH."
+            "GRAPHKILN_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME, with any "
+            "punctuation in the password percent-encoded, or sqlite:///PATH."
         )
     patience = {"connect_timeout": str(_CONNECT_SECONDS), "tcp_user_timeout": "15000"}
     url = url.set(drivername="postgresql+psycopg", query={**patience, **url.query})
