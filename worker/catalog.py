@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, and_, delete, exists, literal, select, tuple_
+from sqlalchemy import ColumnElement, and_, delete, exists, literal, select, tuple_, update
 from sqlalchemy.orm import aliased
 
 from worker.database import Database
@@ -85,6 +85,14 @@ class Catalog:
         query = select(Job.id, Job.revision, Job.status).where(Job.id.in_(job_ids))
         with self._database.reading() as session:
             return {row.id: (row.revision, row.status) for row in session.execute(query)}
+
+    def forget_result(self, job: Job) -> None:
+        """Take it out of the cache, along with the jobs that share its artifacts."""
+        if job.cache_key:
+            with self._database.writing() as session:
+                session.execute(
+                    update(Job).where(Job.cache_key == job.cache_key).values(cache_key=None)
+                )
 
     def delete_job(self, job_id: str) -> None:
         """A worker that is running the job finds its lease gone, and stops."""

@@ -68,7 +68,9 @@ def download_artifact(
     try:
         chunks = jobs.files.read(artifacts[name]["key"], span)
     except FileNotFoundError:
-        raise ApiError(404, "artifact_not_found", "The file has been deleted.") from None
+        jobs.catalog.forget_result(job)
+        detail = "The file store no longer has this file. Submit the job again."
+        raise ApiError(404, "artifact_not_found", detail) from None
     return StreamingResponse(
         chunks if request.method == "GET" else (),
         206 if part else 200,

@@ -246,6 +246,16 @@ def test_events_arrive_while_the_job_runs(ada, slow_model):
     assert event.status == "cancelled"
 
 
+def test_a_result_that_the_store_has_lost_leaves_the_cache(ada, quick_model, tmp_path):
+    before = set(ada.stored_files())
+    ada.client.compile(quick_model, tmp_path)
+    (lost,) = (path for path in set(ada.stored_files()) - before if path.name == "model.tflite")
+    lost.unlink()
+    with pytest.raises(ServerError, match="Submit the job again"):
+        ada.client.compile(quick_model, tmp_path)
+    assert not ada.client.compile(quick_model, tmp_path).cached
+
+
 def test_ranges_and_etags(ada, quick_model, tmp_path):
     job = ada.client.compile(quick_model, tmp_path)
     (artifact,) = (each for each in job.artifacts if each.name == "model.tflite")
