@@ -4,7 +4,7 @@ import logging
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import AwareDatetime, Field
 
@@ -19,6 +19,7 @@ from app.api.dependencies import (
 from app.api.problems import ApiError, documented
 from app.api.submissions import LABEL_NAME, LABEL_VALUE, MAX_LABELS
 from app.api.views import Cursor, Limit, job_view, next_cursor, position
+from compiler_core.errors import suggest
 from worker.catalog import JobFilter
 from worker.tables import Kind, Status
 
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 @router.get("")
 def list_jobs(
+    request: Request,
     jobs: JobsDependency,
     caller: CallerDependency,
     label: Annotated[
@@ -47,6 +49,10 @@ def list_jobs(
     cursor: Cursor = None,
 ) -> models.JobPage:
     """List your jobs, newest first."""
+    # Ignoring a misspelt filter would list every job, perhaps to a script that deletes them.
+    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    if name := min(request.query_params.keys() - known, default=None):
+        raise ApiError(422, "invalid_request", f"Unknown filter {name!r}. {suggest(name, known)}")
     labels = [(name, value) for name, _, value in (each.partition("=") for each in label)]
     # The calendar's first and last day do not fit in UTC from every zone.
     after, before = (t and min(max(t, _EARLIEST), _LATEST) for t in (created_after, created_before))

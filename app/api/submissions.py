@@ -1,5 +1,6 @@
 """POST /v1/jobs and /v1/inspections."""
 
+import json
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -21,7 +22,8 @@ from app.api.dependencies import (
 from app.api.problems import ApiError, documented
 from app.api.uploads import Form, FormReader, form_body
 from app.api.views import job_view
-from compiler_core.settings import parse_settings
+from app.unique_keys import distinct
+from compiler_core.settings import Settings, parse_settings
 from worker.intake import Source, Submission
 from worker.tables import Kind
 
@@ -130,7 +132,7 @@ def _submission(kind: Kind, form: Form, idempotency_key: str | None) -> Submissi
             "invalid_request",
             "The field 'model' is missing. Send it with `-F model=@FILE`, or give a `model_id`.",
         )
-    samples, settings = _source(form, "samples", texts.samples_id), parse_settings(texts.settings)
+    samples, settings = _source(form, "samples", texts.samples_id), _settings(texts.settings)
     settings.quantization.require_samples(samples is not None)
     return Submission(
         kind=kind,
@@ -142,6 +144,15 @@ def _submission(kind: Kind, form: Form, idempotency_key: str | None) -> Submissi
         may_use_cache=texts.cache,
         idempotency_key=idempotency_key,
     )
+
+
+def _settings(text: str) -> Settings:
+    settings = parse_settings(text)
+    try:
+        json.loads(text, object_pairs_hook=distinct)
+    except ValueError as error:
+        raise ApiError(422, "invalid_settings", f"In the settings, {error}. Keep one.") from None
+    return settings
 
 
 def _source(form: Form, name: str, reference: str | None) -> Source | None:

@@ -1,5 +1,6 @@
 """Streams a multipart request into the file store, without holding it in memory or on disk."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl
@@ -36,8 +37,7 @@ class Form:
 
     def filled_texts(self) -> dict[str, str]:
         """Without those that are blank, as a page's form sends its unused fields."""
-        texts = {k: v.decode("utf-8-sig", errors="replace").strip() for k, v in self.texts.items()}
-        return {name: text for name, text in texts.items() if text}
+        return {name: text for name, raw in self.texts.items() if (text := _decoded(raw))}
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,11 @@ class FormReader:
             )
 
 
+def _decoded(text: bytearray) -> str:
+    """Windows tools write UTF-16 and BOMs."""
+    return text.decode(json.detect_encoding(text), errors="replace").strip()
+
+
 def _check_text(name: str, text: bytearray) -> None:
     if len(text) > _MAX_TEXT_BYTES:
         raise ApiError(413, "upload_too_large", f"The text of {name!r} is larger than 1 MiB.")
@@ -185,3 +190,8 @@ class _Parts:
                 self.form.files[self._field] = stored
             else:
                 self.form.texts[self._field] = bytearray()
+        elif self._has_filename and not _decoded(self.form.texts[self._field]):
+            # A step that failed to write the settings must not turn the gates off.
+            raise ApiError(
+                422, "invalid_request", f"The file for {self._field!r} is empty. Write it again."
+            )

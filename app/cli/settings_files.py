@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from app.unique_keys import distinct
+
 
 def read_settings(file: Path) -> dict[str, Any]:
     suffix = file.suffix.lower()
@@ -32,16 +34,6 @@ def _mistake(message: str) -> click.BadParameter:
     return click.BadParameter(message, param_hint="--settings")
 
 
-def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Parsers let a second `gates` silently replace the first."""
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"{key!r} is given twice")
-        mapping[key] = value
-    return mapping
-
-
 def _parse_yaml(text: str) -> Any:
     import yaml
 
@@ -49,7 +41,10 @@ def _parse_yaml(text: str) -> Any:
         """Keys are text, so that tensors may be called `on` or `0`; `1e3` is a number."""
 
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-            _distinct([(key.value, None) for key, _ in node.value])
+            distinct([(key.value, None) for key, _ in node.value])
+            for key, value in node.value:  # As a template leaves it, when a variable is unset.
+                if value.value == "" and value.tag.endswith(":null"):
+                    raise ValueError(f"{key.value!r} has no value; write one, or null")
             self.flatten_mapping(node)
             return {key.value: self.construct_object(value, deep) for key, value in node.value}
 
@@ -63,7 +58,7 @@ def _parse_yaml(text: str) -> Any:
 
 
 _FORMATS: dict[str, tuple[str, Callable[[str], Any]]] = {
-    ".json": ("JSON", lambda text: json.loads(text, object_pairs_hook=_distinct)),
+    ".json": ("JSON", lambda text: json.loads(text, object_pairs_hook=distinct)),
     ".yaml": ("YAML", _parse_yaml),
     ".yml": ("YAML", _parse_yaml),
     ".toml": ("TOML", tomllib.loads),

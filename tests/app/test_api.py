@@ -140,6 +140,22 @@ PART = b'--b\r\ncontent-disposition: form-data; name="model"; filename="m"\r\n\r
             "",
         ),
         (lambda s: s.get("/v1/jobs", params={"limit": 0}), 422, "invalid_request", "limit"),
+        (lambda s: s.get("/v1/jobs?labels=a=b"), 422, "invalid_request", "Did you mean 'label'"),
+        (
+            lambda s: s.post("/v1/jobs", files={"model": b"x", "settings": b"\r\n"}),
+            422,
+            "invalid_request",
+            "'settings' is empty",
+        ),
+        (
+            lambda s: s.post(
+                "/v1/jobs",
+                files={"model": b"x", "settings": '{"gates": {}, "gates": {}}'.encode("utf-16")},
+            ),
+            422,
+            "invalid_settings",
+            "'gates' is given twice",
+        ),
         (lambda s: s.get("/v2"), 404, "not_found", "/docs"),
         (
             lambda s: s.get("/healthz", headers={"host": "localhost.example"}),

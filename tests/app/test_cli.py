@@ -12,7 +12,7 @@ from app.cli.settings_files import read_settings
 from app.client import Client, JobFailed
 from tests.helpers import litert
 from tests.helpers.servers import free_port
-from tests.helpers.service import ROOT
+from tests.helpers.service import COMMAND, ROOT, environment
 
 
 def graphkiln(*arguments):
@@ -105,6 +105,37 @@ def test_without_keys_the_server_listens_on_loopback_only(tmp_path):
     assert result.exit_code == 2 and "loopback" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("name", "url"),
+    [
+        ("BROKER", "rediz://:hunter2@127.0.0.1"),
+        ("BROKER", "redis://:hunter2/x@127.0.0.1"),
+        ("BROKER", "127.0.0.1:6379"),
+        ("DATABASE", "postgresql://ada:x@hunter2@127.0.0.1/jobs"),
+        ("DATABASE", "sqlite://"),
+    ],
+)
+def test_a_malformed_url_stops_the_server_and_is_not_quoted(tmp_path, name, url):
+    command = [*COMMAND, "serve", "--port=0", "--workers=0", f"--data-dir={tmp_path}"]
+    options = {"env": environment(**{f"{name}_url": url}), "cwd": ROOT, "timeout": 60}
+    ended = subprocess.run(command, capture_output=True, text=True, **options)
+    assert ended.returncode == 1 and ended.stderr.startswith(f"Error: GRAPHKILN_{name}_URL must")
+    assert "hunter2" not in ended.stderr
+
+
+def test_sigterm_cancels_the_job_and_leaves_no_files(tmp_path, service, slow_model):
+    (scratch := tmp_path / "tmp").mkdir()
+    options = {"env": environment() | {"TMPDIR": str(scratch)}, "cwd": ROOT, "text": True}
+    for place in ([], ["--server", service.url]):
+        command = [*COMMAND, "compile", slow_model, "-o", tmp_path / "out", *place]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as process:
+            assert "import...\n" in process.stderr
+            process.terminate()
+            assert process.wait() == 1
+    assert list(scratch.iterdir()) == []
+    assert service.get("/v1/jobs").json()["jobs"][0]["status"] == "cancelled"
+
+
 def test_inspect_here_and_on_a_server(tmp_path, service, quick_model):
     here = json.loads(graphkiln("inspect", quick_model, "--json").stdout)
     assert here["operators"] == {"CONV_2D": 1, "RELU": 1} and here["error"] is None
@@ -147,6 +178,7 @@ def test_settings_files_agree(tmp_path, name, text, encoding):
         ("s.json", '{"gates": {}, "gates": {}}', "'gates' is given twice"),
         ("s.yaml", "a: !!python/name:builtins.len", "constructor"),
         ("s.yaml", "a: 2027-01-01", "date"),
+        ("s.yaml", "gates:\n  max_bytes:\n", "'max_bytes' has no value"),
         ("s.yaml", "- knobs", "map names to values"),
         ("s.toml", "\n", "it is empty"),
         ("s.toml", "a = ", "not settings in TOML"),
