@@ -1,26 +1,27 @@
-"""Checks that ten times the nodes cost at most 15 times the time, and a large model's memory.
-
-Each timed graph is an ONNX file, compiled from import to report.
-"""
+"""Checks that ten times the nodes cost at most 15 times the time, and a large model's memory."""
 
 import argparse
+import gc
 import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import keras
 import numpy as np
 import onnx
+import tensorflow as tf
 from onnx import helper, numpy_helper
 
 from benchmarks.contenders import Model, Service, peak_memory
 from compiler_core.pipeline import compile_model
 
-_SMALL, _LARGE, _MOST_TIME = 2_000, 20_000, 15
+_WARM_UP, _SMALL, _LARGE, _MOST_TIME = 12, 2_000, 20_000, 15
+_SHAPES = {"chain": True, "wide": False}
 _LAYER_WIDTH, _LAYERS, _MOST_MEMORY = 4096, 16, 4
 _IMAGE = (1, 4, 4, 4)
 _RESULT = "result.tflite"
@@ -55,34 +56,55 @@ class Draft:
         return path
 
 
-def chain(draft: Draft, nodes: int) -> str:
-    x = "x"
-    while len(draft.nodes) < nodes:
-        x = draft("Sub", x, draft.branch(x))
-    return x
+def onnx_graph(is_chain: bool, nodes: int, folder: Path) -> Path:
+    draft, x = Draft(), "x"
+    if is_chain:
+        for _ in range(nodes // 4):
+            x = draft("Sub", x, draft.branch(x))
+    else:
+        x = draft("Concat", *(draft.branch(x) for _ in range(nodes // 3)), axis=1)
+    return draft.save(folder / "graph.onnx", _IMAGE, x)
 
 
-def wide(draft: Draft, nodes: int) -> str:
-    return draft("Concat", *(draft.branch("x") for _ in range(nodes // 3)), axis=1)
+def graph_def(is_chain: bool, nodes: int, folder: Path) -> Path:
+    """The same network, channels last."""
+    random = np.random.default_rng(0)
+
+    def branch(x: tf.Tensor) -> tf.Tensor:
+        kernel, scale = (random.normal(0, 0.1, s).astype(np.float32) for s in ((1, 1, 4, 4), 4))
+        return tf.nn.relu(tf.nn.conv2d(x, kernel, 1, "VALID") * scale)
+
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, _IMAGE, "x")
+        if is_chain:
+            for _ in range(nodes // 4):
+                x -= branch(x)
+        else:
+            tf.concat([branch(x) for _ in range(nodes // 3)], 3)
+    (path := folder / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    return path
 
 
-def seconds_for(
-    shape: Callable[[Draft, int], str], nodes: int, folder: Path
-) -> tuple[float, float]:
+def seconds_for(path: Path, out: Path) -> tuple[float, float]:
     """CPU seconds of our own stages, and of the whole job."""
-    draft, marks = Draft(), {}
-    path = draft.save(folder / "graph.onnx", _IMAGE, shape(draft, nodes))
-    compile_model(path, folder / "out", on_stage=lambda s: marks.update({s: time.process_time()}))
+    marks = {}
+    gc.collect()
+    gc.freeze()  # As in a worker, where the collector does not see what was imported.
+    compile_model(path, out, on_stage=lambda stage: marks.update({stage: time.process_time()}))
     return marks["verify"] - marks["import"], time.process_time() - marks["import"]
 
 
 def check_time(folder: Path) -> bool:
-    seconds_for(chain, 10, folder)
     passed = True
-    for shape in (chain, wide):
-        small, large = (seconds_for(shape, nodes, folder) for nodes in (_SMALL, _LARGE))
+    for make, (shape, is_chain) in product((onnx_graph, graph_def), _SHAPES.items()):
+        _, small, large = (
+            seconds_for(make(is_chain, nodes, folder), folder / "out")
+            for nodes in (_WARM_UP, _SMALL, _LARGE)
+        )
         for label, a, b in zip(("import to emit", "whole job"), small, large, strict=True):
-            print(f"{shape.__name__}, {label}: {a:.1f} s, then {b:.1f} s: {b / a:.1f} times")
+            print(
+                f"{make.__name__}, {shape}, {label}: {a:.1f} s, then {b:.1f} s: {b / a:.1f} times"
+            )
             passed &= b / a <= _MOST_TIME
     return passed
 
@@ -106,8 +128,7 @@ def large_models(folder: Path) -> Iterator[Path]:
 
 
 def check_memory(folder: Path) -> bool:
-    warm_up, passed = Draft(), True
-    small = warm_up.save(folder / "small.onnx", _IMAGE, chain(warm_up, 4))
+    small, passed = onnx_graph(True, _WARM_UP, folder), True
     with closing(Service()) as service:
         service.build(Model(small.name, "", small, {}, ""), folder / _RESULT)
         for path in large_models(folder):
