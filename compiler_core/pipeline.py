@@ -1,5 +1,6 @@
 """import → optimize → emit → verify → quantize → report."""
 
+import hashlib
 import shutil
 import tempfile
 import time
@@ -122,9 +123,13 @@ class _Compilation:
         with self._stage("report"):
             self._describe_deployment(source, module, samples)
         check_gates(self.settings.gates, self.report)
+        # They tie the models to this report, wherever the files are copied.
+        checksums = self.report["sha256"] = {}
         for target, name in (("tflite", TFLITE), ("nnapi", NNAPI)):
             if target in self.settings.targets:
                 shutil.move(self.scratch / name, self.out / name)
+                with (self.out / name).open("rb") as file:
+                    checksums[name] = hashlib.file_digest(file, "sha256").hexdigest()
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:

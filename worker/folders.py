@@ -7,7 +7,7 @@
 A row exists before the first byte is written and until the last is erased, so whatever a killed
 process leaves is found. Nothing leads back from unwanted.
 
-A store may complete a write long after its sender timed out or died, and so after the erasure.
+An erasure can fail, and a store may complete a write long after its sender timed out or died.
 An erased folder is therefore erased again, at growing intervals, before it is forgotten.
 """
 
@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, delete, select, update
+from sqlalchemy import ColumnElement, Delete, Update, delete, select, update
 from sqlalchemy.orm import Session
 
 from worker.config import Config
@@ -121,25 +121,31 @@ class Folders:
         if abandoned:
             self.erase_unheld(abandoned)
 
-    def erase_late_writes(self) -> None:
+    def erase_again(self) -> None:
         is_due = ErasedFolder.due_at < (started := now())
         with self._database.reading() as session:
-            due = list(session.scalars(select(ErasedFolder).where(is_due).limit(_BATCH)))
+            query = select(ErasedFolder).where(is_due).order_by(ErasedFolder.due_at)
+            due = list(session.scalars(query.limit(_BATCH)))
         for folder in due:
-            self._store.remove_folder(folder.id)
             age, is_it = started - folder.erased_at, ErasedFolder.id == folder.id
-            again = update(ErasedFolder).values(due_at=folder.erased_at + age * _INTERVAL_GROWTH)
-            with self._database.writing() as session:
-                session.execute(
-                    (again if age < _WATCHED_FOR else delete(ErasedFolder)).where(is_it)
+            # A folder that the store cannot erase goes to the back, and holds up no other.
+            change: Update | Delete = update(ErasedFolder).values(due_at=now() + self._term)
+            try:
+                self._store.remove_folder(folder.id)
+                later = update(ErasedFolder).values(
+                    due_at=folder.erased_at + age * _INTERVAL_GROWTH
                 )
+                change = later if age < _WATCHED_FOR else delete(ErasedFolder)
+            finally:
+                with self._database.writing() as session:
+                    session.execute(change.where(is_it))
 
     def _erase(self, folders: Collection[str]) -> None:
-        for folder in folders:
-            self._store.remove_folder(folder)
         with self._database.writing() as session:
             gone = delete(Folder).where(Folder.id.in_(folders)).returning(Folder.id)
             session.add_all(
                 ErasedFolder(id=folder, erased_at=now(), due_at=now() + self._term)
                 for folder in session.scalars(gone).all()
             )
+        for folder in folders:
+            self._store.remove_folder(folder)

@@ -37,7 +37,7 @@ class Sweeper:
                 self._jobs.catalog.delete_older_than(now() - timedelta(days=days))
             if may_expire:
                 self._jobs.folders.erase_abandoned()
-            self._jobs.folders.erase_late_writes()
+            self._jobs.folders.erase_again()
 
     @contextmanager
     def _watching_the_database(self) -> Iterator[bool]:

@@ -185,7 +185,7 @@ class Folder(Base):
 
 
 class ErasedFolder(Base):
-    """A folder that is still watched for late writes."""
+    """A folder that is still to be erased again."""
 
     __tablename__ = "erased_folders"
     __table_args__ = (Index("erased_folders_by_due", "due_at"),)

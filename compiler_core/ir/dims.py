@@ -64,6 +64,12 @@ class Symbol:
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _opaque(f"({_spell(other)})//({_spell(self)})")
 
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
     def __str__(self) -> str:
         text = _spell(self)
         return "?" if "?" in text else text

@@ -96,7 +96,7 @@ class FloorDiv(Binary):
 class FloorMod(Binary):
     """The remainder, with the sign of b."""
 
-    builtin, function = Builtin("FLOOR_MOD"), _defined(np.mod)
+    builtin, function, symbolic_inputs = Builtin("FLOOR_MOD"), _defined(np.mod), 2
 
 
 def _power(a: Array, b: Array) -> Any:

@@ -26,6 +26,8 @@ def convert_channel_stride(node: Node, edit: Rewriter) -> Declined | None:
     kept = range(depth)[node.op.slice_of(last, int(begin[-1]), int(end[-1]), step)]
     if len(kept) * step != depth or len(kept) < 2:
         return Declined("the stride does not divide the channels into groups")
+    if edit.graph.carried is not None:
+        return Declined("a TFLite upload is not made larger")
     if reshape_target(x.shape) is None:
         return Declined("a reshape cannot keep two dimensions open")
 

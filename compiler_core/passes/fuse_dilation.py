@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from compiler_core import ops
-from compiler_core.ir import Node, Value
+from compiler_core.ir import Array, Node, Symbol, Value
 from compiler_core.passes._matching import is_float, producer, same_scale
 from compiler_core.rewrite import Declined, Rewriter, rule
 
@@ -22,11 +22,9 @@ def fuse_dilation(node: Node, edit: Rewriter) -> Declined | None:
     if blocks is None or (spread := producer(blocks, ops.SpaceToBatchND)) is None:
         return None
     assert isinstance(layer.op, ops.Convolution)
-    x, (block, pads, block_back, crops) = (
-        spread.inputs[0],
-        (value.known for value in (*spread.inputs[1:], *node.inputs[1:])),
-    )
-    if block is None or pads is None or block_back is None or crops is None:
+    x, block, block_back = spread.inputs[0], spread.inputs[1].known, node.inputs[1].known
+    margins = _fixed_difference(spread.inputs[2], node.inputs[2])
+    if block is None or block_back is None or margins is None:
         return Declined("the blocks or margins are computed at run time")
     if (layer.op.stride, layer.op.dilation) != ((1, 1), (1, 1)) or (block != block_back).any():
         return Declined("the convolution has a stride or a dilation, or the blocks differ")
@@ -40,7 +38,7 @@ def fuse_dilation(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("the wrapper changes the scale")
     if is_float(x) and not is_float(layer.inputs[1]):
         return Declined("the kernel would quantize its input over other groups of pixels")
-    if ((margins := pads - crops) < 0).any():
+    if (margins < 0).any():
         return Declined("more is cropped than was padded")
 
     if margins.any():
@@ -50,6 +48,14 @@ def fuse_dilation(node: Node, edit: Rewriter) -> Declined | None:
     dilated = edit.variant(layer, op, [x, *layer.inputs[1:]]).output
     edit.replace(node.output, edit(ops.Squeeze((1,)), dilated) if is_line else dilated)
     return None
+
+
+def _fixed_difference(pads: Value, crops: Value) -> Array | None:
+    """With open sizes, both hold what fills the last block, which cancels."""
+    if pads.content is None or crops.content is None:
+        return None
+    margins = pads.content - crops.content
+    return None if any(isinstance(m, Symbol) for m in margins.flat) else margins.astype(int)
 
 
 def _across_height(value: Value) -> Value | None:

@@ -28,9 +28,10 @@ def fuse_prelu(node: Node, edit: Rewriter) -> Declined | None:
     max(x, 0.2 · x)              →  leaky_relu(x, 0.2)
     select(x > 0, x, a · x)      →  prelu(x, a)
     """
-    if not is_float(node.output) or any(value.data is not None for value in node.inputs):
+    variables = [value for value in node.inputs[-2:] if value.data is None]
+    if not is_float(node.output) or len(variables) < 2 - isinstance(node.op, ops.Select):
         return None
-    for x in _ancestors(node.inputs[-1]):
+    for x in _ancestors(variables[-1]):
         slopes = _slopes(node.output, x, _REACH)
         if slopes is None or not np.all(slopes[0] == 1) or np.all(slopes[1] == 1):
             continue
@@ -39,7 +40,9 @@ def fuse_prelu(node: Node, edit: Rewriter) -> Declined | None:
         alpha = np.asarray(slopes[1], np.float32)
         if not np.isfinite(alpha).all():
             return Declined("the slope is not finite")
-        if (alpha == alpha.flat[0]).all():
+        if not alpha.any():
+            edit.replace(node.output, edit(ops.Relu(), x))
+        elif (alpha == alpha.flat[0]).all():
             edit.replace(node.output, edit(ops.LeakyRelu(float(alpha.flat[0])), x))
         elif x.rank > 4:
             return Declined("the kernel broadcasts slopes only up to rank 4")
@@ -97,9 +100,13 @@ def _before_activation(node: Node, x: Value, reach: int) -> Slopes | None:
         case ops.Minimum():
             return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
     test = producer(node.inputs[0], ops.Greater, ops.GreaterEqual, ops.Less, ops.LessEqual)
-    if test is None or test.inputs[0] is not x or scalar(test.inputs[1], x) != 0:
+    if test is None or x not in test.inputs:
         return None
-    return (a[0], b[1]) if isinstance(test.op, ops.Greater | ops.GreaterEqual) else (b[0], a[1])
+    is_first = test.inputs[0] is x
+    if scalar(test.inputs[is_first], x) != 0:
+        return None
+    asks_if_positive = isinstance(test.op, ops.Greater | ops.GreaterEqual) == is_first
+    return (a[0], b[1]) if asks_if_positive else (b[0], a[1])
 
 
 def _rectified(slopes: Slopes) -> Slopes:

@@ -26,6 +26,8 @@ def split_large_depthwise(node: Node, edit: Rewriter) -> Declined | None:
     _, height, width, depth = kernel.shape
     if isinstance(constants := float_weights(node), Declined):
         return constants
+    if edit.graph.carried is not None:
+        return Declined("a TFLite upload is not made larger")
     if op.padding is not ops.Padding.SAME or op.stride != (1, 1):
         return Declined("the parts would line up only with SAME padding and no stride")
     if depth != x.shape[3] or depth < _LEAST_DEPTH:

@@ -3,7 +3,7 @@
 import io
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 
 import pytest
@@ -219,6 +219,27 @@ def test_a_write_that_lands_after_the_erasure_is_erased_too(jobs):
         assert sweep_at(timedelta(minutes=minutes)) == [b"kept"]
     with jobs.database.reading() as session:
         assert session.scalar(select(ErasedFolder)) is None
+
+
+def test_a_folder_that_cannot_be_erased_holds_up_no_other_and_is_not_forgotten(jobs):
+    stuck, other = (put(jobs, Draft(jobs.database, PAST), content) for content in (b"a", b"b"))
+    folder = (jobs.files.local_root / stuck["key"]).parent
+    folder.symlink_to(folder.rename(folder.parent.with_name("elsewhere")))
+
+    def sweep():
+        with jobs.database.writing() as session:
+            long_ago = now() - timedelta(days=1)
+            session.execute(update(ErasedFolder).values(erased_at=long_ago, due_at=long_ago))
+        for _ in range(2):
+            with suppress(Unavailable):
+                Sweeper(jobs).tidy()
+        with jobs.database.reading() as session:
+            return set(session.scalars(select(ErasedFolder.id)))
+
+    assert len(sweep()) == 2
+    assert sweep() == {folder.name} and not (jobs.files.local_root / other["key"]).exists()
+    folder.unlink()
+    assert not sweep()
 
 
 def test_retention_erases_only_what_has_ended_and_only_if_set(jobs):

@@ -1,6 +1,5 @@
 """What runs inside the sandbox."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,7 @@ from compiler_core.errors import CompileError
 from compiler_core.importers.loading import import_frameworks
 from compiler_core.inspection import inspect_model
 from compiler_core.limits import Limits
-from compiler_core.nnapi_target import NNAPI
-from compiler_core.pipeline import TFLITE, compile_model
-from compiler_core.report import Report, write_report
+from compiler_core.pipeline import compile_model
 from compiler_core.settings import parse_settings
 
 
@@ -39,17 +36,7 @@ def compile_job(
     except CompileError as error:
         send(done=True, code=error.code, message=error.message)
     else:
-        _record_checksums(report, Path(out))
         send(done=True, dropped_signatures=report["dropped_signatures"], seconds=report["seconds"])
-
-
-def _record_checksums(report: Report, out: Path) -> None:
-    """They tie the models to this report, wherever the files are copied."""
-    report["sha256"] = {}
-    for path in filter(Path.exists, (out / TFLITE, out / NNAPI)):
-        with path.open("rb") as file:
-            report["sha256"][path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    write_report(report, out)
 
 
 def inspect_job(

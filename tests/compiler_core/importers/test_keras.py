@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_keras
 
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
-from tests.helpers.tf_models import small_cnn
+from tests.helpers.tf_models import randomize, small_cnn
 
 
 def save(model, path):
@@ -148,3 +148,20 @@ def test_a_keras_2_function_layer_may_only_build_operators(tmp_path):
         config = file.attrs["model_config"]
         file.attrs["model_config"] = config.replace('"math.multiply"', '"io.gfile.mkdir"')
     assert "hold or call Python code" in refusal(path, "unsafe_model").error.message
+
+
+def test_dilated_convolutions_on_open_sizes_need_no_shape_arithmetic(tmp_path):
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input((None, None, 3), name="x"),
+            layers.Conv2D(4, 3, dilation_rate=2, padding="same", activation="relu"),
+            layers.DepthwiseConv2D((2, 3), dilation_rate=(3, 2), padding="same"),
+            layers.Conv2D(2, 3, dilation_rate=3),
+        ]
+    )
+    compiled = compile_file(save(randomize(model), tmp_path / "m.keras"))
+    assert compiled.operators == ["CONV_2D", "DEPTHWISE_CONV_2D", "CONV_2D"]
+    for x in (normal(2, 11, 9, 3), normal(1, 12, 13, 3)):
+        (y,) = compiled.run(x=x).values()
+        assert_close(y, model(x))

@@ -1,4 +1,5 @@
 import random
+from operator import add, floordiv, mod, mul, sub
 
 from compiler_core.ir import Symbol, unknown
 
@@ -10,6 +11,7 @@ def test_arithmetic_cancels():
     assert (N * S * 8) // (S * 2) == 4 * N
     assert N + 2 - N == 2
     assert (2 * S + 3) // 2 == S + 1
+    assert (S + -S % 4) % 4 == 0
 
 
 def test_an_inexact_quotient_is_a_symbol_of_its_own():
@@ -31,9 +33,7 @@ def test_whatever_folds_to_a_number_or_a_name_is_true_for_every_size():
         symbolic, concrete = N, [1, 2, 7, 12]
         for _ in range(4):
             operand = generator.choice([N, 1, 2, 3, 4])
-            operation = generator.choice(
-                [lambda a, b: a + b, lambda a, b: a - b, lambda a, b: a * b, lambda a, b: a // b]
-            )
+            operation = generator.choice([add, sub, mul, floordiv, mod])
             symbolic = operation(symbolic, operand)
             concrete = [
                 operation(c, n if operand is N else operand)

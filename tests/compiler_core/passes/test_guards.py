@@ -79,6 +79,11 @@ def narrow(n, weights, is_upload=False):
     return n(ops.Conv2D(padding=SAME), n.input(1, 80, 64, 16), weights)
 
 
+def uploaded(n, op, *inputs):
+    n.graph.carried = schema.SubGraphT()
+    return n(op, *inputs)
+
+
 def gate(n, layer):
     a, b = n.node(ops.Split(1, 2), [layer]).outputs
     return a, chain(n, b, (ADD, 1))
@@ -305,6 +310,20 @@ def compared(n):
         (
             "widen_narrow_convolution",
             lambda n: narrow(n, n.weights(1, 3, 4, 16), is_upload=True),
+            "not made larger",
+        ),
+        (
+            "split_large_depthwise",
+            lambda n: uploaded(
+                n, ops.DepthwiseConv2D(padding=SAME), n.input(1, 9, 9, 8), n.weights(1, 7, 7, 8)
+            ),
+            "not made larger",
+        ),
+        (
+            "convert_channel_stride",
+            lambda n: uploaded(
+                n, ops.StridedSlice(3, 3), n.input(2, 8), *map(n.ints, ([0, 0], [0, 0], [1, 2]))
+            ),
             "not made larger",
         ),
         ("convert_shuffle_to_slice", lambda n: shuffled(n, 1026, 1), "too large"),

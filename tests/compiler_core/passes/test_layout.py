@@ -376,6 +376,33 @@ def test_a_fifth_axis_of_size_one_goes(axis, between, outcome):
     check("remove_fifth_axis", build, outcome)
 
 
+@pytest.mark.parametrize(
+    ("between", "outcome"),
+    [
+        (
+            lambda n, x: n(ops.Mul(), centred(n, x), n.weights(1, 1, 1, 2, 4)),
+            ["Mean", "Sub", "Mul"],
+        ),
+        (lambda n, x: n(ops.Add(), x, n.weights(1, 3, 5, 2, 1)), ["Add"]),
+        (lambda n, x: n(ops.Mul(), centred(n, x), n.input()), ["Mean", "Sub", "Mul"]),
+        (lambda n, x: n(ops.Add(), x, n.weights(1, 3, 1, 2, 1)), None),
+        (lambda n, x: n(ops.Sub(), x, n(ops.Mean((1, 4), keep_dims=True), x)), None),
+        (lambda n, x: n(ops.Cumsum(1), centred(n, x)), "apart"),
+    ],
+)
+def test_a_group_normalization_runs_on_four_axes(between, outcome):
+    def build(n):
+        x = n(ops.Reshape(), n.input(BATCH, 3, 5, 8), n.ints([-1, 3, 5, 2, 4]))
+        return n(ops.Reshape(), between(n, x), n.ints([-1, 3, 5, 8]))
+
+    if isinstance(outcome, list):
+        result = (net := Net()).optimize("merge_spatial_axes", build(net))
+        assert result.ops == ["Reshape", *outcome, "Reshape"]
+        assert all(node.output.rank == 4 for node in result.nodes)
+    else:
+        check("merge_spatial_axes", build, outcome)
+
+
 def test_a_constant_that_fills_the_fifth_axis_keeps_it():
     def build(n):
         return n(ops.Add(), n(ops.ExpandDims(4), n.input(2, 3, 3, 3)), n.weights(3))

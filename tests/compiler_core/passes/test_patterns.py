@@ -77,6 +77,17 @@ def negative_part(n, x):
         ),
         (lambda n, x, a: n(ADD, chain(n, x, (MAX, 0)), chain(n, x, (MIN, 0), (MUL, a))), ["Prelu"]),
         (lambda n, x, a: n(ops.Select(), chain(n, x, (ops.Less(), 0)), n(MUL, x, a), x), ["Prelu"]),
+        (
+            lambda n, x, a: n(ops.Select(), n(ops.Less(), n.scalar(0), x), x, n(MUL, x, a)),
+            ["Prelu"],
+        ),
+        (lambda n, x, a: n(ops.Select(), n(ops.Less(), n.scalar(0), x), n(MUL, x, a), x), None),
+        (
+            lambda n, x, a: n(ops.Select(), chain(n, x, (ops.Greater(), 0)), x, n.scalar(0)),
+            ["Relu"],
+        ),
+        (lambda n, x, a: n(ops.Select(), chain(n, x, (ops.Less(), 0)), n.scalar(0), x), ["Relu"]),
+        (lambda n, x, a: n(ops.Select(), chain(n, x, (ops.Greater(), 0)), x, n.scalar(1)), None),
         (lambda n, x, a: n(MAX, x, chain(n, x, (MUL, 0.2))), ["LeakyRelu"]),
         (lambda n, x, a: n(MAX, x, chain(n, x, (MUL, 2))), None),
         (lambda n, x, a: n(ops.Select(), chain(n, x, (ops.Less(), 1)), n(MUL, x, a), x), None),
