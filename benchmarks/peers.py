@@ -86,13 +86,14 @@ class Bench:
         records = {side: file.with_suffix(".json") for side, file in files.items()}
         fresh = [s for s in files if s not in self.options.reuse or not records[s].exists()]
         jobs = {side: (self._warm(side, model, files[side]), model, files[side]) for side in fresh}
+        peaks = {side: peak_memory(*job) for side, job in jobs.items()}
         rounds = [
             {side: contender.build(*job) for side, (contender, *job) in jobs.items()}
             for _ in range(self.options.repeats)
         ]
         for side in fresh:
             ranked = sorted((each[side] for each in rounds), key=lambda build: build.seconds)
-            median = replace(ranked[len(ranked) // 2], peak_bytes=peak_memory(*jobs[side]))
+            median = replace(ranked[len(ranked) // 2], peak_bytes=peaks[side])
             records[side].write_text(json.dumps(asdict(median)))
         return {side: Build(**json.loads(record.read_text())) for side, record in records.items()}
 
