@@ -37,9 +37,10 @@ class Cluster:
         wait_for(lambda: all(api.get("/readyz").is_success for api in self.apis))
 
     def stored_files(self):
-        """SeaweedFS also lists emptied folders for a while, ending in a slash."""
-        found = self.s3.files.find("kiln/team")
-        return [path for path in found if not path.endswith(("/", "/ready"))]
+        """SeaweedFS also lists emptied folders for a while, and s3fs the prefix if it is empty."""
+        found = self.s3.files.find("kiln/team", detail=True)
+        files = (path for path, entry in found.items() if entry["type"] == "file")
+        return [path for path in files if not path.endswith(("/", "/ready"))]
 
 
 @contextmanager
