@@ -13,9 +13,9 @@ An erased folder is therefore erased again, at growing intervals, before it is f
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, Delete, Update, delete, select, update
+from sqlalchemy import ColumnElement, delete, select, update
 from sqlalchemy.orm import Session
 
 from worker.config import Config
@@ -127,18 +127,20 @@ class Folders:
             query = select(ErasedFolder).where(is_due).order_by(ErasedFolder.due_at)
             due = list(session.scalars(query.limit(_BATCH)))
         for folder in due:
-            age, is_it = started - folder.erased_at, ErasedFolder.id == folder.id
-            # A folder that the store cannot erase goes to the back, and holds up no other.
-            change: Update | Delete = update(ErasedFolder).values(due_at=now() + self._term)
             try:
                 self._store.remove_folder(folder.id)
-                later = update(ErasedFolder).values(
-                    due_at=folder.erased_at + age * _INTERVAL_GROWTH
-                )
-                change = later if age < _WATCHED_FOR else delete(ErasedFolder)
-            finally:
-                with self._database.writing() as session:
-                    session.execute(change.where(is_it))
+            except Exception:
+                self._schedule(folder, now() + self._term)  # To the back: it holds up no other.
+                raise
+            age = started - folder.erased_at
+            later = folder.erased_at + age * _INTERVAL_GROWTH
+            self._schedule(folder, later if age < _WATCHED_FOR else None)
+
+    def _schedule(self, folder: ErasedFolder, due_at: datetime | None) -> None:
+        """None forgets it."""
+        change = update(ErasedFolder).values(due_at=due_at) if due_at else delete(ErasedFolder)
+        with self._database.writing() as session:
+            session.execute(change.where(ErasedFolder.id == folder.id))
 
     def _erase(self, folders: Collection[str]) -> None:
         with self._database.writing() as session:

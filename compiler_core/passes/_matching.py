@@ -6,7 +6,7 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, DType, Node, Value
-from compiler_core.rewrite import Declined
+from compiler_core.rewrite import Declined, Rewriter
 
 # How many bytes of constants one rewrite may add to the file.
 MAX_GROWTH = 16 * 1024
@@ -31,6 +31,11 @@ def only_user(value: Value, *kinds: type) -> Node | None:
 
 def feeds_only_windows(value: Value) -> bool:
     return all(isinstance(user.op, ops.Convolution | ops.Pool2D) for user in value.users)
+
+
+def refusal_to_grow(edit: Rewriter) -> Declined | None:
+    """For rules that add operators to gain speed."""
+    return None if edit.graph.carried is None else Declined("a TFLite upload is not made larger")
 
 
 def activation_of(node: Node) -> ops.Activation:

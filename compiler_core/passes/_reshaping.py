@@ -11,3 +11,8 @@ def reshaped(build: Builder, x: Value, shape: Dims) -> Value:
     target = reshape_target(shape)
     assert target is not None, "the caller checks for a second open dimension"
     return build(ops.Reshape(), x, build.ints(target))
+
+
+def widened(shape: Dims, rank: int) -> Dims:
+    """With the leading axes that broadcasting adds."""
+    return (1,) * (rank - len(shape)) + shape

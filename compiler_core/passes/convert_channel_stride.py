@@ -2,7 +2,7 @@ from compiler_core import ops
 from compiler_core.ir import Node, product
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes._boxes import sliced
-from compiler_core.passes._matching import is_float
+from compiler_core.passes._matching import is_float, refusal_to_grow
 from compiler_core.passes._reshaping import reshaped
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
@@ -26,8 +26,8 @@ def convert_channel_stride(node: Node, edit: Rewriter) -> Declined | None:
     kept = range(depth)[node.op.slice_of(last, int(begin[-1]), int(end[-1]), step)]
     if len(kept) * step != depth or len(kept) < 2:
         return Declined("the stride does not divide the channels into groups")
-    if edit.graph.carried is not None:
-        return Declined("a TFLite upload is not made larger")
+    if refusal := refusal_to_grow(edit):
+        return refusal
     if reshape_target(x.shape) is None:
         return Declined("a reshape cannot keep two dimensions open")
 

@@ -1,6 +1,6 @@
 from compiler_core import ops
 from compiler_core.ir import Node
-from compiler_core.passes._matching import feeds_only_windows, is_float, only_user
+from compiler_core.passes._matching import feeds_only_windows, is_float, only_user, refusal_to_grow
 from compiler_core.passes._reshaping import reshaped
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
@@ -28,8 +28,8 @@ def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
     # The reshape would only add an axis, and `move_pad_to_convolution` would undo this.
     if depth == 1 and feeds_only_windows(result):
         return None
-    if edit.graph.carried is not None:
-        return Declined("a TFLite upload is not made larger")
+    if refusal := refusal_to_grow(edit):
+        return refusal
 
     rows = reshaped(edit, x, (batch, height, width * depth))
     padded = edit(ops.Pad(), rows, edit.ints([*margins[:2], margins[2] * depth]))

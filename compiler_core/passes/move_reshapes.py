@@ -7,7 +7,7 @@ from compiler_core import ops
 from compiler_core.ir import Dim, Dims, Node, Value, product
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes._regions import Cost, View, is_elementwise, move
-from compiler_core.passes._reshaping import reshaped
+from compiler_core.passes._reshaping import reshaped, widened
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 # Delegates take no elementwise operator above this rank.
@@ -55,7 +55,7 @@ class _Reshaped(View):
             return ()
         if value.data is None or value.rank > len(self.outer):
             return None
-        sizes = (1,) * (len(self.outer) - value.rank) + value.shape
+        sizes = widened(value.shape, len(self.outer))
         shape: list[Dim] = []
         for inner_axes, outer_axes in _matching_axes(self.inner, self.outer):
             if all(sizes[axis] == 1 for axis in outer_axes):

@@ -17,6 +17,7 @@ from compiler_core.passes._permuting import (
     permuted,
 )
 from compiler_core.passes._regions import PER_ELEMENT, Cost, View, move
+from compiler_core.passes._reshaping import widened
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 # What an open dimension counts as, when transposes are weighed against each other.
@@ -80,7 +81,9 @@ class _Transposed(View):
     def cost(self, value: Value) -> Cost:
         if value.rank == 0:
             return 0
-        return _cost(self._widened(value), inverse(self.perm)) + (not self.spans(value))
+        return _cost(widened(value.shape, len(self.perm)), inverse(self.perm)) + (
+            not self.spans(value)
+        )
 
     def cost_of(self, change: Node) -> Cost:
         return _cost(change.inputs[0].shape, _perm_of(change))
@@ -92,7 +95,7 @@ class _Transposed(View):
         return _cost(tuple(shape[axis] for axis in back), composed(self.perm, _perm_of(change)))
 
     def enter(self, edit: Rewriter, value: Value, change: Node | None) -> Value:
-        back, shape = inverse(self.perm), self._widened(value)
+        back, shape = inverse(self.perm), widened(value.shape, len(self.perm))
         if change:
             return _transposed(edit, change.inputs[0], composed(_perm_of(change), back))
         if value.rank == 0:
@@ -124,9 +127,6 @@ class _Transposed(View):
             moved = replace(op, axes=tuple(self.perm[axis] for axis in op.axes))
             return edit.variant(node, moved, [inner]).output
         return edit(ops.Gather(), edit(op, inner), edit.ints(self.perm))
-
-    def _widened(self, value: Value) -> Dims:
-        return (1,) * (len(self.perm) - value.rank) + value.shape
 
 
 def _perm_of(node: Node) -> Perm:

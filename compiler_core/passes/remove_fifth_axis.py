@@ -5,6 +5,7 @@ from compiler_core import ops
 from compiler_core.ir import Dims, Node, Value
 from compiler_core.passes._matching import same_scale
 from compiler_core.passes._regions import Cost, View, is_elementwise, move
+from compiler_core.passes._reshaping import widened
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 _RANK = 5
@@ -44,7 +45,7 @@ class _Expanded(View):
     def _can_enter(self, value: Value) -> bool:
         if value.data is None or value.rank > _RANK:
             return value.rank == 0 or self.spans(value)
-        return _widened(value.shape)[self.axis] == 1
+        return widened(value.shape, _RANK)[self.axis] == 1
 
     def spans(self, value: Value) -> bool:
         return value.rank == _RANK and value.shape[self.axis] == 1
@@ -83,7 +84,3 @@ class _Expanded(View):
 
     def _narrowed(self, shape: Dims) -> Dims:
         return shape[: self.axis] + shape[self.axis + 1 :]
-
-
-def _widened(shape: Dims) -> Dims:
-    return (1,) * (_RANK - len(shape)) + shape

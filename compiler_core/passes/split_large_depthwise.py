@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from compiler_core import ops
 from compiler_core.ir import Node, is_static
-from compiler_core.passes._matching import float_weights
+from compiler_core.passes._matching import float_weights, refusal_to_grow
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 # XNNPACK's depthwise kernels end here. Past it, it runs a matrix product for each channel.
@@ -26,8 +26,8 @@ def split_large_depthwise(node: Node, edit: Rewriter) -> Declined | None:
     _, height, width, depth = kernel.shape
     if isinstance(constants := float_weights(node), Declined):
         return constants
-    if edit.graph.carried is not None:
-        return Declined("a TFLite upload is not made larger")
+    if refusal := refusal_to_grow(edit):
+        return refusal
     if op.padding is not ops.Padding.SAME or op.stride != (1, 1):
         return Declined("the parts would line up only with SAME padding and no stride")
     if depth != x.shape[3] or depth < _LEAST_DEPTH:

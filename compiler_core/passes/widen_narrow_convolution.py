@@ -7,7 +7,7 @@ from compiler_core.costs import macs
 from compiler_core.ir import Node, is_static
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes._boxes import sliced
-from compiler_core.passes._matching import MAX_GROWTH, float_weights
+from compiler_core.passes._matching import MAX_GROWTH, float_weights, refusal_to_grow
 from compiler_core.passes._reshaping import reshaped
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
@@ -33,8 +33,8 @@ def widen_narrow_convolution(node: Node, edit: Rewriter) -> Declined | None:
         return None
     if isinstance(constants := float_weights(node), Declined):
         return constants
-    if edit.graph.carried is not None:
-        return Declined("a TFLite upload is not made larger")
+    if refusal := refusal_to_grow(edit):
+        return refusal
     if op.dilation[1] != 1 or kernel.shape[3] != x.shape[3]:
         return Declined("it is dilated or grouped")
     if not isinstance(width, int) or reshape_target(result.shape) is None:
