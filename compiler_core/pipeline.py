@@ -12,6 +12,7 @@ from pathlib import Path
 
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.backends.tflite.runner import LiteRtRunner
+from compiler_core.capabilities import NNAPI_CAPABILITIES, UNRESTRICTED
 from compiler_core.costs import measure
 from compiler_core.deployment.facts import describe_deployment
 from compiler_core.deployment.latency import measure_latency
@@ -196,7 +197,7 @@ class _Compilation:
         settings = self.settings
         section = self.report["quantization"] = {"float_bytes": self.report["after"]["bytes"]}
         passes = enabled_passes(settings.knobs, settings.preset)
-        for_nnapi = "nnapi" in settings.targets
+        target = NNAPI_CAPABILITIES if "nnapi" in settings.targets else UNRESTRICTED
         module = quantization.quantize(
             module,
             settings.quantization,
@@ -205,7 +206,7 @@ class _Compilation:
             self.scratch,
             section,
             passes,
-            for_nnapi,
+            target,
         )
         nnapi = self._emit_nnapi(module)
         (self.scratch / TFLITE).unlink()  # Not overwritten: the float file may still be mapped.

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.capabilities import Feature
 from compiler_core.costs import macs
 from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, Value
 from compiler_core.quantize.calibration import Calibration
@@ -140,7 +141,10 @@ class IntegerScheme:
         integer_only = self._rules.settings.integer_only
         if lifted_because and not integer_only:
             return Placement(_FLOAT, lifted_because)
-        if not has_kernel(node, DType.INT16) and (lifted_because or self._low is DType.INT16):
+        has_int16 = has_kernel(node, DType.INT16) and self._rules.target.has_kernel(
+            node, DType.INT16
+        )
+        if not has_int16 and (lifted_because or self._low is DType.INT16):
             return Placement(DType.INT8 if integer_only else _FLOAT, "it has no int16 kernel")
         if lifted_because and self._low is DType.INT8:
             return Placement(DType.INT16, lifted_because)
@@ -171,6 +175,8 @@ class IntegerScheme:
         tensors = (*node.inputs, *node.outputs)
         if not has_kernel(node, DType.INT8) or any(v.dtype.is_float != is_real(v) for v in tensors):
             return "TFLite has no integer kernel for it"
+        if not self._rules.target.has_kernel(node, DType.INT8):
+            return "the runtime that `min_runtime` names has no integer kernel for it"
         if not reads_data:
             return "it computes on shapes or constants, which must stay exact"
         if isinstance(node.op, ops.Linear) and constant_weights(node) is None:
@@ -202,7 +208,7 @@ class IntegerScheme:
             return [node for node in neighbours(value) if isinstance(node.op, SAME_SCALE)]
 
         settings = self._rules.settings
-        can_widen = self._low is DType.INT8 and not self._rules.for_nnapi
+        can_widen = self._low is DType.INT8 and self._rules.target.has(Feature.INT8_TO_INT16)
         can_lift = can_widen or not settings.integer_only
         for group in _connected(tensors, sharing):
             first = group[0].producer

@@ -9,6 +9,7 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.backends.tflite.legalize import legalize
+from compiler_core.capabilities import Capabilities, Feature
 from compiler_core.errors import CompileError, ErrorCode, suggest
 from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, Value
 from compiler_core.ir.pool import ArrayPool
@@ -24,15 +25,15 @@ from compiler_core.running import Kernels
 @dataclass
 class Constraints:
     settings: QuantizationSettings
-    # NNAPI has no int16, and one scale for all the weights of a fully connected layer.
-    for_nnapi: bool
+    target: Capabilities
     # The scales of the weights that came quantized.
     trained_scales: list[Array]
     # Layers, by their outputs' keys, whose weights must stay equal to be stored once.
     sharing_weights: set[str]
 
     def per_channel(self, node: Node) -> bool:
-        return not (self.for_nnapi and isinstance(node.op, ops.FullyConnected))
+        is_dense = isinstance(node.op, ops.FullyConnected)
+        return not is_dense or self.target.has(Feature.PER_CHANNEL_DENSE)
 
     def excludes(self, node: Node) -> bool:
         return any(_matches(node, pattern) for pattern in self.settings.exclude)
@@ -58,7 +59,7 @@ def refuse_if_quantized(module: Module) -> None:
 
 
 def prepare(
-    bench: Bench, settings: QuantizationSettings, passes: Sequence[Rule], for_nnapi: bool
+    bench: Bench, settings: QuantizationSettings, passes: Sequence[Rule], target: Capabilities
 ) -> tuple[Module, Constraints]:
     """A copy with plain float weights, in which every computed tensor has a key."""
     module = bench.original.clone()
@@ -81,7 +82,7 @@ def prepare(
                 f"`quantization.exclude` has {pattern!r}, which matches no node. "
                 + suggest(pattern, names),
             )
-    return module, Constraints(settings, for_nnapi, scales, _sharing_weights(module))
+    return module, Constraints(settings, target, scales, _sharing_weights(module))
 
 
 def remove_unused(graph: Graph) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from compiler_core.capabilities import UNRESTRICTED, Capabilities
 from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.ir import Module, Signature
 from compiler_core.passlog import PassLog
@@ -61,7 +62,7 @@ def quantize(
     scratch: Path,
     section: dict[str, Any],
     passes: Sequence[Rule] = (),
-    for_nnapi: bool = False,
+    target: Capabilities = UNRESTRICTED,
 ) -> Module:
     """The quantized form of a verified float module, which is left as it is.
 
@@ -73,7 +74,7 @@ def quantize(
     try:
         bench = Bench(module, {s.key: _data(s, samples) for s in module.signatures}, scratch)
         _describe_samples(bench, settings, typical, section)
-        prepared, rules = prepare(bench, settings, passes, for_nnapi)
+        prepared, rules = prepare(bench, settings, passes, target)
         budget = Budget(bench, settings, typical)
         scheme = _scheme(prepared, rules, budget, log, section)
         if settings.mode == "none":  # The model's own scales leave nothing to choose.

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.capabilities import Feature
 from compiler_core.costs import byte_size
 from compiler_core.ir import Builder, DType, Module, Node, Value
 from compiler_core.quantize.prepare import Constraints
@@ -72,14 +73,24 @@ class WeightScheme:
         axis = op.channel_axis if isinstance(op, ops.Linear) else 0
         # A scale and a zero point take 12 bytes, which a short row of a table does not earn back.
         per_channel = isinstance(op, ops.Linear) or data[0].size >= _SHORTEST_ROW
-        rounded = round_to_nearest(data, axis, per_channel)
+        target, feature = self._rules.target, self._per_channel_feature(node, weights)
+        rounded = round_to_nearest(data, axis, per_channel and target.has(feature))
         stored = build.constant(rounded.steps, rounded.quantization)
-        is_hybrid = constant_weights(node) is data and not self._rules.for_nnapi
-        if is_hybrid and isinstance(op, ops.FullyConnected):
-            node.op = replace(op, asymmetric_quantize_inputs=True)
-        elif not (is_hybrid and isinstance(op, ops.Conv2D) and _is_ungrouped(node)):
-            stored = build(ops.Dequantize(), stored)  # No fast kernel takes int8 weights here.
+        if feature is Feature.PER_CHANNEL_DEQUANTIZE:
+            stored = build(ops.Dequantize(), stored)
+        elif isinstance(op, ops.FullyConnected):
+            is_asymmetric = target.has(Feature.ASYMMETRIC_HYBRID_INPUTS)
+            node.op = replace(op, asymmetric_quantize_inputs=is_asymmetric)
         node.set_input(position, stored)
+
+    def _per_channel_feature(self, node: Node, weights: Value) -> Feature:
+        """The layer reads int8 weights if it has a fast kernel for them; else DEQUANTIZE does."""
+        if constant_weights(node) is weights.data and self._rules.target.has(Feature.HYBRID_LAYERS):
+            if isinstance(node.op, ops.FullyConnected):
+                return Feature.PER_CHANNEL_HYBRID_DENSE
+            if isinstance(node.op, ops.Conv2D) and _is_ungrouped(node):
+                return Feature.PER_CHANNEL_HYBRID_CONVOLUTION
+        return Feature.PER_CHANNEL_DEQUANTIZE
 
 
 def _weights_of(node: Node) -> Value | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.schema_py_generated import TensorType
 
+from compiler_core.capabilities import NNAPI_CAPABILITIES, UNRESTRICTED
 from compiler_core.limits import Limits
 from compiler_core.passes import enabled_passes
 from compiler_core.passlog import PassLog
@@ -72,7 +73,8 @@ def quantize(module, tmp_path, samples=None, report=None, for_nnapi=False, **set
     asked, passes = QuantizationSettings(**settings), enabled_passes({})
     stage.check_request(module, asked, samples)
     assert stage.is_wanted(module, asked)
-    result = stage.quantize(module, asked, samples, PassLog(), folder, report, passes, for_nnapi)
+    target = NNAPI_CAPABILITIES if for_nnapi else UNRESTRICTED
+    result = stage.quantize(module, asked, samples, PassLog(), folder, report, passes, target)
     exact = write_module(module, folder / "exact.tflite")
     assert_follows_the_specification(model := write_module(result, folder / "model.tflite"))
     return Quantized(exact, model, report)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
+from compiler_core.capabilities import UNRESTRICTED
 from compiler_core.ir import DType
 from compiler_core.quantize.calibration import calibrate
 from compiler_core.quantize.equalize import equalize
@@ -45,7 +46,7 @@ def calibrated(module, tmp_path, samples=None):
         module.signatures[0],
     )
     bench = Bench(module, {"main": data}, tmp_path)
-    prepared, rules = prepare(bench, QuantizationSettings(mode="int8"), [], for_nnapi=False)
+    prepared, rules = prepare(bench, QuantizationSettings(mode="int8"), [], UNRESTRICTED)
     return calibrate(prepared, bench), rules
 
 

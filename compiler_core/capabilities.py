@@ -1,0 +1,48 @@
+"""Which quantized forms a target computes. The quantizer uses no other, so the accuracy that it
+measures is that of the file that is written."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from compiler_core.ir import DType, Node
+
+
+class Feature(Enum):
+    """A hybrid layer has int8 weights and float inputs. Without a per-channel feature, the weights
+    of a layer share one scale."""
+
+    PER_CHANNEL_DENSE = auto()
+    PER_CHANNEL_DEQUANTIZE = auto()
+    HYBRID_LAYERS = auto()
+    PER_CHANNEL_HYBRID_DENSE = auto()
+    PER_CHANNEL_HYBRID_CONVOLUTION = auto()
+    ASYMMETRIC_HYBRID_INPUTS = auto()
+    INT8_TO_INT16 = auto()
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """Everything, except what is listed."""
+
+    missing_features: frozenset[Feature] = frozenset()
+    # By TFLite's name for the operator.
+    missing_kernels: frozenset[tuple[str, DType]] = frozenset()
+
+    def has(self, feature: Feature) -> bool:
+        return feature not in self.missing_features
+
+    def has_kernel(self, node: Node, dtype: DType) -> bool:
+        return not (node.op.builtin and (node.op.builtin.name, dtype) in self.missing_kernels)
+
+    def __and__(self, other: "Capabilities") -> "Capabilities":
+        """What both targets compute."""
+        return Capabilities(
+            self.missing_features | other.missing_features,
+            self.missing_kernels | other.missing_kernels,
+        )
+
+
+UNRESTRICTED = Capabilities()
+NNAPI_CAPABILITIES = Capabilities(
+    frozenset({Feature.PER_CHANNEL_DENSE, Feature.HYBRID_LAYERS, Feature.INT8_TO_INT16})
+)
