@@ -42,6 +42,25 @@ def int32(build: Builder, x: Value) -> Value:
     return cast(build, x, DType.INT32)
 
 
+def fits_int32(x: Value) -> bool:
+    """Whether these integers are positions, or were widened from 32 bits or fewer."""
+    while x.producer and isinstance(x.op, ops.Reshaping | ops.Transpose | ops.StridedSlice):
+        x = x.producer.inputs[0]
+    if x.producer and isinstance(x.op, ops.Cast):
+        x = x.producer.inputs[0]
+    is_narrow = np.can_cast(x.dtype.numpy, np.int32)
+    return is_narrow or isinstance(x.op, ops.ArgExtreme | ops.Shape | ops.Where)
+
+
+def saturated_int32(build: Builder, x: Value) -> Value:
+    """As `int32`, for where a number of any size is valid: computed ones saturate too."""
+    if x.known is None and not fits_int32(x):
+        bounds, x = np.iinfo(np.int32), cast(build, x, DType.INT64)
+        x = build(ops.Minimum(), x, build.like(x, bounds.max))
+        x = build(ops.Maximum(), x, build.like(x, bounds.min))
+    return int32(build, x)
+
+
 def element(build: Builder, vector: Value, index: int) -> Value:
     """vector[index], as a scalar."""
     if vector.known is not None:

@@ -11,6 +11,7 @@ from compiler_core.ir import Array, Dim, Dims, DType, ShapeError, Symbol, Value,
 
 # For `symbolic_inputs`, on operators that take any number of inputs.
 ALL_INPUTS = 2**31
+_PICKING = ("Cast", "ExpandDims", "Gather", "Reshape", "Slice", "Squeeze", "StridedSlice")
 
 
 class Activation(IntEnum):
@@ -108,6 +109,25 @@ def _known_in_part(value: Value, size: int) -> list[Dim]:
         if len(dims) == size:
             return dims
     return [unknown() for _ in range(size)]
+
+
+def is_never_negative(dim: Dim) -> bool:
+    """Whether a size, or a sum of products of sizes, is sure to be 0 or more."""
+    if isinstance(dim, int):
+        return dim >= 0
+    return all(factor > 0 and "-" not in "".join(names) for names, factor in dim.terms)
+
+
+def holds_sizes(x: Value) -> bool:
+    """Whether these are known integers or symbols that are sure to be 0 or more."""
+    if x.content is None or not x.dtype.is_integer:
+        return False
+    if all(map(is_never_negative, x.content.ravel().tolist())):
+        return True
+    # `length - 2` may be negative, but not if it was read from a shape.
+    while x.producer and x.producer.op.name in _PICKING:
+        x = x.producer.inputs[0]
+    return x.op is not None and x.op.name == "Shape"
 
 
 def sizes(dims: Sequence[Dim], what: str) -> Dims:

@@ -19,7 +19,15 @@ from compiler_core.ir import (
     product,
     unknown,
 )
-from compiler_core.ops.rules import broadcast, dims_in, require, require_same_dtype, same_dim, sizes
+from compiler_core.ops.rules import (
+    broadcast,
+    dims_in,
+    holds_sizes,
+    require,
+    require_same_dtype,
+    same_dim,
+    sizes,
+)
 
 
 @dataclass(frozen=True)
@@ -200,7 +208,7 @@ class Range(Op):
         if first is not None and last is not None and step is not None:
             require(step != 0 and np.isfinite([first, last, step]).all(), "the range never ends")
             return start.type.with_shape((_range_length(first, last, step),))
-        if first == 0 and step == 1 and limit.content is not None and limit.dtype.is_integer:
+        if first == 0 and step == 1 and holds_sizes(limit):
             return start.type.with_shape(dims_in(limit, 1, "limit"))
         return start.type.with_shape((unknown(),))
 

@@ -7,7 +7,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from compiler_core.backends.tflite.emit import emit_tflite
+from compiler_core.importers.loading import load_source
 from compiler_core.importers.onnx.runner import onnxruntime
+from compiler_core.limits import Limits
+from compiler_core.passes import enabled_passes
+from compiler_core.passlog import PassLog
+from compiler_core.rewrite import run_rules
+from compiler_core.settings import parse_settings
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file
 
@@ -71,3 +78,12 @@ def check(folder, proto, *calls, tolerance=1e-4, **settings):
             for name, array in expected.items():
                 assert_close(actual[name], array, tolerance)
     return compiled
+
+
+def converted(folder, proto, **settings):
+    """The path of the artifact, after the default passes but with no verification."""
+    path, settings = saved(proto, folder), parse_settings(settings)
+    module = load_source(path, settings, Limits(), path.parent).module
+    run_rules(module, enabled_passes(settings.knobs, settings.preset), PassLog())
+    emit_tflite(module, path.with_suffix(".tflite"), PassLog())
+    return path.with_suffix(".tflite")

@@ -4,7 +4,7 @@ quantized numbers."""
 import math
 
 from compiler_core import ops
-from compiler_core.ir import DType, Node, Op, Value
+from compiler_core.ir import Dim, DType, Node, Op, Symbol, Value
 from compiler_core.ops.compose import cast
 from compiler_core.rewrite import Declined, Rewriter, rule
 
@@ -32,6 +32,8 @@ _NARROW_DTYPES: dict[tuple[type[Op], ...], str] = {
 _WIDER = dict.fromkeys(
     (DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16), DType.INT32
 ) | {DType.UINT32: DType.INT64}
+# This many times a size fits into int32, for sizes up to 8 million.
+_MOST_TIMES = 256
 # Their later inputs are indices, sizes or counts.
 _ONE_DATA_INPUT = (ops.Gather, ops.GatherNd, ops.SplitV, ops.TopK, ops.Pad)
 
@@ -133,8 +135,22 @@ def divide_int64(node: Node, edit: Rewriter) -> Declined | None:
 
 
 def _holds_sizes(x: Value) -> bool:
-    items = None if x.content is None else x.content.ravel().tolist()
-    return items is not None and all(not isinstance(n, int) or abs(n) < 2**31 for n in items)
+    """Whether x follows from shapes by steps that stay small: `length * 16000` does not."""
+    steps = [x]
+    for step in steps:
+        if isinstance(step.op, ops.Shape):
+            continue
+        if step.content is None or not all(map(_is_modest, step.content.ravel().tolist())):
+            return False
+        if step.producer and step.known is None:
+            steps += [operand for operand in step.producer.inputs if operand not in steps]
+    return True
+
+
+def _is_modest(dim: Dim) -> bool:
+    if not isinstance(dim, Symbol):
+        return abs(dim) < 2**31
+    return all(abs(factor) <= (_MOST_TIMES if names else 2**30) for names, factor in dim.terms)
 
 
 def _exact_quotient(edit: Rewriter, multiple: Value, b: Value) -> Value:

@@ -87,10 +87,3 @@ def per_channel(build: Build, values: Value, rank: int, axis: int = 1) -> Value:
     if values.data is not None:
         return build.constant(values.data.reshape(shape))
     return build(ops.Reshape(), values, build.ints(shape))
-
-
-def is_never_negative(dim: Dim) -> bool:
-    """Whether a size, or a sum of products of sizes, is sure to be 0 or more."""
-    if isinstance(dim, int):
-        return dim >= 0
-    return all(factor > 0 and "-" not in "".join(names) for names, factor in dim.terms)

@@ -5,14 +5,15 @@ from functools import reduce
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.importers import infinities
 from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import is_never_negative
-from compiler_core.importers.onnx.lowerings.infinities import is_minus_infinite
+from compiler_core.importers.onnx.lowerings.infinities import is_masked_sum, is_minus_infinite
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.tensors import computed_as, to_dtype
 from compiler_core.ir import Dim, DType, Op, Value
 from compiler_core.ops import compose
+from compiler_core.ops.rules import holds_sizes, is_never_negative
 
 _DIRECT: dict[str, Op] = {
     "Abs": ops.Abs(),
@@ -23,11 +24,7 @@ _DIRECT: dict[str, Op] = {
     "Erf": ops.Erf(),
     "Exp": ops.Exp(),
     "Floor": ops.Floor(),
-    "Greater": ops.Greater(),
-    "GreaterOrEqual": ops.GreaterEqual(),
     "HardSwish": ops.HardSwish(),
-    "Less": ops.Less(),
-    "LessOrEqual": ops.LessEqual(),
     "Log": ops.Log(),
     "Mul": ops.Mul(),
     "Neg": ops.Neg(),
@@ -43,12 +40,23 @@ _DIRECT: dict[str, Op] = {
     "Where": ops.Select(),
     "Xor": ops.NotEqual(),
 }
+_ORDERINGS: dict[str, Op] = {
+    "Greater": ops.Greater(),
+    "GreaterOrEqual": ops.GreaterEqual(),
+    "Less": ops.Less(),
+    "LessOrEqual": ops.LessEqual(),
+}
 _VARIADIC: dict[str, Op] = {"Max": ops.Maximum(), "Min": ops.Minimum(), "Sum": ops.Add()}
 
 
 @lowers(*_DIRECT)
 def direct(build: Build, node: OnnxNode, *inputs: Value) -> Value:
     return build(_DIRECT[node.op], *inputs)
+
+
+@lowers(*_ORDERINGS)
+def ordering(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
+    return infinities.compare(build, _ORDERINGS[node.op], a, b)
 
 
 @lowers(*_VARIADIC)
@@ -66,16 +74,10 @@ def reciprocal(build: Build, node: OnnxNode, x: Value) -> Value:
     return build(ops.Div(), 1, x)
 
 
-def _holds_sizes(x: Value) -> bool:
-    if x.content is None or not x.dtype.is_integer:
-        return False
-    return all(map(is_never_negative, x.content.ravel().tolist()))
-
-
 @lowers("Div")
 def divide(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
     """On sizes, truncating is flooring, which shape inference can follow."""
-    on_sizes = a.content is not None and a.known is None and _holds_sizes(a) and _holds_sizes(b)
+    on_sizes = a.content is not None and a.known is None and holds_sizes(a) and holds_sizes(b)
     return build(ops.FloorDiv() if on_sizes else ops.Div(), a, b)
 
 
@@ -102,9 +104,10 @@ def power(build: Build, node: OnnxNode, x: Value, exponent: Value) -> Value:
 @lowers("Equal")
 def equal(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
     """PyTorch's `expand` asks whether open sizes are -1, and what follows needs the answer."""
-    if b.known is not None and b.rank <= a.rank and b.known.size == 1 and b.known == -np.inf:
+    is_scalar = b.known is not None and b.rank <= a.rank and b.known.size == 1
+    if is_scalar and b.known == -np.inf and is_masked_sum(a):
         return is_minus_infinite(build, a)
-    result = build(ops.Equal(), a, b)
+    result = infinities.compare(build, ops.Equal(), a, b)
     if (
         a.content is not None
         and b.content is not None

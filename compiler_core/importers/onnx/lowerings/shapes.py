@@ -20,6 +20,7 @@ from compiler_core.importers.onnx.tensors import computed_as, to_array, to_dtype
 from compiler_core.importers.registry import Unsupported, known
 from compiler_core.ir import DType, ShapeError, Value
 from compiler_core.ops import compose
+from compiler_core.ops.rules import holds_sizes
 
 _LITERALS = {
     "value_float": np.float32,
@@ -101,7 +102,7 @@ def positions(build: Build, count: compose.Size) -> Value:
 def range_(build: Build, node: OnnxNode, *bounds: Value) -> Value:
     node.ignore("stash_type")
     start, limit, delta = (as_scalar(build, bound) for bound in bounds)
-    if not (start.known == 0 and delta.known == 1 and limit.content is not None):
+    if not (start.known == 0 and delta.known == 1 and holds_sizes(limit)):
         # The kernel fails where the range runs backwards; ONNX gives an empty one.
         ahead, behind = build(ops.Maximum(), limit, start), build(ops.Minimum(), limit, start)
         if delta.known is not None:

@@ -77,6 +77,8 @@ def counted_from_front(build: Build, indices: Value, sizes: Value) -> Value:
         return compose.int32(
             build, build.constant(indices.known + (indices.known < 0) * sizes.known)
         )
+    if isinstance(indices.op, ops.ArgExtreme):
+        return indices
     wrapped = build(ops.Add(), indices, compose.cast(build, sizes, indices.dtype))
     return build(ops.Select(), build(ops.Less(), indices, 0), wrapped, indices)
 
@@ -151,7 +153,7 @@ def reverse_sequence(build: Build, node: OnnxNode, x: Value, lengths: Value) -> 
 
 @lowers("Trilu")
 def trilu(build: Build, node: OnnxNode, x: Value, k: Value | None = None) -> Value:
-    offset = build.ints(0) if k is None else compose.int32(build, as_scalar(build, k))
+    offset = build.ints(0) if k is None else compose.saturated_int32(build, as_scalar(build, k))
     kept = build(
         ops.GreaterEqual() if node["upper"] else ops.LessEqual(), diagonals(build, x), offset
     )
