@@ -274,6 +274,12 @@ class Client:
                 return result
             except httpx.TransportError as error:
                 where = self._http.base_url.netloc.decode()
+                if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                    raise ServerError(
+                        "unreachable",
+                        f"The certificate of {where} is not trusted ({error}). Use a host name "
+                        "that it lists. For a private CA, set SSL_CERT_FILE.",
+                    ) from None
                 advice = "Is `graphkiln serve` running?"
                 failure = ServerError("unreachable", f"No answer from {where} ({error}). {advice}")
                 asked = ""

@@ -1,6 +1,8 @@
 """SQLite or PostgreSQL: connections, migrations, and the little in which they differ."""
 
 import fcntl
+import os
+import ssl
 import threading
 import zlib
 from collections.abc import Iterator
@@ -23,6 +25,7 @@ from worker.tables import Base
 
 _SQLITE_WAIT_SECONDS = 30
 _CONNECT_SECONDS = 5
+_LIBPQ_CA_FILE = "~/.postgresql/root.crt"
 
 
 class Database:
@@ -36,10 +39,14 @@ class Database:
         try:
             self._migrate(config)
         except DBAPIError as error:
-            raise StartupError(
-                f"Cannot open the database: {excerpt(error.orig or error)}. Check that it is up, "
-                "and GRAPHKILN_DATABASE_URL."
-            ) from error
+            cause = excerpt(error.orig or error)
+            remedy = "Check that it is up, and GRAPHKILN_DATABASE_URL."
+            if "certificate" in cause:
+                remedy = (
+                    "Use a host name that its certificate lists. For a private CA, add "
+                    "`sslrootcert=/path/ca.pem` to GRAPHKILN_DATABASE_URL."
+                )
+            raise StartupError(f"Cannot open the database: {cause}. {remedy}") from error
         except CommandError as error:
             raise StartupError(
                 f"The database belongs to a newer Graphkiln ({error}). Upgrade this one."
@@ -97,7 +104,7 @@ def _make_engine(config: Config) -> Engine:
             "punctuation in the password percent-encoded, or sqlite:///PATH."
         )
     patience = {"connect_timeout": str(_CONNECT_SECONDS), "tcp_user_timeout": "15000"}
-    url = url.set(drivername="postgresql+psycopg", query={**patience, **url.query})
+    url = url.set(drivername="postgresql+psycopg", query={**patience, **url.query, **_tls(url)})
     engine = create_engine(url, pool_pre_ping=True, **options)
 
     @event.listens_for(engine, "connect")
@@ -108,6 +115,20 @@ def _make_engine(config: Config) -> Engine:
         connection.commit()
 
     return engine
+
+
+def _tls(url: URL) -> dict[str, str]:
+    """Where TLS is asked for, check the chain and the host name: libpq's `require` does not."""
+    mode = url.query.get("sslmode") or os.environ.get("PGSSLMODE")
+    named_ca = url.query.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
+    asks_for_tls = mode in ("require", "verify-full") or (named_ca and not mode)
+    if not asks_for_tls:
+        return {}
+    if named_ca or os.path.exists(os.path.expanduser(_LIBPQ_CA_FILE)):
+        return {"sslmode": "verify-full"}
+    # The driver brings an OpenSSL of its own, which may not know where this system's CAs are.
+    system_cas = ssl.get_default_verify_paths().cafile or "system"
+    return {"sslmode": "verify-full", "sslrootcert": system_cas}
 
 
 def _tune_sqlite(connection: Any, _: Any) -> None:

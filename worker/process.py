@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 
 from celery.signals import setup_logging, worker_ready, worker_shutting_down
 
-from worker.broker import RUN_JOB
+from worker.broker import RUN_JOB, check_certificate
 from worker.cache import compiler_identity
 from worker.config import Config
 from worker.errors import StartupError
@@ -41,6 +41,7 @@ def run_worker(config: Config) -> int:
         signal.signal(number, lambda *_: sys.exit(0))
     with ExitStack() as stack:
         jobs = stack.enter_context(closing(Jobs(config)))
+        check_certificate(jobs.celery)
         check_confinement(jobs)
         sandbox = stack.enter_context(closing(Sandbox(config.folder("work"), PRELOAD)))
         executor = Executor(jobs, sandbox, compiler_identity(config), stopping)

@@ -106,6 +106,8 @@ class Webhooks:
         except Refusal as refusal:
             return refusal.message
         except httpx.HTTPError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                return "its certificate is not trusted; SSL_CERT_FILE names a private CA"
             return type(error).__name__
 
 

@@ -34,6 +34,7 @@ def serve(host: str, port: int, data_dir: Path | None, workers: int | None) -> N
     from app.api.application import create_api
     from app.api.guard import is_loopback
     from app.cli.supervisor import supervised_worker
+    from worker.broker import check_certificate
     from worker.jobs import Jobs
     from worker.safety import check_confinement
 
@@ -51,6 +52,7 @@ def serve(host: str, port: int, data_dir: Path | None, workers: int | None) -> N
                 "`graphkiln keys create OWNER`.",
                 param_hint="--host",
             )
+        check_certificate(jobs.celery)
         listener = stack.enter_context(_listen(host, port))
         if workers != 0:
             check_confinement(jobs)

@@ -90,10 +90,15 @@ class Server:
 
 
 @contextmanager
-def redis_server(folder):
+def redis_server(folder, certificate=None):
     port = free_port()
-    command = [need_program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
-    url = f"redis://127.0.0.1:{port}/0"
+    command = [need_program("redis-server"), "--bind", "127.0.0.1", "--save", ""]
+    if certificate:
+        command += ["--port", 0, "--tls-port", port, "--tls-auth-clients", "no"]
+        command += ["--tls-cert-file", certificate.file, "--tls-key-file", certificate.key]
+    else:
+        command += ["--port", port]
+    url = f"{'rediss' if certificate else 'redis'}://127.0.0.1:{port}/0"
     with Server(command, folder / "redis.log", "Ready to accept", url, cwd=folder) as server:
         yield server.start()
 
@@ -107,7 +112,7 @@ class _Postgres(Server):
 
 
 @contextmanager
-def postgres_server(folder):
+def postgres_server(folder, certificate=None):
     programs, port = Path(need_program("initdb")).resolve().parent, free_port()
     # It refuses to run as root, and another user cannot enter pytest's folders.
     user = "nobody" if os.getuid() == 0 else None
@@ -117,6 +122,10 @@ def postgres_server(folder):
         create = [programs / "initdb", "-D", data, "-U", "kiln", "-A", "trust", "-E", "UTF8", "-N"]
         subprocess.run(create, check=True, capture_output=True, user=user, cwd=data)
         command = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""]
+        if certificate:
+            command.append("--ssl=on")
+            for source, name in ((certificate.file, "server.crt"), (certificate.key, "server.key")):
+                shutil.chown(shutil.copy(source, Path(data, name)), user or os.getuid())
         ready, url = "ready to accept connections", f"postgresql://kiln@127.0.0.1:{port}"
         with _Postgres(command, folder / "postgres.log", ready, url, user=user, cwd=data) as server:
             yield server.start()

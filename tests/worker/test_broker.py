@@ -19,3 +19,10 @@ def test_the_folder_broker_keeps_order_and_passes_over_a_damaged_message(tmp_pat
         with pytest.raises(Empty):
             queue.get_nowait()
     assert list((tmp_path / "messages").iterdir()) == []
+
+
+def test_another_programs_celery_variable_does_not_move_the_broker(monkeypatch):
+    monkeypatch.setenv("CELERY_BROKER_URL", "redis://theirs.example")
+    celery = make_celery(Config(broker_url="rediss://ours.example"))
+    connections = celery.connection_for_read(), celery.connection_for_write()  # Neither is opened.
+    assert [connection.hostname for connection in connections] == ["ours.example"] * 2
