@@ -40,10 +40,8 @@ def _avoids_zero(x: Value) -> bool:
     if isinstance(op, ops.Maximum):
         return any(map(_is_positive_constant, operands))
     if isinstance(op, ops.Add):
-        pairs = (operands, operands[::-1])
-        return any(
-            _is_epsilon(b) or (_is_positive_constant(b) and _is_never_negative(a)) for a, b in pairs
-        )
+        is_shifted = any(map(_is_positive_constant, operands)) and _is_never_negative(x)
+        return is_shifted or any(map(_is_epsilon, operands))
     # The passes move an epsilon into the bias of the layer before it.
     has_bias = isinstance(op, ops.FullyConnected | ops.Conv2D | ops.DepthwiseConv2D)
     return has_bias and len(operands) == 3 and _is_epsilon(operands[2])
