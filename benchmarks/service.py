@@ -34,8 +34,8 @@ from tests.helpers.service import (
     write_quick_model,
 )
 from worker.config import Config
-from worker.database import Database
-from worker.tables import OPEN, Job, Label, new_id
+from worker.db.database import Database
+from worker.db.tables import OPEN, Job, Label, new_id
 
 CLIENTS = 50
 

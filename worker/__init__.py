@@ -1,1 +1,1 @@
-"""Jobs: configuration, records, files, the queue and the sandboxed run."""
+"""Jobs: their records, their files, the queue and the sandboxed run. Start at `jobs.Jobs`."""

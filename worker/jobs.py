@@ -2,16 +2,16 @@
 
 import logging
 
-from worker.broker import make_celery, publish
-from worker.catalog import Catalog
 from worker.config import Config
-from worker.database import Database
-from worker.files import FileStore
-from worker.folders import Draft, Folders
-from worker.intake import Intake, Submission
-from worker.keys import Caller, Keys
-from worker.records import Records
-from worker.tables import Job, Status
+from worker.db.database import Database
+from worker.db.keys import Caller, Keys
+from worker.db.tables import Job, Status
+from worker.queue.broker import make_celery, publish
+from worker.queue.catalog import Catalog
+from worker.queue.intake import Intake, Submission
+from worker.queue.records import Records
+from worker.storage.files import FileStore
+from worker.storage.folders import Draft, Folders
 
 logger = logging.getLogger(__name__)
 

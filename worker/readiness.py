@@ -6,11 +6,11 @@ from collections.abc import Callable
 from sqlalchemy import delete
 
 from compiler_core.errors import excerpt
-from worker.broker import check_broker
+from worker.db.presence import live_workers
+from worker.db.tables import Worker
 from worker.errors import Unavailable
 from worker.jobs import Jobs
-from worker.presence import live_workers
-from worker.tables import Worker
+from worker.queue.broker import check_broker
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from fastapi.concurrency import run_in_threadpool
 
 from app.api.problems import documented
 from app.api.watching import Watcher
-from worker.folders import Draft
+from worker.db.keys import Caller
 from worker.jobs import Jobs
-from worker.keys import Caller
+from worker.storage.folders import Draft
 
 # What any route behind the guard may answer.
 PRIVATE = documented(401, 403, 422, 503)

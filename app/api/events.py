@@ -12,10 +12,10 @@ from app import models
 from app.api.dependencies import PRIVATE, CallerDependency, JobsDependency, WatcherDependency
 from app.api.problems import documented
 from app.api.watching import Watcher
-from worker.catalog import Catalog
+from worker.db.tables import OPEN, Job
 from worker.errors import Refusal
 from worker.periodic import OUTAGES
-from worker.tables import OPEN, Job
+from worker.queue.catalog import Catalog
 
 router = APIRouter(tags=["jobs"], responses=PRIVATE)
 

@@ -12,7 +12,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.api.problems import ApiError, as_problem
-from worker.keys import LOCAL, Caller, Keys
+from worker.db.keys import LOCAL, Caller, Keys
 
 # All else is the same for everyone: the page, the API's description and the health checks.
 _PRIVATE = ("/v1/", "/metrics")

@@ -20,8 +20,8 @@ from app.api.problems import ApiError, documented
 from app.api.submissions import LABEL_NAME, LABEL_VALUE, MAX_LABELS
 from app.api.views import Cursor, Limit, job_view, next_cursor, position
 from compiler_core.errors import suggest
-from worker.catalog import JobFilter
-from worker.tables import Kind, Status
+from worker.db.tables import Kind, Status
+from worker.queue.catalog import JobFilter
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=PRIVATE)
 

@@ -8,7 +8,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
-from worker.statistics import BUCKETS, Statistics
+from worker.db.statistics import BUCKETS, Statistics
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -14,8 +14,8 @@ from starlette.exceptions import HTTPException
 
 from app.models import Problem
 from compiler_core.errors import CompileError, excerpt
-from worker.disk import disk_full, means_full
 from worker.errors import Refusal, Unavailable
+from worker.storage.disk import disk_full, means_full
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -10,8 +10,8 @@ from app.api.dependencies import PRIVATE, CallerDependency, JobsDependency
 from app.api.metrics import MEDIA_TYPE, exposition
 from app.api.problems import ApiError, documented
 from compiler_core.passes import PASSES
+from worker.db.statistics import read_statistics
 from worker.readiness import failing_parts
-from worker.statistics import read_statistics
 
 router = APIRouter(tags=["service"], responses=documented(403))
 

@@ -20,12 +20,12 @@ from app.api.dependencies import (
     drafting,
 )
 from app.api.problems import ApiError, documented
+from app.api.unique_keys import distinct
 from app.api.uploads import Form, FormReader, form_body
 from app.api.views import job_view
-from app.unique_keys import distinct
 from compiler_core.settings import Settings, parse_settings
-from worker.intake import Source, Submission
-from worker.tables import Kind
+from worker.db.tables import Kind
+from worker.queue.intake import Source, Submission
 
 router = APIRouter(tags=["jobs"], responses=PRIVATE | documented(400, 404, 413, 415, 429, 507))
 

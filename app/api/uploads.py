@@ -14,9 +14,9 @@ from starlette.requests import ClientDisconnect
 
 from app.api.problems import ApiError
 from compiler_core.errors import suggest
-from worker.files import CHUNK, FileStore, FileWriter
-from worker.folders import Draft
-from worker.tables import StoredFile
+from worker.db.tables import StoredFile
+from worker.storage.files import CHUNK, FileStore, FileWriter
+from worker.storage.folders import Draft
 
 _MAX_TEXT_BYTES = 2**20
 _MAX_NAME = 255

@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import Query
 
 from app import models
-from worker.catalog import Position
-from worker.tables import Job, Upload
+from worker.db.tables import Job, Upload
+from worker.queue.catalog import Position
 
 Limit = Annotated[int, Query(ge=1, le=500)]
 Cursor = Annotated[

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from fastapi.concurrency import run_in_threadpool
 
-from worker.catalog import Catalog
+from worker.db.tables import OPEN, Job
 from worker.periodic import OUTAGES
-from worker.tables import OPEN, Job
+from worker.queue.catalog import Catalog
 
 _TICK_SECONDS = 0.02
 

@@ -10,13 +10,13 @@ import click
 from app.cli.environment import DATA_DIR, explaining_startup, load_config
 
 if TYPE_CHECKING:
-    from worker.keys import Keys
+    from worker.db.keys import Keys
 
 
 @contextmanager
 def _open_keys(data_dir: Path | None) -> Iterator["Keys"]:
-    from worker.database import Database
-    from worker.keys import Keys
+    from worker.db.database import Database
+    from worker.db.keys import Keys
 
     config = load_config(data_dir=data_dir)
     with explaining_startup():

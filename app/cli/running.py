@@ -41,7 +41,7 @@ def run_locally(
     from app.packing import open_packed, weights_beside
     from compiler_core.errors import CompileError
     from compiler_core.settings import parse_settings
-    from worker.compilation import Compilation
+    from worker.sandbox.compilation import Compilation
     from worker.sandbox.host import ProcessLost, Sandbox
 
     names = []

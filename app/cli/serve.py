@@ -34,9 +34,9 @@ def serve(host: str, port: int, data_dir: Path | None, workers: int | None) -> N
     from app.api.application import create_api
     from app.api.guard import is_loopback
     from app.cli.supervisor import supervised_worker
-    from worker.broker import check_certificate
     from worker.jobs import Jobs
-    from worker.safety import check_confinement
+    from worker.queue.broker import check_certificate
+    from worker.run.safety import check_confinement
 
     config = load_config(data_dir=data_dir, concurrency=workers or None)
     start_logging(config.log_format)
@@ -91,7 +91,7 @@ def _listen(host: str, port: int) -> socket.socket:
 @click.option("--stop-with-stdin", is_flag=True, hidden=True)
 def worker(data_dir: Path | None, concurrency: int | None, stop_with_stdin: bool) -> None:
     """Run jobs for an API that has the same GRAPHKILN_* configuration."""
-    from worker.process import run_worker
+    from worker.run.process import run_worker
 
     config = load_config(data_dir=data_dir, concurrency=concurrency)
     start_logging(config.log_format)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from app.unique_keys import distinct
+from app.api.unique_keys import distinct
 
 
 def read_settings(file: Path) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from tests.helpers.servers import (
 )
 from tests.helpers.service import Service, graphkiln_process
 from worker.config import Config
-from worker.database import Database
-from worker.keys import Keys
+from worker.db.database import Database
+from worker.db.keys import Keys
 
 
 @dataclass

@@ -2,8 +2,8 @@ from queue import Empty
 
 import pytest
 
-from worker.broker import make_celery, publish
 from worker.config import Config
+from worker.queue.broker import make_celery, publish
 
 
 def test_the_folder_broker_keeps_order_and_passes_over_a_damaged_message(tmp_path):

@@ -13,20 +13,20 @@ from sqlalchemy import select, text, update
 
 from compiler_core.settings import Settings
 from tests.helpers.servers import new_database
-from worker.cache import compiler_identity
-from worker.catalog import JobFilter
-from worker.compilation import Outcome
 from worker.config import Config
-from worker.database import Database
+from worker.db.database import Database
+from worker.db.keys import LOCAL, Caller
+from worker.db.presence import Presence
+from worker.db.statistics import read_statistics
+from worker.db.tables import Base, ErasedFolder, Event, Folder, Label, now
 from worker.errors import Refusal, StartupError, Unavailable
-from worker.folders import Draft
-from worker.intake import Submission
 from worker.jobs import Jobs
-from worker.keys import LOCAL, Caller
-from worker.presence import Presence
-from worker.statistics import read_statistics
-from worker.sweeper import Sweeper
-from worker.tables import Base, ErasedFolder, Event, Folder, Label, now
+from worker.queue.cache import compiler_identity
+from worker.queue.catalog import JobFilter
+from worker.queue.intake import Submission
+from worker.run.sweeper import Sweeper
+from worker.sandbox.compilation import Outcome
+from worker.storage.folders import Draft
 
 PAST = timedelta(seconds=-1)
 

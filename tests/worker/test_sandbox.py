@@ -12,12 +12,13 @@ import pytest
 
 from compiler_core.settings import Settings
 from tests.helpers.service import ROOT
-from worker import compilation, safety
 from worker.config import Config
 from worker.errors import StartupError
-from worker.execution import Executor
-from worker.intake import Submission
 from worker.jobs import Jobs
+from worker.queue.intake import Submission
+from worker.run import safety
+from worker.run.execution import Executor
+from worker.sandbox import compilation
 from worker.sandbox.confinement import missing_confinement
 from worker.sandbox.host import Sandbox
 from worker.sandbox.protocol import Ending, Request

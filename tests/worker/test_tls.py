@@ -15,15 +15,15 @@ from app.client import Client, ServerError
 from tests.helpers.servers import new_database, postgres_server, redis_server
 from tests.helpers.service import COMMAND, ROOT, environment, serving
 from tests.helpers.tls import https_server, make_certificate
-from worker.broker import check_broker, check_certificate, make_celery
 from worker.config import Config
-from worker.database import Database
+from worker.db.database import Database
+from worker.db.keys import LOCAL
 from worker.errors import StartupError, Unavailable
-from worker.files import FileStore
-from worker.intake import Submission
 from worker.jobs import Jobs
-from worker.keys import LOCAL
-from worker.webhooks import Webhooks
+from worker.queue.broker import check_broker, check_certificate, make_celery
+from worker.queue.intake import Submission
+from worker.queue.webhooks import Webhooks
+from worker.storage.files import FileStore
 
 
 def misnamed(url):

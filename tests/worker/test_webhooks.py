@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from worker.config import Config
 from worker.errors import Refusal
-from worker.webhooks import check_destination
+from worker.queue.webhooks import check_destination
 
 PREFIXES = "https://ci.example/hooks, http://other.example:81"
 CONFIG = Config(webhook_prefixes=PREFIXES, webhook_secret=f"whsec_{'A' * 32}")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import select, update
 
-from worker.database import Database
+from worker.db.database import Database
+from worker.db.tables import Key, now
 from worker.errors import Refusal
-from worker.tables import Key, now
 
 _OWNER = re.compile(r"[a-z0-9][a-z0-9_.@-]{0,63}")
 

@@ -19,10 +19,10 @@ from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.report import REPORT, mark_failed, new_report, write_report
 from compiler_core.settings import Settings
 from worker.config import Config
-from worker.disk import disk_full, is_nearly_full
 from worker.report_page import PAGE, render_page
 from worker.sandbox.host import ProcessLost, Sandbox
 from worker.sandbox.protocol import Ending, Request, Verdict
+from worker.storage.disk import disk_full, is_nearly_full
 
 ENTRIES = {
     "compile": "worker.sandbox.entry:compile_job",

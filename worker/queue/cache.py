@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 import compiler_core
 import worker
 from worker.config import Config
-from worker.tables import Job
+from worker.db.tables import Job
 
 _PACKAGES = (Path(compiler_core.__path__[0]), Path(worker.__path__[0]))
 

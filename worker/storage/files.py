@@ -18,9 +18,9 @@ from fsspec.implementations.local import LocalFileSystem
 
 from compiler_core.errors import excerpt
 from worker.config import Config
-from worker.disk import is_nearly_full, means_full
+from worker.db.tables import StoredFile
 from worker.errors import StartupError, Unavailable
-from worker.tables import StoredFile
+from worker.storage.disk import is_nearly_full, means_full
 
 CHUNK = 2**20
 

@@ -14,13 +14,13 @@ from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from compiler_core.errors import CompileError, ErrorCode
-from worker.cache import cache_key, find_twin, result_of
-from worker.compilation import Outcome
 from worker.config import Config
-from worker.database import Database
-from worker.folders import Draft, FilesGone, share
-from worker.statistics import tally_ending
-from worker.tables import OPEN, Event, Job, Status, StoredFile, new_id, now
+from worker.db.database import Database
+from worker.db.statistics import tally_ending
+from worker.db.tables import OPEN, Event, Job, Status, StoredFile, new_id, now
+from worker.queue.cache import cache_key, find_twin, result_of
+from worker.sandbox.compilation import Outcome
+from worker.storage.folders import Draft, FilesGone, share
 
 _NO_LEASE = {"lease_token": None, "lease_expires_at": None}
 

@@ -9,19 +9,19 @@ from contextlib import ExitStack, closing
 
 from celery.signals import setup_logging, worker_ready, worker_shutting_down
 
-from worker.broker import RUN_JOB, check_certificate
-from worker.cache import compiler_identity
 from worker.config import Config
+from worker.db.presence import Presence
 from worker.errors import StartupError
-from worker.execution import Executor
 from worker.jobs import Jobs
 from worker.periodic import every, surviving
-from worker.presence import Presence
-from worker.safety import check_confinement
+from worker.queue.broker import RUN_JOB, check_certificate
+from worker.queue.cache import compiler_identity
+from worker.queue.webhooks import Webhooks
+from worker.run.execution import Executor
+from worker.run.safety import check_confinement
+from worker.run.sweeper import Sweeper
 from worker.sandbox.host import ProcessLost, Sandbox
 from worker.sandbox.protocol import Request
-from worker.sweeper import Sweeper
-from worker.webhooks import Webhooks
 
 PRELOAD = "worker.sandbox.entry:preload"
 

@@ -12,16 +12,16 @@ from sqlalchemy.exc import OperationalError
 
 from compiler_core.errors import CompileError, ErrorCode, excerpt
 from compiler_core.settings import parse_settings
-from worker.compilation import Compilation, Interrupted, Outcome
-from worker.disk import disk_full, means_full
+from worker.db.tables import StoredFile
 from worker.errors import Unavailable
-from worker.folders import Draft
 from worker.jobs import Jobs
 from worker.periodic import OUTAGES, every, surviving
-from worker.records import Lease
-from worker.safety import objection
+from worker.queue.records import Lease
+from worker.run.safety import objection
+from worker.sandbox.compilation import Compilation, Interrupted, Outcome
 from worker.sandbox.host import ProcessLost, Sandbox
-from worker.tables import StoredFile
+from worker.storage.disk import disk_full, means_full
+from worker.storage.folders import Draft
 
 # How soon a cancelled job stops.
 _CHECK_SECONDS = 0.25

@@ -8,8 +8,8 @@ from datetime import timedelta
 
 from sqlalchemy.exc import SQLAlchemyError
 
+from worker.db.tables import now
 from worker.jobs import Jobs
-from worker.tables import now
 
 # A job that has waited this long while a worker has room has lost its message.
 _PATIENCE = timedelta(seconds=3)

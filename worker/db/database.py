@@ -20,8 +20,8 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from compiler_core.errors import excerpt
 from worker.config import Config
+from worker.db.tables import Base
 from worker.errors import StartupError
-from worker.tables import Base
 
 _SQLITE_WAIT_SECONDS = 30
 _CONNECT_SECONDS = 5

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from sqlalchemy import ColumnElement, and_, delete, exists, literal, select, tuple_, update
 from sqlalchemy.orm import aliased
 
-from worker.database import Database
+from worker.db.database import Database
+from worker.db.tables import Event, Job, Label, Upload, UtcDateTime
 from worker.errors import Refusal
-from worker.folders import Folders, let_go
 from worker.periodic import surviving
-from worker.tables import Event, Job, Label, Upload, UtcDateTime
+from worker.storage.folders import Folders, let_go
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _BATCH = 200

@@ -6,8 +6,8 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from worker.config import Config
-from worker.database import Database
-from worker.tables import Worker, new_id, now
+from worker.db.database import Database
+from worker.db.tables import Worker, new_id, now
 
 
 def live_workers(session: Session) -> list[Worker]:

@@ -68,7 +68,7 @@ def _use_server(celery: Celery, url: str) -> None:
 def _use_folder(celery: Celery, config: Config) -> None:
     messages = str(config.folder("messages"))
     celery.conf.update(
-        broker_transport="worker.folder_transport:Transport",
+        broker_transport="worker.queue.folder_transport:Transport",
         broker_transport_options={
             "data_folder_in": messages,
             "data_folder_out": messages,

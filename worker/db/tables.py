@@ -174,7 +174,7 @@ class Upload(Base):
 
 
 class Folder(Base):
-    """A folder in the file store. `worker.folders` describes its life."""
+    """A folder in the file store. `worker.storage.folders` describes its life."""
 
     __tablename__ = "folders"
     __table_args__ = (Index("folders_by_holders", "holders"),)

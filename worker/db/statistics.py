@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from worker.database import Database, upsert
-from worker.presence import live_workers
-from worker.tables import OPEN, Job, Status, Tally, now
+from worker.db.database import Database, upsert
+from worker.db.presence import live_workers
+from worker.db.tables import OPEN, Job, Status, Tally, now
 
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, math.inf)
 

@@ -19,11 +19,11 @@ from sqlalchemy import ColumnElement, delete, select, update
 from sqlalchemy.orm import Session
 
 from worker.config import Config
-from worker.database import Database
+from worker.db.database import Database
+from worker.db.tables import ErasedFolder, Folder, StoredFile, new_id, now
 from worker.errors import Unavailable
-from worker.files import FileStore
 from worker.periodic import every, surviving
-from worker.tables import ErasedFolder, Folder, StoredFile, new_id, now
+from worker.storage.files import FileStore
 
 _BATCH = 200
 _WATCHED_FOR = timedelta(hours=1)

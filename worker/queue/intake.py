@@ -8,16 +8,16 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from compiler_core.settings import Settings
-from worker.cache import digest, find_twin, result_of
 from worker.config import Config
-from worker.database import Database, take_turn
+from worker.db.database import Database, take_turn
+from worker.db.keys import Caller
+from worker.db.presence import live_workers
+from worker.db.tables import Job, Kind, Label, Status, StoredFile, Upload, new_id, now
 from worker.errors import Refusal
-from worker.folders import Draft, FilesGone, share
-from worker.keys import Caller
-from worker.presence import live_workers
-from worker.records import record_event
-from worker.tables import Job, Kind, Label, Status, StoredFile, Upload, new_id, now
-from worker.webhooks import check_destination
+from worker.queue.cache import digest, find_twin, result_of
+from worker.queue.records import record_event
+from worker.queue.webhooks import check_destination
+from worker.storage.folders import Draft, FilesGone, share
 
 # A file in the draft, or the id of an upload or of a job that has the file.
 Source = StoredFile | str

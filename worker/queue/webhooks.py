@@ -12,9 +12,9 @@ import httpx
 from sqlalchemy import select, update
 
 from worker.config import Config, signing_key
-from worker.database import Database
+from worker.db.database import Database
+from worker.db.tables import Job, now
 from worker.errors import Refusal
-from worker.tables import Job, now
 
 # The pauses between attempts, about a day in all.
 RETRY_SECONDS = (1, 5, 30, 300, 1800, 7200, 18000, 57600)

@@ -1,0 +1,1 @@
+"""Alembic migrations; `worker.db.database` runs them at every start."""

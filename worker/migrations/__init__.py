@@ -1,1 +1,0 @@
-"""Alembic migrations; `worker.database` runs them at every start."""

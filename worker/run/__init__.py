@@ -1,0 +1,1 @@
+"""The worker process: it takes jobs from the queue and runs them in the sandbox."""

@@ -1,0 +1,1 @@
+"""The file store: uploads and artifacts, and when they are erased."""
