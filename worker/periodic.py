@@ -18,8 +18,8 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def surviving(chore: str) -> Iterator[None]:
-    """For work that something else will make up for."""
+def logging_failure(chore: str) -> Iterator[None]:
+    """Logs an error and goes on: for work that something else will make up for."""
     try:
         yield
     except OUTAGES as error:
@@ -36,7 +36,8 @@ def every(seconds: float, chore: Callable[[], object], name: str) -> Iterator[No
         is_failing = False
         while not done.wait(seconds):
             # An outage is logged when it begins, and not at every try.
-            with surviving(name), suppress(*OUTAGES if is_failing else ()):
+            already_logged = OUTAGES if is_failing else ()
+            with logging_failure(name), suppress(*already_logged):
                 is_failing = True
                 chore()
                 is_failing = False

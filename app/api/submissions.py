@@ -25,7 +25,7 @@ from app.api.uploads import Form, FormReader, form_body
 from app.api.views import job_view
 from compiler_core.settings import Settings, parse_settings
 from worker.db.tables import Kind
-from worker.queue.intake import Source, Submission
+from worker.queue.intake import FileOrId, Submission
 
 router = APIRouter(tags=["jobs"], responses=PRIVATE | documented(400, 404, 413, 415, 429, 507))
 
@@ -155,7 +155,7 @@ def _settings(text: str) -> Settings:
     return settings
 
 
-def _source(form: Form, name: str, reference: str | None) -> Source | None:
+def _source(form: Form, name: str, reference: str | None) -> FileOrId | None:
     if reference and name in form.files:
         raise ApiError(422, "invalid_request", f"Send `{name}` or `{name}_id`, not both.")
     return reference or form.files.get(name)

@@ -36,7 +36,7 @@ def serve(host: str, port: int, data_dir: Path | None, workers: int | None) -> N
     from app.cli.supervisor import supervised_worker
     from worker.jobs import Jobs
     from worker.queue.broker import check_certificate
-    from worker.run.safety import check_confinement
+    from worker.run.isolation import check_confinement
 
     config = load_config(data_dir=data_dir, concurrency=workers or None)
     start_logging(config.log_format)

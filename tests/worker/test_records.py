@@ -25,7 +25,7 @@ from worker.queue.cache import compiler_identity
 from worker.queue.catalog import JobFilter
 from worker.queue.intake import Submission
 from worker.run.sweeper import Sweeper
-from worker.sandbox.compilation import Outcome
+from worker.sandbox.compilation import RunResult
 from worker.storage.folders import Draft
 
 PAST = timedelta(seconds=-1)
@@ -56,7 +56,7 @@ def submit(jobs, model=b"model", caller=LOCAL, **options):
 def finish(jobs, lease, content=b"artifact", compiler="one"):
     with jobs.folders.draft() as draft:
         artifacts = [put(jobs, draft, content)]
-        return jobs.records.finish(lease, Outcome(None), artifacts, draft, compiler)
+        return jobs.records.finish(lease, RunResult(None), artifacts, draft, compiler)
 
 
 def stored(jobs):
@@ -68,14 +68,14 @@ def current(jobs, job):
 
 
 def at_once(function, count=8):
-    def outcome(number):
+    def result(number):
         try:
             return function(number)
         except Refusal as refusal:
             return refusal.code
 
     with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(outcome, range(count)))
+        return list(pool.map(result, range(count)))
 
 
 def test_migrations_make_the_tables_that_the_code_expects_and_refuse_newer_ones(config):

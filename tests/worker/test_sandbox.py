@@ -16,7 +16,7 @@ from worker.config import Config
 from worker.errors import StartupError
 from worker.jobs import Jobs
 from worker.queue.intake import Submission
-from worker.run import safety
+from worker.run import isolation
 from worker.run.execution import Executor
 from worker.sandbox import compilation
 from worker.sandbox.confinement import missing_confinement
@@ -45,12 +45,12 @@ def run(sandbox, name, stop_at_first_message=False, **arguments):
             seconds=30,
             memory_bytes=2**30,
         )
-        verdict = sandbox.run(
+        ended = sandbox.run(
             request,
             lambda line: messages.append(json.loads(line)),
             lambda: stop_at_first_message and bool(messages),
         )
-    return verdict, messages
+    return ended, messages
 
 
 needs_confinement = pytest.mark.skipif(
@@ -83,32 +83,32 @@ def test_a_job_reads_no_records_stored_files_or_credentials(sandbox, tmp_path):
 def test_with_keys_a_worker_that_cannot_confine_jobs_neither_starts_nor_runs_them(
     sandbox, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(safety, "missing_confinement", lambda: "the kernel lacks Landlock")
+    monkeypatch.setattr(isolation, "missing_confinement", lambda: "the kernel lacks Landlock")
     with closing(Jobs(Config(data_dir=tmp_path))) as jobs:
-        safety.check_confinement(jobs)
+        isolation.check_confinement(jobs)
         caller = jobs.keys.caller(jobs.keys.create("ada")[1])
         with pytest.raises(StartupError, match=r"lacks Landlock.*ALLOW_UNCONFINED"):
-            safety.check_confinement(jobs)
+            isolation.check_confinement(jobs)
         with jobs.folders.draft() as draft:  # As if the key were newer than the worker.
             model = jobs.files.put(f"{draft.new_folder()}/model", "model", io.BytesIO(b"x"))
             job, _ = jobs.submit(caller, Submission(model), draft)
         Executor(jobs, sandbox, "compiler", threading.Event()).work(job.id)
         assert jobs.catalog.job("ada", job.id).error_code == "unconfined"
     with closing(Jobs(Config(data_dir=tmp_path, allow_unconfined=True))) as jobs:
-        safety.check_confinement(jobs)
+        isolation.check_confinement(jobs)
 
 
 @needs_confinement
 def test_data_among_the_installed_packages_is_not_confined(tmp_path, monkeypatch):
     with closing(Jobs(Config(data_dir=tmp_path / "data"))) as jobs:
-        assert safety.objection(jobs) is None
+        assert isolation.why_unconfined(jobs) is None
         monkeypatch.setattr(site, "getusersitepackages", lambda: str(tmp_path))
-        assert "every job can read" in safety.objection(jobs)
+        assert "every job can read" in isolation.why_unconfined(jobs)
 
 
 def test_a_stopped_job_is_gone(sandbox):
-    verdict, (started,) = run(sandbox, "sleep", stop_at_first_message=True)
-    assert verdict.ending is Ending.STOPPED and not psutil.pid_exists(started["pid"])
+    ended, (started,) = run(sandbox, "sleep", stop_at_first_message=True)
+    assert ended.ending is Ending.STOPPED and not psutil.pid_exists(started["pid"])
 
 
 def test_a_warden_waits_for_its_request_whatever_the_default_socket_timeout(monkeypatch, tmp_path):
@@ -136,8 +136,8 @@ def compile_with(sandbox, monkeypatch, tmp_path):
             job = compilation.Compilation(
                 model, None, settings or Settings(), Config(**config), folder
             )
-            outcome = job.run(sandbox, lambda stage: None, lambda: False)
-            return outcome, {name: file.read() for name, file in job.artifacts(bool(outcome.error))}
+            result = job.run(sandbox, lambda stage: None, lambda: False)
+            return result, {name: file.read() for name, file in job.artifacts(bool(result.error))}
 
     return compile_with
 
@@ -151,8 +151,8 @@ def compile_with(sandbox, monkeypatch, tmp_path):
     ],
 )
 def test_a_job_that_is_killed_still_has_a_report(compile_with, name, options, code, words):
-    outcome, artifacts = compile_with(name, **options)
-    assert outcome.error.code == code and words in outcome.error.message
+    result, artifacts = compile_with(name, **options)
+    assert result.error.code == code and words in result.error.message
     assert json.loads(artifacts["report.json"])["error"]["code"] == code
 
 

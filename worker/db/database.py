@@ -69,12 +69,12 @@ class Database:
         with (config.folder("records") / "migration.lock").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)  # SQLite does not wait to change its journal mode.
             with self.writing() as session:
-                take_turn(session, "migration")
+                lock_until_commit(session, "migration")
                 alembic.attributes["connection"] = session.connection()
                 command.upgrade(alembic, "head")
 
 
-def take_turn(session: Session, name: str) -> None:
+def lock_until_commit(session: Session, name: str) -> None:
     """Wait for other transactions that gave this name. In SQLite, all writers take turns."""
     if session.get_bind().dialect.name == "postgresql":
         session.execute(select(func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))

@@ -31,14 +31,16 @@ class Keys:
 
     def create(self, owner: str, max_queued_jobs: int | None = None) -> tuple[Key, str]:
         """The record, and the key itself, which cannot be had again."""
-        if not _OWNER.fullmatch(owner := owner.lower()):
+        owner = owner.lower()
+        if not _OWNER.fullmatch(owner):
             raise Refusal(
                 "invalid_owner", "An owner's name is up to 64 letters, digits and `_.@-` signs."
             )
         key = Key(
             id=secrets.token_hex(6), owner=owner, max_queued_jobs=max_queued_jobs, created_at=now()
         )
-        key.sha256 = _hash(secret := f"gk_{key.id}_{secrets.token_hex(32)}")
+        secret = f"gk_{key.id}_{secrets.token_hex(32)}"
+        key.sha256 = _hash(secret)
         with self._database.writing() as session:
             session.add(key)
         return key, secret

@@ -34,7 +34,8 @@ def tally_ending(session: Session, job: Job, seconds: Mapping[str, float]) -> No
     if job.started_at:
         seconds = {**seconds, "queue": max(0, (job.started_at - job.created_at).total_seconds())}
     for stage, spent in seconds.items():
-        steps["seconds", stage, str(next(bound for bound in BUCKETS if spent <= bound))] = 1
+        bucket = next(bound for bound in BUCKETS if spent <= bound)
+        steps["seconds", stage, str(bucket)] = 1
         steps["seconds", stage, "sum"] = spent
     insert = upsert(session, Tally)
     session.connection().execute(

@@ -42,13 +42,13 @@ def cache_key(job: Job, compiler: str) -> str:
     return digest([job.owner, job.kind, job.model_sha256, samples, job.settings, compiler])
 
 
-def find_twin(session: Session, job: Job, compiler: str) -> Job | None:
+def find_cached(session: Session, job: Job, compiler: str) -> Job | None:
     if not job.may_use_cache:
         return None
     return session.scalar(select(Job).where(Job.cache_key == cache_key(job, compiler)).limit(1))
 
 
-def result_of(twin: Job) -> dict[str, Any]:
+def result_of(earlier: Job) -> dict[str, Any]:
     """The columns that a job takes over. The caller shares the artifacts."""
     names = ("status", "artifacts", "dropped_signatures", "cache_key")
-    return {name: getattr(twin, name) for name in names} | {"cached": True}
+    return {name: getattr(earlier, name) for name in names} | {"cached": True}

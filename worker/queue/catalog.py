@@ -12,8 +12,8 @@ from sqlalchemy.orm import aliased
 from worker.db.database import Database
 from worker.db.tables import Event, Job, Label, Upload, UtcDateTime
 from worker.errors import Refusal
-from worker.periodic import surviving
-from worker.storage.folders import Folders, let_go
+from worker.periodic import logging_failure
+from worker.storage.folders import Folders, release_files
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _BATCH = 200
@@ -53,7 +53,8 @@ class Catalog:
         query = select(Job)
         # The index that is walked is that of the first label, if there is one.
         whose, created_at, job_id = Job.owner, Job.created_at, Job.id
-        for name, value in wanted.labels[:1]:
+        if wanted.labels:
+            name, value = wanted.labels[0]
             is_wanted = and_(Label.job_id == Job.id, Label.name == name, Label.value == value)
             query = query.join(Label, is_wanted)
             whose, created_at, job_id = Label.owner, Label.created_at, Label.job_id
@@ -133,6 +134,6 @@ class Catalog:
     def _delete(self, table: type[_Row], *which: ColumnElement[bool]) -> None:
         with self._database.writing() as session:
             row = session.scalar(delete(table).where(*which).returning(table))
-            folders = let_go(session, row.files) if row else []
-        with surviving("erasing files"):  # The sweeper tries again.
+            folders = release_files(session, row.files) if row else []
+        with logging_failure("erasing files"):  # The sweeper tries again.
             self._folders.erase_unheld(folders)

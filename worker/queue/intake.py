@@ -9,24 +9,24 @@ from sqlalchemy.orm import Session
 
 from compiler_core.settings import Settings
 from worker.config import Config
-from worker.db.database import Database, take_turn
+from worker.db.database import Database, lock_until_commit
 from worker.db.keys import Caller
 from worker.db.presence import live_workers
 from worker.db.tables import Job, Kind, Label, Status, StoredFile, Upload, new_id, now
 from worker.errors import Refusal
-from worker.queue.cache import digest, find_twin, result_of
+from worker.queue.cache import digest, find_cached, result_of
 from worker.queue.records import record_event
 from worker.queue.webhooks import check_destination
 from worker.storage.folders import Draft, FilesGone, share
 
 # A file in the draft, or the id of an upload or of a job that has the file.
-Source = StoredFile | str
+FileOrId = StoredFile | str
 
 
 @dataclass(frozen=True)
 class Submission:
-    model: Source
-    samples: Source | None = None
+    model: FileOrId
+    samples: FileOrId | None = None
     kind: Kind = Kind.COMPILE
     settings: Settings = field(default_factory=Settings)
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class Intake:
         while True:
             # If files went in between, the next round finds their holder gone too.
             with suppress(FilesGone), self._database.writing() as session:
-                take_turn(session, f"intake {caller.owner}")
+                lock_until_commit(session, f"intake {caller.owner}")
                 if earlier := _earlier_job(session, caller, submission.idempotency_key):
                     _check_same(earlier.request_digest == submission.digest)
                     return earlier, False
@@ -73,7 +73,7 @@ class Intake:
         """The upload, and whether it is new."""
         same_key = (Upload.owner == caller.owner) & (Upload.idempotency_key == idempotency_key)
         with self._database.writing() as session:
-            take_turn(session, f"intake {caller.owner}")
+            lock_until_commit(session, f"intake {caller.owner}")
             if idempotency_key and (earlier := session.scalar(select(Upload).where(same_key))):
                 _check_same(earlier.file["sha256"] == file["sha256"])
                 return earlier, False
@@ -155,7 +155,7 @@ def _check_same(is_same: bool) -> None:
         )
 
 
-def _resolve(session: Session, caller: Caller, source: Source, role: str) -> StoredFile:
+def _resolve(session: Session, caller: Caller, source: FileOrId, role: str) -> StoredFile:
     if not isinstance(source, str):
         return source
     use = update(Upload).where(Upload.id == source, Upload.owner == caller.owner)
@@ -174,7 +174,7 @@ def _resolve(session: Session, caller: Caller, source: Source, role: str) -> Sto
 def _answer_from_cache(session: Session, job: Job) -> None:
     """While the workers differ in version, or there is none, the one that gets the job looks."""
     compilers = {worker.compiler for worker in live_workers(session)}
-    if len(compilers) == 1 and (twin := find_twin(session, job, *compilers)):
-        for name, value in result_of(twin).items():
+    if len(compilers) == 1 and (earlier := find_cached(session, job, compilers.pop())):
+        for name, value in result_of(earlier).items():
             setattr(job, name, value)
         job.finished_at = job.created_at

@@ -18,8 +18,8 @@ from worker.config import Config
 from worker.db.database import Database
 from worker.db.statistics import tally_ending
 from worker.db.tables import OPEN, Event, Job, Status, StoredFile, new_id, now
-from worker.queue.cache import cache_key, find_twin, result_of
-from worker.sandbox.compilation import Outcome
+from worker.queue.cache import cache_key, find_cached, result_of
+from worker.sandbox.compilation import RunResult
 from worker.storage.folders import Draft, FilesGone, share
 
 _NO_LEASE = {"lease_token": None, "lease_expires_at": None}
@@ -86,34 +86,36 @@ class Records:
     def finish(
         self,
         lease: Lease,
-        outcome: Outcome,
+        result: RunResult,
         artifacts: Sequence[StoredFile],
         draft: Draft,
         compiler: str,
     ) -> bool:
         """False, with nothing written, if the lease is no longer held."""
-        if outcome.error:
-            ending = _failure(outcome.error) | {"stage": outcome.stage}
+        if result.error:
+            ending = _failure(result.error) | {"stage": result.stage}
         else:
             key = cache_key(lease.job, compiler)
             ending = _ending(Status.SUCCEEDED) | {"stage": None, "cache_key": key}
-        results = {"artifacts": artifacts, "dropped_signatures": outcome.dropped_signatures}
+        results = {"artifacts": artifacts, "dropped_signatures": result.dropped_signatures}
         with self._database.writing() as session:
-            for job in _update(session, _held(lease), ending | results):
+            finished = _update(session, _held(lease), ending | results)
+            for job in finished:
                 draft.adopt(session, artifacts)
-                record_event(session, job, outcome.seconds)
-                return True
-        return False
+                record_event(session, job, result.seconds)
+        return bool(finished)
 
     def finish_from_cache(self, lease: Lease, compiler: str) -> bool:
         with self._database.reading() as session:
-            twin = find_twin(session, lease.job, compiler)
-        if twin is None:
+            earlier = find_cached(session, lease.job, compiler)
+        if earlier is None:
             return False
         try:
             with self._database.writing() as session:
-                for job in _update(session, _held(lease), _ending(twin.status) | result_of(twin)):
-                    share(session, twin.artifacts)
+                for job in _update(
+                    session, _held(lease), _ending(earlier.status) | result_of(earlier)
+                ):
+                    share(session, earlier.artifacts)
                     record_event(session, job)
         except FilesGone:
             return False
@@ -161,7 +163,8 @@ class Records:
 
     def _change(self, *which: ColumnElement[bool], **values: Any) -> list[Job]:
         with self._database.writing() as session:
-            for job in (changed := _update(session, which, values)):
+            changed = _update(session, which, values)
+            for job in changed:
                 record_event(session, job)
         return changed
 

@@ -60,9 +60,13 @@ class Webhooks:
     def deliver_due(self) -> None:
         while job := self._take():
             failure = self._send(job)
-            pauses = RETRY_SECONDS[job.webhook_attempts - 1 :] if failure else ()
-            status = "pending" if pauses else "failed" if failure else "delivered"
-            due = now() + timedelta(seconds=pauses[0]) if pauses else None
+            if not failure:
+                status, due = "delivered", None
+            elif job.webhook_attempts > len(RETRY_SECONDS):
+                status, due = "failed", None
+            else:
+                pause = timedelta(seconds=RETRY_SECONDS[job.webhook_attempts - 1])
+                status, due = "pending", now() + pause
             if failure:
                 logger.warning("webhook %s: %s", status, failure, extra={"job_id": job.id})
             change = update(Job).where(Job.id == job.id, Job.webhook_status == "pending")

@@ -15,10 +15,10 @@ from compiler_core.settings import parse_settings
 from worker.db.tables import StoredFile
 from worker.errors import Unavailable
 from worker.jobs import Jobs
-from worker.periodic import OUTAGES, every, surviving
+from worker.periodic import OUTAGES, every, logging_failure
 from worker.queue.records import Lease
-from worker.run.safety import objection
-from worker.sandbox.compilation import Compilation, Interrupted, Outcome
+from worker.run.isolation import why_unconfined
+from worker.sandbox.compilation import Compilation, Interrupted, RunResult
 from worker.sandbox.host import ProcessLost, Sandbox
 from worker.storage.disk import disk_full, means_full
 from worker.storage.folders import Draft
@@ -43,7 +43,7 @@ class Executor:
     def work(self, job_id: str) -> None:
         """Run that job, then any that wait: so a backlog does not depend on its messages."""
         records = self.jobs.records
-        with surviving("taking a job"):
+        with logging_failure("taking a job"):
             if not self.stopping.is_set() and (lease := records.claim(job_id)):
                 self._attempt(lease)
             while not self.stopping.is_set() and (lease := records.claim_next()):
@@ -85,27 +85,30 @@ class _Attempt:
             self._jobs.folders.draft() as draft,
         ):
             try:
-                outcome, artifacts = self._compile(draft)
+                result, artifacts = self._compile(draft)
             except CompileError as refusal:
-                outcome, artifacts = Outcome(refusal), []
+                result, artifacts = RunResult(refusal), []
             except OSError as error:
                 if not means_full(error):
                     raise
-                outcome, artifacts = Outcome(disk_full()), []
-            if self._patiently(lambda: records.finish(lease, outcome, artifacts, draft, compiler)):
-                self.log.info(f"failed: {outcome.error.code}" if outcome.error else "succeeded")
+                result, artifacts = RunResult(disk_full()), []
+            is_recorded = self._despite_outages(
+                lambda: records.finish(lease, result, artifacts, draft, compiler)
+            )
+            if is_recorded:
+                self.log.info(f"failed: {result.error.code}" if result.error else "succeeded")
             else:
                 self.log.info("the lease was lost, so the result is dropped")
 
-    def _compile(self, draft: Draft) -> tuple[Outcome, list[StoredFile]]:
+    def _compile(self, draft: Draft) -> tuple[RunResult, list[StoredFile]]:
         job, files, sandbox = self._lease.job, self._jobs.files, self._executor.sandbox
-        if job.key_id and (reason := objection(self._jobs)):
+        if job.key_id and (reason := why_unconfined(self._jobs)):
             raise CompileError(ErrorCode.UNCONFINED, reason)
         with sandbox.folder() as folder:
 
             def fetch(file: StoredFile, name: str) -> Path:
                 try:
-                    return self._patiently(lambda: files.fetch(file, folder / name))
+                    return self._despite_outages(lambda: files.fetch(file, folder / name))
                 except FileNotFoundError:
                     raise CompileError(
                         ErrorCode.INTERNAL_ERROR,
@@ -122,18 +125,18 @@ class _Attempt:
                 kind=job.kind,
                 job_id=job.id,
             )
-            outcome = compilation.run(sandbox, self._enter, self._should_stop)
+            result = compilation.run(sandbox, self._enter, self._should_stop)
 
             def store() -> list[StoredFile]:
                 stored = draft.new_folder()
                 return [
                     files.put(f"{stored}/{name}", name, content)
-                    for name, content in compilation.artifacts(failed=outcome.error is not None)
+                    for name, content in compilation.artifacts(failed=result.error is not None)
                 ]
 
-            return outcome, self._patiently(store)
+            return result, self._despite_outages(store)
 
-    def _patiently(self, step: Callable[[], _Result]) -> _Result:
+    def _despite_outages(self, step: Callable[[], _Result]) -> _Result:
         """A restart of the database or the store does not cost the job an attempt."""
         deadline = time.monotonic() + self._jobs.config.lease_seconds * 2
         while True:
@@ -149,7 +152,7 @@ class _Attempt:
         return self._executor.stopping.is_set() or self._lost.is_set()
 
     def _enter(self, stage: str) -> None:
-        with surviving("recording a stage"):
+        with logging_failure("recording a stage"):
             self._jobs.records.enter_stage(self._lease, stage)
 
     def _check_lease(self) -> None:

@@ -13,12 +13,12 @@ from worker.config import Config
 from worker.db.presence import Presence
 from worker.errors import StartupError
 from worker.jobs import Jobs
-from worker.periodic import every, surviving
+from worker.periodic import every, logging_failure
 from worker.queue.broker import RUN_JOB, check_certificate
 from worker.queue.cache import compiler_identity
 from worker.queue.webhooks import Webhooks
 from worker.run.execution import Executor
-from worker.run.safety import check_confinement
+from worker.run.isolation import check_confinement
 from worker.run.sweeper import Sweeper
 from worker.sandbox.host import ProcessLost, Sandbox
 from worker.sandbox.protocol import Request
@@ -91,18 +91,18 @@ def _try_sandbox(sandbox: Sandbox, config: Config) -> None:
             memory_bytes=config.max_memory_bytes,
         )
         try:
-            verdict = sandbox.run(request, lambda _: None, lambda: False)
+            ended = sandbox.run(request, lambda _: None, lambda: False)
         except ProcessLost as error:
             raise StartupError(f"The sandbox does not start: {error}.") from None
-    if verdict.status:
-        raise StartupError(f"The sandbox does not work: {verdict}. {verdict.output}")
+    if ended.status:
+        raise StartupError(f"The sandbox does not work: {ended}. {ended.output}")
 
 
 def _start_chores(stack: ExitStack, executor: Executor, free_slots: Callable[[], int]) -> None:
     jobs, config = executor.jobs, executor.jobs.config
     presence, sweeper = Presence(jobs.database, config, executor.compiler), Sweeper(jobs)
-    stack.callback(surviving("signing off")(presence.leave))
-    with surviving("announcing the worker"):
+    stack.callback(logging_failure("signing off")(presence.leave))
+    with logging_failure("announcing the worker"):
         presence.announce()
     chores: list[tuple[float, Callable[[], None], str]] = [
         (min(config.lease_seconds / 4, 10), presence.announce, "announcing the worker"),

@@ -25,7 +25,8 @@ class Sweeper:
         """A busy worker republishes nothing, so a long queue does not fill up with doubles."""
         jobs = self._jobs
         with self._watching_the_database() as may_expire:
-            for job_id in jobs.records.expire_leases() if may_expire else ():
+            requeued = jobs.records.expire_leases() if may_expire else []
+            for job_id in requeued:
                 logger.warning("its worker was lost; queued again", extra={"job_id": job_id})
                 jobs.publish(job_id)
             for job_id in jobs.records.take_unpublished(_PATIENCE, free_slots):

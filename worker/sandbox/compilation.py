@@ -21,7 +21,7 @@ from compiler_core.settings import Settings
 from worker.config import Config
 from worker.report_page import PAGE, render_page
 from worker.sandbox.host import ProcessLost, Sandbox
-from worker.sandbox.protocol import Ending, Request, Verdict
+from worker.sandbox.protocol import Ending, ProcessExit, Request
 from worker.storage.disk import disk_full, is_nearly_full
 
 ENTRIES = {
@@ -57,7 +57,7 @@ class _Message(BaseModel):
 
 
 @dataclass
-class Outcome:
+class RunResult:
     # None if the job succeeded.
     error: CompileError | None
     stage: str | None = None
@@ -85,7 +85,7 @@ class Compilation:
 
     def run(
         self, sandbox: Sandbox, on_stage: Callable[[str], None], should_stop: Callable[[], bool]
-    ) -> Outcome:
+    ) -> RunResult:
         """Raises Interrupted or ProcessLost."""
         last, stage, stages = _Message(), "start", 0
 
@@ -95,22 +95,24 @@ class Compilation:
                 last = _Message.model_validate_json(line)
             except ValidationError:
                 return
-            if last.stage and (stages := stages + 1) <= _MAX_STAGES:
-                on_stage(stage := last.stage)
+            if last.stage and stages < _MAX_STAGES:
+                stage = last.stage
+                stages += 1
+                on_stage(stage)
 
-        verdict = sandbox.run(self._request(), receive, should_stop)
-        if verdict.ending is Ending.STOPPED:
+        ended = sandbox.run(self._request(), receive, should_stop)
+        if ended.ending is Ending.STOPPED:
             raise Interrupted
         if not last.done or last.code is ErrorCode.INTERNAL_ERROR:
-            self._log.warning("its process ended with %s, and wrote %r", verdict, verdict.output)
+            self._log.warning("its process ended with %s, and wrote %r", ended, ended.output)
         if last.done:
             printable = "".join(c if c.isprintable() else "?" for c in last.message)
             error = CompileError(last.code, printable) if last.code else None
-            return Outcome(error, stage, last.dropped_signatures, last.seconds)
-        error = self._explain(verdict, stage)
+            return RunResult(error, stage, last.dropped_signatures, last.seconds)
+        error = self._explain(ended, stage)
         if self.kind == "compile":
             self._close_report(error)
-        return Outcome(error, stage)
+        return RunResult(error, stage)
 
     def artifacts(self, failed: bool) -> Iterator[tuple[str, IO[bytes]]]:
         for name in sorted(os.listdir(self._out)):
@@ -141,27 +143,25 @@ class Compilation:
             memory_bytes=self.config.max_memory_bytes,
         )
 
-    def _explain(self, verdict: Verdict, stage: str) -> CompileError:
-        if verdict.ending is Ending.TIMEOUT:
+    def _explain(self, ended: ProcessExit, stage: str) -> CompileError:
+        if ended.ending is Ending.TIMEOUT:
             return CompileError(
                 ErrorCode.TIMEOUT,
                 f"The job passed its deadline of {self._seconds:g} s in the stage {stage!r}. Raise "
                 "`timeout_seconds`, or have the operator raise GRAPHKILN_MAX_SECONDS.",
             )
-        if verdict.ending is Ending.OUT_OF_MEMORY or "std::bad_alloc" in verdict.output:
+        if ended.ending is Ending.OUT_OF_MEMORY or "std::bad_alloc" in ended.output:
             return CompileError(
                 ErrorCode.OUT_OF_MEMORY,
                 f"The job needed more than {self.config.max_memory_bytes:,} bytes of memory in the "
                 f"stage {stage!r}. Pin smaller `input_shapes`, or have the operator raise "
                 "GRAPHKILN_MAX_MEMORY_BYTES.",
             )
-        if os.strerror(errno.ENOSPC) in verdict.output or is_nearly_full(self.folder):
+        if os.strerror(errno.ENOSPC) in ended.output or is_nearly_full(self.folder):
             return disk_full()
-        if -verdict.status in (signal.SIGKILL, signal.SIGTERM):
+        if -ended.status in (signal.SIGKILL, signal.SIGTERM):
             raise ProcessLost("its process was killed from outside")
-        how = (
-            signal.strsignal(-verdict.status) if verdict.status < 0 else f"status {verdict.status}"
-        )
+        how = signal.strsignal(-ended.status) if ended.status < 0 else f"status {ended.status}"
         return CompileError(
             ErrorCode.CRASHED,
             f"The job's process crashed ({how}) in the stage {stage!r}. A damaged model can do "

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from worker.sandbox.confinement import missing_confinement
-from worker.sandbox.protocol import Ending, Request, Verdict
+from worker.sandbox.protocol import Ending, ProcessExit, Request
 
 # All else in the environment may be a credential.
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME")
@@ -49,7 +49,7 @@ class Sandbox:
 
     def run(
         self, request: Request, on_message: Callable[[bytes], None], should_stop: Callable[[], bool]
-    ) -> Verdict:
+    ) -> ProcessExit:
         """Returns once the job's process is gone."""
         (channel, wardens_end), (messages, jobs_end) = _socket_pair(), _socket_pair()
         with channel, messages:
@@ -58,14 +58,14 @@ class Sandbox:
                     self._fork(wardens_end, jobs_end)
                 channel.sendall(request.model_dump_json().encode() + b"\n")
                 if not _relay(channel, messages, on_message, should_stop):
-                    return Verdict(ending=Ending.STOPPED, status=0, output="")
+                    return ProcessExit(ending=Ending.STOPPED, status=0, output="")
                 with channel.makefile("rb") as replies:
                     reply = replies.readline()
             except ConnectionError as error:
                 raise ProcessLost(f"its warden or the fork server hung up ({error})") from error
         if not reply:
             raise ProcessLost("its warden or the fork server was killed")
-        return Verdict.model_validate_json(reply)
+        return ProcessExit.model_validate_json(reply)
 
     def close(self) -> None:
         self._control.close()

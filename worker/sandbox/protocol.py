@@ -25,7 +25,7 @@ class Ending(StrEnum):
     STOPPED = auto()
 
 
-class Verdict(BaseModel):
+class ProcessExit(BaseModel):
     ending: Ending
     # As in `subprocess`: negative for a signal.
     status: int

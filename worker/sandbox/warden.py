@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import psutil
 
 from worker.sandbox.confinement import confine
-from worker.sandbox.protocol import Ending, Request, Verdict
+from worker.sandbox.protocol import Ending, ProcessExit, Request
 
 _CHECK_SECONDS = 0.05
 _OUTPUT_KEPT = 2000
@@ -35,7 +35,7 @@ def watch_job(channel: socket.socket, messages: socket.socket) -> None:
     output = Path(request.folder, "output.txt")
     if not output.parent.is_dir():  # The host gave up while the fork server was starting.
         return
-    output.touch(0o600)  # So that there is a verdict even if the job is killed at once.
+    output.touch(0o600)  # So that there is an answer even if the job is killed at once.
     exited, alive = os.pipe()
     if (pid := os.fork()) == 0:
         channel.close()
@@ -53,8 +53,8 @@ def watch_job(channel: socket.socket, messages: socket.socket) -> None:
         with output.open("rb") as file:
             file.seek(max(0, output.stat().st_size - _OUTPUT_KEPT))
             text = file.read().decode(errors="replace")
-        verdict = Verdict(ending=ending, status=status, output=text)
-        channel.sendall(verdict.model_dump_json().encode() + b"\n")
+        ended = ProcessExit(ending=ending, status=status, output=text)
+        channel.sendall(ended.model_dump_json().encode() + b"\n")
 
 
 def _wait(request: Request, pid: int, channel: socket.socket, exited: int) -> Ending:

@@ -1,6 +1,6 @@
 """Counts who holds each folder of the file store, so that bytes go with their last holder.
 
-    reserved ──adopt──► held ◄──► share, let_go
+    reserved ──adopt──► held ◄──► share, release_files
         │                 │
         └──► unwanted ◄───┘ ──► erased ──► forgotten
 
@@ -22,7 +22,7 @@ from worker.config import Config
 from worker.db.database import Database
 from worker.db.tables import ErasedFolder, Folder, StoredFile, new_id, now
 from worker.errors import Unavailable
-from worker.periodic import every, surviving
+from worker.periodic import every, logging_failure
 from worker.storage.files import FileStore
 
 _BATCH = 200
@@ -41,16 +41,21 @@ def folders_of(files: Iterable[StoredFile]) -> list[str]:
 
 def share(session: Session, files: Iterable[StoredFile]) -> None:
     for folder in folders_of(files):
-        if not _count(session, folder, 1, Folder.holders > 0):
+        if not _add_holders(session, folder, 1, Folder.holders > 0):
             raise FilesGone
 
 
-def let_go(session: Session, files: Iterable[StoredFile]) -> list[str]:
+def release_files(session: Session, files: Iterable[StoredFile]) -> list[str]:
     """Pass the result to `Folders.erase_unheld`, after the commit."""
-    return [folder for folder in folders_of(files) if _count(session, folder, -1)]
+    released = []
+    for folder in folders_of(files):
+        if _add_holders(session, folder, -1):
+            released.append(folder)
+    return released
 
 
-def _count(session: Session, folder: str, step: int, *which: ColumnElement[bool]) -> bool:
+def _add_holders(session: Session, folder: str, step: int, *which: ColumnElement[bool]) -> bool:
+    """Also ends the folder's reservation. False if no such folder meets the conditions."""
     change = update(Folder).values(holders=Folder.holders + step, reserved_until=None)
     return bool(session.scalar(change.where(Folder.id == folder, *which).returning(Folder.id)))
 
@@ -73,7 +78,7 @@ class Draft:
     def adopt(self, session: Session, files: Iterable[StoredFile]) -> None:
         self.was_offered = True
         for folder in folders_of(files):
-            if not _count(session, folder, 1, Folder.reserved_until.is_not(None)):
+            if not _add_holders(session, folder, 1, Folder.reserved_until.is_not(None)):
                 raise Unavailable("The files were given up while this process was silent.")
 
     def renew(self) -> None:
@@ -96,10 +101,11 @@ class Folders:
             with every(self._term.total_seconds() / 4, draft.renew, "renewing a reservation"):
                 yield draft
         finally:
-            with surviving("erasing a draft"):
+            with logging_failure("erasing a draft"):
                 # After an offer only the database knows: a commit can fail and yet have happened.
-                for folder in () if draft.was_offered else draft.folders:
-                    self._store.remove_folder(folder)
+                if not draft.was_offered:
+                    for folder in draft.folders:
+                        self._store.remove_folder(folder)
                 self.erase_unheld(draft.folders)
 
     def erase_unheld(self, folders: Collection[str]) -> None:
@@ -109,7 +115,7 @@ class Folders:
         if loose:
             with self._database.writing() as session:
                 for folder in loose:
-                    _count(session, folder, 0)  # Ends its reservation.
+                    _add_holders(session, folder, 0)  # Ends its reservation.
                 unwanted = set(loose) - set(session.scalars(held))
             self._erase(unwanted)
 
@@ -122,7 +128,8 @@ class Folders:
             self.erase_unheld(abandoned)
 
     def erase_again(self) -> None:
-        is_due = ErasedFolder.due_at < (started := now())
+        started = now()
+        is_due = ErasedFolder.due_at < started
         with self._database.reading() as session:
             query = select(ErasedFolder).where(is_due).order_by(ErasedFolder.due_at)
             due = list(session.scalars(query.limit(_BATCH)))

@@ -7,7 +7,7 @@ from worker.jobs import Jobs
 from worker.sandbox.confinement import is_readable_by_jobs, missing_confinement
 
 
-def objection(jobs: Jobs) -> str | None:
+def why_unconfined(jobs: Jobs) -> str | None:
     """Why this worker must not run jobs that came with an API key."""
     url = jobs.database.engine.url
     database = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
@@ -23,5 +23,5 @@ def objection(jobs: Jobs) -> str | None:
 
 
 def check_confinement(jobs: Jobs) -> None:
-    if jobs.keys.are_required() and (reason := objection(jobs)):
+    if jobs.keys.are_required() and (reason := why_unconfined(jobs)):
         raise StartupError(reason)
