@@ -1,5 +1,6 @@
 """An earlier job's result stands for a new job if everything that made it is the same."""
 
+import functools
 import hashlib
 import json
 import platform
@@ -25,21 +26,35 @@ def digest(facts: Any) -> str:
 
 def compiler_identity(config: Config, packages: tuple[Path, ...] = _PACKAGES) -> str:
     """Changes with any file of the compiler, any installed library, and the limits."""
-    code = {
+    libraries = sorted({f"{found.name} {found.version}" for found in metadata.distributions()})
+    system = [platform.python_version(), platform.system(), platform.machine()]
+    return digest([_code_digest(packages), libraries, system, asdict(config.limits)])
+
+
+def _code_digest(packages: tuple[Path, ...]) -> str:
+    checksums = {
         str(path.relative_to(package.parent)): hashlib.sha256(path.read_bytes()).hexdigest()
         for package in packages
         for path in package.rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    libraries = sorted({f"{found.name} {found.version}" for found in metadata.distributions()})
-    system = [platform.python_version(), platform.system(), platform.machine()]
-    return digest([code, libraries, system, asdict(config.limits)])
+    return digest(checksums)
+
+
+@functools.cache
+def _own_code() -> str:
+    return _code_digest(_PACKAGES)
 
 
 def cache_key(job: Job, compiler: str) -> str:
-    """The owner is part of it: a hit would tell one owner what another has compiled."""
+    """The owner is part of it: a hit would tell one owner what another has compiled.
+
+    So is this process's own code. An API learns `compiler` from the workers on record, and just
+    after an upgrade those can be of the version before, whose results it must not hand out.
+    """
     samples = job.samples and job.samples["sha256"]
-    return digest([job.owner, job.kind, job.model_sha256, samples, job.settings, compiler])
+    request = [job.owner, job.kind, job.model_sha256, samples, job.settings]
+    return digest([request, compiler, _own_code()])
 
 
 def find_cached(session: Session, job: Job, compiler: str) -> Job | None:
