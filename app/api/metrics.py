@@ -33,7 +33,7 @@ class _Collector:
             yield GaugeMetricFamily(f"graphkiln_{name}", meaning, value)
 
         ended = CounterMetricFamily(
-            "graphkiln_jobs_ended", "Jobs by their result.", labels=["status", "code"]
+            "graphkiln_jobs_ended", "Jobs by their outcome.", labels=["status", "code"]
         )
         for status, by_code in {"succeeded": {"": 0.0}, **tallies.get("ended", {})}.items():
             for code, count in by_code.items():

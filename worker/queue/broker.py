@@ -12,7 +12,7 @@ from compiler_core.errors import excerpt
 from worker.config import Config
 from worker.errors import StartupError
 
-# Messages that an earlier version queued carry this name.
+# Messages in a broker outlast an upgrade, so this name must not change.
 RUN_JOB = "graphkiln.run_job"
 
 _POLL_SECONDS = 0.02

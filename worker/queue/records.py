@@ -112,9 +112,8 @@ class Records:
             return False
         try:
             with self._database.writing() as session:
-                for job in _update(
-                    session, _held(lease), _ending(earlier.status) | result_of(earlier)
-                ):
+                ending = _ending(earlier.status) | result_of(earlier)
+                for job in _update(session, _held(lease), ending):
                     share(session, earlier.artifacts)
                     record_event(session, job)
         except FilesGone:
