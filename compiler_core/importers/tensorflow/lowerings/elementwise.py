@@ -5,6 +5,7 @@ from functools import reduce
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.importers.float64 import apply_exactly
 from compiler_core.importers.formulas import FORMULAS, NumberBuilder
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
@@ -25,7 +26,6 @@ _SAME_MEANING: dict[str, Op] = {
     "Erfc": ops.Erfc(),
     "Exp": ops.Exp(),
     "Floor": ops.Floor(),
-    "FloorDiv": ops.FloorDiv(),
     "FloorMod": ops.FloorMod(),
     "Greater": ops.Greater(),
     "GreaterEqual": ops.GreaterEqual(),
@@ -59,7 +59,20 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 @lowers(*_SAME_MEANING)
 def same_meaning(b: Builder, node: TfNode, *inputs: Value) -> Value:
-    return b(_SAME_MEANING[node.op], *inputs)
+    return _apply(b, _SAME_MEANING[node.op], *inputs)
+
+
+def _apply(b: Builder, op: Op, *inputs: Value) -> Value:
+    return apply_exactly(b, op, inputs) or b(op, *inputs)
+
+
+@lowers("FloorDiv")
+def floored_quotient(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    """TensorFlow floors the rounded quotient, so 1 // 0.1 is 10. LiteRT's kernel divides in
+    float64 and gives 9, and it fails on a divisor of 0."""
+    if not x.dtype.is_float:
+        return b(ops.FloorDiv(), x, y)
+    return _apply(b, ops.Floor(), _apply(b, ops.Div(), x, y))
 
 
 @lowers("Relu", "Relu6")
@@ -77,7 +90,7 @@ def square(b: Builder, node: TfNode, x: Value) -> Value:
 
 @lowers("Round", "Rint")
 def round_to_even(b: Builder, node: TfNode, x: Value) -> Value:
-    return b(ops.Round(), x) if x.dtype.is_float else x
+    return _apply(b, ops.Round(), x) if x.dtype.is_float else x
 
 
 @lowers("AddN")
