@@ -1,8 +1,8 @@
-"""Loads a Keras model, and traces it as `model.predict` would."""
+"""Loads a Keras model, and traces it for inference."""
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,14 @@ import tensorflow as tf
 
 from compiler_core.errors import CompileError, ErrorCode, excerpt, listed
 from compiler_core.importers.detection import Found
+from compiler_core.importers.keras.eager import EagerRunner
 from compiler_core.importers.keras.files import read_configuration
 from compiler_core.importers.keras.libraries import KERAS_2, KERAS_3
+from compiler_core.importers.keras.open_sizes import deciding_at_run_time
 from compiler_core.importers.keras.screening import screen
 from compiler_core.importers.outline import Outline
-from compiler_core.importers.source import Source
-from compiler_core.importers.tensorflow.convert import convert
+from compiler_core.importers.source import Source, input_shape
+from compiler_core.importers.tensorflow.convert import Pins, convert
 from compiler_core.importers.tensorflow.flatten import FlatGraph
 from compiler_core.importers.tensorflow.nodes import Ref
 from compiler_core.importers.tensorflow.program import Entry, Program, cut
@@ -36,9 +38,11 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     try:
         model = library.load(found, scratch)
         widened = _compute_in_float32(model)
-        if settings.inputs or settings.outputs:
-            _record_outputs(model, layer_outputs)
-        function, entry = _trace(model)
+        interface = _Interface(model)
+        with deciding_at_run_time(model):
+            if settings.inputs or settings.outputs:
+                _record_outputs(model, layer_outputs)
+            function, entry = _trace(interface, settings.input_shapes)
     except (CompileError, MemoryError):
         raise
     except Exception as error:  # Keras raises every kind for a file that it dislikes.
@@ -47,8 +51,11 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     framework_seconds = time.perf_counter() - started
     graph = FlatGraph(graph_def, limits)
     entry = cut(graph, entry, settings, layer_outputs)
-    source = convert(Program("keras", graph, [entry], lambda node: variables[node.name]), settings)
+    program = Program("keras", graph, [entry], lambda v: variables[v.name], lambda _: variables)
+    source = convert(program, settings)
     source.framework_seconds = framework_seconds
+    if not (settings.inputs or settings.outputs):  # Keras cannot run a part of a model.
+        source.reference = EagerRunner(model, interface.call, source.reference)
     if widened:
         source.notes.append(
             f"The layers {listed(widened, 3)} have a mixed-precision policy. The artifact, and the "
@@ -70,31 +77,54 @@ def _cannot_load(error: BaseException, saved_by: str) -> CompileError:
     return CompileError(
         ErrorCode.INVALID_MODEL,
         f"Keras cannot load or call this model, saved by version {saved_by!r} "
-        f"({excerpt(error, 300)}). Build it with an Input layer and save it again, or upload the "
-        "SavedModel from `model.export()`.",
+        f"({excerpt(error, 300)}). Check `input_shapes`, build it with an Input layer and save it "
+        "again, or upload the SavedModel from `model.export()`.",
     )
 
 
-def _trace(model: Any) -> tuple[Any, Entry]:
-    is_sequential = isinstance(model, keras.Sequential)
-    structure = model.inputs[0] if is_sequential and len(model.inputs) == 1 else model.input
-    input_names = _names(structure, [tensor.name for tensor in model.inputs])
-    layer_names = (
-        [model.layers[-1].name] * len(model.outputs) if is_sequential else model.output_names
-    )
+class _Interface:
+    """Calls a model with named inputs, for named outputs."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        is_sequential = isinstance(model, keras.Sequential)
+        is_single = is_sequential and len(model.inputs) == 1
+        self._structure = model.inputs[0] if is_single else model.input
+        names = _names(self._structure, [tensor.name for tensor in model.inputs])
+        self.inputs = dict(zip(names, model.inputs, strict=True))
+        self._layer_names = (
+            [model.layers[-1].name] * len(model.outputs) if is_sequential else model.output_names
+        )
+
+    def call(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        tensors = [tf.convert_to_tensor(inputs[name]) for name in self.inputs]
+        outputs = self.model(keras.tree.pack_sequence_as(self._structure, tensors), training=False)
+        declared = zip(keras.tree.flatten(outputs), self.model.outputs, strict=True)
+        results = [tf.cast(y, tf.float16) if spec.dtype == "float16" else y for y, spec in declared]
+        return dict(zip(_names(outputs, self._layer_names), results, strict=True))
+
+
+def _trace(interface: _Interface, pins: Pins) -> tuple[Any, Entry]:
+    """At the pinned sizes, since a layer may do something else where it knows a size."""
     output_names: list[str] = []
 
     def call(*inputs: Any) -> Any:
-        outputs = model(keras.tree.pack_sequence_as(structure, inputs), training=False)
-        output_names[:] = _names(outputs, layer_names)
-        declared = zip(keras.tree.flatten(outputs), model.outputs, strict=True)
-        return [tf.cast(y, tf.float16) if spec.dtype == "float16" else y for y, spec in declared]
+        outputs = interface.call(dict(zip(interface.inputs, inputs, strict=True)))
+        output_names[:] = outputs
+        return list(outputs.values())
 
-    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in model.inputs]
+    specs = []
+    for name, tensor in interface.inputs.items():
+        declared = [-1 if size is None else size for size in tensor.shape]
+        shape = input_shape(name, declared, pins.get(name))
+        specs.append(
+            tf.TensorSpec([d if isinstance(d, int) else None for d in shape], tensor.dtype)
+        )
     function = tf.function(call, autograph=False).get_concrete_function(*specs)
+    sides = (list(interface.inputs), function.inputs), (output_names, function.outputs)
     inputs, outputs = (
         {name: Ref.parse(tensor.name) for name, tensor in zip(names, tensors, strict=False)}
-        for names, tensors in ((input_names, function.inputs), (output_names, function.outputs))
+        for names, tensors in sides
     )
     return function, Entry("serving_default", inputs, outputs)
 

@@ -1,4 +1,4 @@
-"""A SavedModel's variables. Its restore graph is read, to see what goes where, and never run."""
+"""A SavedModel's variables, for the importer. Its restore graph is read to see what goes where."""
 
 from functools import cached_property
 from pathlib import Path

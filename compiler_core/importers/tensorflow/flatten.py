@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.importers.tensorflow.nodes import Ref, TfNode, invalid_graph, op_def
+from compiler_core.importers.tensorflow.nodes import CALLS, Ref, TfNode, invalid_graph, op_def
+from compiler_core.importers.tensorflow.stubs import expose_stubs
 from compiler_core.limits import Limits
 
-CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 # What an inlined call becomes. Like IdentityN, its output i is its input i.
 INLINED = "_InlinedCall"
 # Its outputs are the parameters of a branch, or of a loop's condition or body.
@@ -36,6 +36,7 @@ class FlatGraph:
         limits.check_nodes(len(graph_def.node))
         self.graph_def, self.limits = graph_def, limits
         self.functions = {f.signature.name: f for f in graph_def.library.function}
+        expose_stubs(self.functions)
         self.nodes: dict[str, TfNode] = {}
         # For each node, the functions that were inlined to get to it.
         self._callers: dict[str, tuple[str, ...]] = {}

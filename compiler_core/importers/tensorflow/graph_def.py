@@ -36,7 +36,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     else:
         outputs = {str(ref): ref for ref in _inferred_outputs(graph, inputs)}
     entry = Entry("serving_default", inputs, outputs)
-    return convert(Program("graphdef", graph, [entry], _not_frozen), settings)
+    return convert(Program("graphdef", graph, [entry], _not_frozen, lambda names: {}), settings)
 
 
 def _inferred_outputs(graph: FlatGraph, inputs: dict[str, Ref] | None) -> list[Ref]:

@@ -6,11 +6,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.framework import op_def_registry
 
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import Array, DType
+
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+DETECTION = "TFLite_Detection_PostProcess"
+# Exporters write this operator into graphs, though TensorFlow does not define it.
+_DETECTION_DEF = op_def_pb2.OpDef(
+    name=DETECTION,
+    input_arg=[
+        {"name": name, "type": "DT_FLOAT"} for name in ("box_encodings", "class_scores", "anchors")
+    ],
+    output_arg=[{"name": "output", "type": "DT_FLOAT", "number_attr": "_output_count"}],
+    attr=[
+        {"name": "_output_count", "default_value": {"i": 4}},
+        {"name": "detections_per_class", "default_value": {"i": 100}},
+        {"name": "use_regular_nms", "default_value": {"b": False}},
+    ],
+)
 
 
 class Ref(NamedTuple):
@@ -80,7 +97,7 @@ class TfNode:
 @cache
 def op_def(op: str) -> Any:
     """The operator's OpDef, or None if this TensorFlow has no such operator."""
-    return op_def_registry.get(op)
+    return _DETECTION_DEF if op == DETECTION else op_def_registry.get(op)
 
 
 def to_dtype(code: int) -> DType:

@@ -31,6 +31,8 @@ class Program:
     # The first is the default.
     entries: list[Entry]
     read_variable: Callable[[TfNode], Array]
+    # The named variables as the framework itself loads them, for the reference.
+    restore: Callable[[Collection[str]], Mapping[str, Array]]
     # Signatures that were given up while loading, with the reason.
     dropped: dict[str, str] = field(default_factory=dict)
     # The entries with which the job fails. It also fails when every entry does.

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import tensorflow as tf
 
-from compiler_core.errors import excerpt
+from compiler_core.errors import excerpt, listed
 from compiler_core.importers.tensorflow.flatten import INLINED
 from compiler_core.importers.tensorflow.nodes import Ref
 from compiler_core.importers.tensorflow.plans import Plan
@@ -57,8 +57,8 @@ class TensorFlowRunner:
         taps: Sequence[str] = (),
     ) -> list[Run]:
         """As `run`, but from the state that calls of these signatures leave behind."""
-        state = self._first_state()
         with _as_cannot_run():
+            state = self._first_state()
             for key, inputs in prelude:
                 plan = self._plans[key]
                 feeds = {plan.inputs[name]: array for name, array in inputs.items()}
@@ -68,9 +68,18 @@ class TensorFlowRunner:
                 state |= session.read(plan.written)
             return self._run(signature, calls, taps, {}, state)
 
+    @cached_property
+    def _variables(self) -> Mapping[str, Array]:
+        live = (node for plan in self._plans.values() for node in plan.live)
+        names = {node.name for node in live if node.op in VARIABLES}
+        values = self._program.restore(names) if names else {}
+        if missing := sorted(names - values.keys()):
+            raise CannotRun(f"it does not restore the variables {listed(missing, 3)}")
+        return values
+
     def _first_state(self) -> Tensors:
         names = {name for plan in self._plans.values() for name in plan.written}
-        return {name: self._program.read_variable(self._program.graph[name]) for name in names}
+        return {name: self._variables[name] for name in names}
 
     def _run(
         self,
@@ -149,7 +158,7 @@ class TensorFlowRunner:
         add_functions(graph_def, self._program.graph.functions)
         variables = [node for node in plan.live if node.op in VARIABLES]
         session = Session(graph_def, variables, stand_ins, locate, effects)
-        session.load({node.name: self._program.read_variable(node) for node in variables})
+        session.load({node.name: self._variables[node.name] for node in variables})
         return session
 
     def _versions(self) -> Any:

@@ -1,5 +1,6 @@
-"""Loads a SavedModel, TF1 or TF2, from its MetaGraphDef and checkpoint. None of it is run."""
+"""Loads a SavedModel, TF1 or TF2, from its MetaGraphDef and checkpoint."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from compiler_core.importers.tensorflow.flatten import FlatGraph
 from compiler_core.importers.tensorflow.nodes import Ref, to_shape
 from compiler_core.importers.tensorflow.program import Entry, Program, cut
 from compiler_core.importers.tensorflow.protos import read_saved_model
+from compiler_core.importers.tensorflow.restoring import restore
 from compiler_core.importers.tensorflow.variables import Variables
 from compiler_core.limits import Limits
 from compiler_core.settings import Settings
@@ -41,9 +43,11 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     if settings.inputs or settings.outputs:
         required.add(first.key)
     entries = [cut(graph, first, settings, {}), *others]
-    source = convert(
-        Program("savedmodel", graph, entries, variables.read, dropped, required), settings
-    )
+    restore_op = meta.saver_def.restore_op_name
+    stages = [[Ref.parse(restore_op).node] if restore_op else [], _init_ops(meta)]
+    restored = partial(restore, graph, found.path.parent, stages)
+    program = Program("savedmodel", graph, entries, variables.read, restored, dropped, required)
+    source = convert(program, settings)
     source.notes += variables.notes
     return source
 

@@ -15,6 +15,7 @@ from compiler_core.importers.tensorflow.flatten import FUNCTIONAL, INLINED, PARA
 from compiler_core.importers.tensorflow.frames import FLOW
 from compiler_core.importers.tensorflow.lowerings import OPERATORS
 from compiler_core.importers.tensorflow.nodes import Ref, TfNode
+from compiler_core.importers.tensorflow.stubs import STUB
 
 VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
@@ -22,6 +23,11 @@ PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 STRUCTURAL = VARIABLES | PLACEHOLDERS | FLOW | {*FUNCTIONAL, INLINED, PARAMETERS}
 # Harmless to run, and of no effect on the outputs.
 _CHECKS = frozenset({"NoOp", "Assert"})
+_GIVE_IT_A_BODY = (
+    "Its function is tagged with `experimental_implements`, and the body does not compute each "
+    "result from all of the arguments. Export it with a real body and no tag, or cut it off with "
+    "`inputs` and `outputs`."
+)
 
 _REACHES_OUTSIDE = re.compile(
     r"(Read|Write)File|MatchingFiles|ImmutableConst|Save(V2|Slices)?|Restore(V2|Slice)?"
@@ -70,7 +76,10 @@ def screen(
             f"The model uses files, the network or Python code: {found}. Nothing was run. Use "
             "`inputs` and `outputs` to cut these nodes off.",
         )
-    lacking = (node for node in _with_bodies(graph, live) if not is_importable(node))
+    lacking = [node for node in _with_bodies(graph, live) if not is_importable(node)]
+    stubs = (node for node in lacking if node.op == STUB)
+    if tags := {f"the placeholder for {n.get('implements', '')!r}": [n.name] for n in stubs}:
+        raise unsupported(tags, _GIVE_IT_A_BODY)
     if missing := _by_operator(node for node in lacking if not (bridge and node.op in BRIDGED)):
         if BRIDGED.issuperset(missing):
             raise unsupported(missing, "Set `bridge`, and TensorFlow's converter imports them.")

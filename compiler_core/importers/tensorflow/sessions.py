@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_core.importers.tensorflow.cpu_kernels import adapt_to_cpu
-from compiler_core.importers.tensorflow.flatten import CALLS, function_names, postorder
-from compiler_core.importers.tensorflow.nodes import Ref, TfNode, op_def
+from compiler_core.importers.tensorflow.flatten import function_names, postorder
+from compiler_core.importers.tensorflow.nodes import CALLS, Ref, TfNode, op_def
+from compiler_core.importers.tensorflow.postprocessing_reference import spell_out_postprocessing
 from compiler_core.importers.tensorflow.screening import may_run
 from compiler_core.ir import Array
 from compiler_core.running import Tensors
@@ -78,6 +79,7 @@ class Session:
         self._variables = {node.name: node for node in variables}
         for node in variables:
             _add_loader(graph_def, node)
+        spell_out_postprocessing(graph_def)
         adapt_to_cpu(graph_def)
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")

@@ -572,6 +572,8 @@ ELSEWHERE = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableSh
 ELSEWHERE |= {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "Multinomial"}
 # Covered with graphs, since it needs XLA.
 ELSEWHERE |= {"XlaDynamicUpdateSlice"}
+# Covered with stubs, since TensorFlow cannot run it.
+ELSEWHERE |= {"TFLite_Detection_PostProcess"}
 
 
 def inputs_for(shapes):

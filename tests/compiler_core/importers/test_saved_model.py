@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from compiler_core.importers.tensorflow.checkpoint import Checkpoint
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.tf_models import concrete, small_cnn
@@ -192,3 +193,17 @@ def test_the_init_op_never_runs(tmp_path):
     path, _ = save_v1(tmp_path, lambda gain: tf.io.write_file(str(tmp_path / "written"), "ran"))
     assert compile_file(path).report["status"] == "succeeded"
     assert not (tmp_path / "written").exists()
+
+
+@pytest.mark.parametrize("fault", ["transposed", "swapped"])
+def test_a_fault_in_our_checkpoint_reader_fails_the_job(saved, monkeypatch, fault):
+    load = Checkpoint._load
+
+    def faulty(self, variable):
+        if fault == "transposed":
+            return load(self, variable).T
+        (other,) = set(self._places) - {variable.name}
+        return load(self, self._graph[other])
+
+    monkeypatch.setattr(Checkpoint, "_load", faulty)
+    refusal(saved, "verification_failed", signatures=["also"])

@@ -3,10 +3,11 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 from tests.helpers import litert
-from tests.helpers.compiling import assert_close, compile_file, normal
+from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.tf_models import randomize
 
 
@@ -41,3 +42,53 @@ def test_only_a_stateful_layer_remembers(tmp_path, stateful):
     for length in (3, 1, 3):
         x = normal(2, length, 4)
         assert_close(call(x=x)["y"], model(x))
+
+
+SMALL_AND_LARGE = [(3, 20), (20, 3), (2, 2), (6, 8), (13, 17), (40, 1), (5, 9)]
+
+
+@pytest.mark.parametrize("shape", [(None, None, 3), (None, 20, 3)])
+def test_a_center_crop_enlarges_a_small_image_as_keras_does(tmp_path, shape):
+    compiled, model = compiled_and_model(tmp_path, layers.CenterCrop(6, 8), shape=shape)
+    for height, width in SMALL_AND_LARGE:
+        x = normal(2, height, shape[1] or width, 3)
+        assert_close(compiled.run(x=x)["y"], model(x))
+
+
+def each_step_of_masked_text(ids):
+    return layers.TimeDistributed(layers.Dense(2))(layers.Embedding(9, 4, mask_zero=True)(ids))
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (layers.TimeDistributed(layers.Dense(2)), (None, 3)),
+        (layers.TimeDistributed(layers.Conv1D(2, 2)), (None, None, 3)),
+        (each_step_of_masked_text, (None,)),
+        (layers.RandomCrop(3, 4), (None, None, 3)),
+    ],
+)
+def test_layers_that_keras_traces_otherwise_at_open_sizes(tmp_path, build, shape):
+    compiled, model = compiled_and_model(tmp_path, build, shape=shape)
+    for batch, length in [(2, 5), (4, 3)]:
+        x = np.floor(abs(normal(batch, *(size or length for size in shape))) * 2)
+        assert_close(compiled.run(x=x)["y"], model(x, training=False))
+
+
+def test_a_model_is_traced_at_its_pinned_sizes(tmp_path):
+    _, model = compiled_and_model(tmp_path, layers.CenterCrop(6, 8), shape=(None, None, 3))
+    compiled = compile_file(tmp_path / "model.keras", input_shapes={"x": [1, 9, 12, 3]})
+    x = normal(1, 9, 12, 3)
+    assert_close(compiled.run(x=x)["y"], model(x))
+    assert "RESIZE_BILINEAR" not in compiled.operators
+
+
+@pytest.mark.parametrize("depth", [0, 210])
+def test_a_trace_that_differs_from_keras_fails_the_job(tmp_path, monkeypatch, depth):
+    copies = [layers.Identity() for _ in range(depth)]
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(2), layers.Rescaling(2.0), *copies])
+    model.save(tmp_path / "model.keras")
+    monkeypatch.setattr(
+        layers.Rescaling, "call", lambda self, x: x * (2.0 if tf.executing_eagerly() else 2.1)
+    )
+    refusal(tmp_path / "model.keras", "verification_failed")
