@@ -4,6 +4,7 @@ from compiler_core import ops
 from compiler_core.ir import Array, Node, Use, Value
 from compiler_core.passes._affine import LARGEST_MOVED_SHIFT, Affine, affine_before, per_channel
 from compiler_core.passes._matching import float_weights, is_float
+from compiler_core.raw_inputs import LARGEST_OFFSET, is_raw, is_uneven
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 _REACH = 3
@@ -16,7 +17,8 @@ def fuse_binary_into_following(node: Node, edit: Rewriter) -> Declined | None:
     """Fold a scalar or per-channel scale and shift into the convolution or dense layer after it.
 
     A scale also passes through zero padding and through a product with another tensor. A shift
-    does not pass padding, whose zeros it would change.
+    does not pass padding, whose zeros it would change. The normalization of an input stays if its
+    features differ in scale or lie far from 0, since the folded layer could not be quantized.
 
         conv(x · s, w, b)        →  conv(x, w · s, b)
         conv(x + t, w, b)        →  conv(x, w, b + w ∗ t)
@@ -54,6 +56,8 @@ def fuse_binary_into_following(node: Node, edit: Rewriter) -> Declined | None:
         step.shift
     ):
         return Declined("dividing the shift by so uneven a scale would spoil quantization")
+    if _evens_out(step) and is_raw(x):
+        return Declined("it normalizes inputs that are uneven or far from 0, as quantization needs")
 
     if kept_shift is not None:
         x = edit(ops.Add(), x, np.asarray(kept_shift))
@@ -82,6 +86,19 @@ def _find_step(value: Value, reach: int = _REACH) -> tuple[Affine, list[Use]] | 
             if margins is not None and not margins.ravel()[-2:].any():
                 return found[0], [Use(node, position), *found[1]]
     return None
+
+
+def _evens_out(step: Affine) -> bool:
+    """Whether the step, with the one before it, evens out scales or removes a large offset."""
+    earlier = affine_before(step.x) or Affine(step.x)
+    scale = earlier.scale if step.scale is None else step.scale
+    if scale is None:
+        return False
+    offset = step.shift
+    if step.scale is not None and earlier.shift is not None:
+        with np.errstate(over="ignore"):
+            offset = earlier.shift * step.scale
+    return is_uneven(scale) or _peak(offset) > LARGEST_OFFSET
 
 
 def _peak(numbers: Array | None) -> float:
