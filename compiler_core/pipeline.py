@@ -120,7 +120,7 @@ class _Compilation:
             self._verify(source, module, artifact, samples, history, nnapi)
         if quantizes:
             with self._stage("quantize"):
-                module = self._quantize(module, samples)
+                module = self._quantize(source, module, samples)
         with self._stage("report"):
             self._describe_deployment(source, module, samples)
         check_gates(self.settings.gates, self.report)
@@ -192,7 +192,7 @@ class _Compilation:
         self.report["notes"] = [*self.report["notes"], *nnapi.notes]
         return nnapi
 
-    def _quantize(self, module: Module, samples: Samples | None) -> Module:
+    def _quantize(self, source: Source, module: Module, samples: Samples | None) -> Module:
         """Replace the verified float artifact by a quantized one."""
         settings = self.settings
         section = self.report["quantization"] = {"float_bytes": self.report["after"]["bytes"]}
@@ -207,6 +207,7 @@ class _Compilation:
             section,
             passes,
             target,
+            source.module,
         )
         nnapi = self._emit_nnapi(module)
         (self.scratch / TFLITE).unlink()  # Not overwritten: the float file may still be mapped.

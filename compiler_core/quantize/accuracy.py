@@ -1,24 +1,22 @@
 """How far an output is from the float model's, and whether that is within the budget."""
 
 import math
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from compiler_core import ops
 from compiler_core.ir import Array, Value
+from compiler_core.quantize.channels import Channels, by_channel
+from compiler_core.quantize.classifiers import Evidence, weigh_evidence
 from compiler_core.quantize.settings import QuantizationSettings
 
 DEFAULT_SNR_DB = 20.0
 # The search aims this far above the SNR floor, and at this share of the allowed disagreement.
 _AIM_DB, _AIM_DISAGREEMENT = 6.0, 0.2
-# Channels are of different kinds if a gap of this ratio of power (10 dB) lies between them.
-_GAP = 10.0
-_BANDS, _SMALLEST_BAND = 4, 0.01
-# Scores that no softmax marks count as classes only if there are this many.
-_MANY_CLASSES = 10
+# Values are lost if their error is more than half of what they vary by, whatever their mean.
+_LEAST_VARIATION_DB = 6.0
+_DEFAULT_AGREEMENT = QuantizationSettings().min_top1_agreement
 _RUNNERS_UP = 4
 _BEST_DB = 200.0
 
@@ -38,6 +36,9 @@ class Score:
     # The channels that fare worst, if some are much quieter than others.
     worst_slice: str | None = None
     worst_snr_db: float | None = None
+    # The same, with each channel's mean left out of the signal.
+    flattest_slice: str | None = None
+    variation_snr_db: float | None = None
     agreement: float | None = None
     # The agreement to expect on many samples: steadier than the count on a few.
     expected_agreement: float | None = None
@@ -51,7 +52,10 @@ class Score:
         if self.usual_error is not None:
             return self.usual_error**2
         if self.worst_snr_db is not None:
-            return float(10 ** (-self.worst_snr_db / 10))
+            snr = self.worst_snr_db
+            if self.variation_snr_db is not None:  # Shifted, so that the two floors coincide.
+                snr = min(snr, self.variation_snr_db + DEFAULT_SNR_DB - _LEAST_VARIATION_DB)
+            return float(10 ** (-snr / 10))
         return 1 - (1.0 if self.agreement is None else self.agreement)
 
 
@@ -70,42 +74,40 @@ class Output:
         self.signature, self.name, self._expected = signature, name, expected
         arrays = list(expected.values())
         self._is_real = arrays[0].dtype.kind == "f"
-        self._axis = _channel_axis(value, arrays)
-        self._bands = self._find_bands(arrays) if self._is_real else []
-        # On made-up inputs, the choice of a class says nothing.
-        self.is_classifier = self._is_real and typical and _is_classifier(value, arrays)
-        if self.is_classifier:
-            self._bands = self._bands[:0]
+        # On made-up inputs, neither the choice of a class nor a small variation says anything.
+        evidence = weigh_evidence(value, arrays) if self._is_real and typical else Evidence()
+        self.is_classifier = evidence.is_classifier
+        judges_slices = self._is_real and not self.is_classifier
+        self.channels = Channels.of(value, arrays) if judges_slices else None
         default = 0.0 if self.is_classifier else DEFAULT_SNR_DB
         snr = default if settings.min_snr_db is None else settings.min_snr_db
         self.min_snr_db = snr if self._is_real else 0.0
-        chooses = self.is_classifier or not self._is_real
-        self.min_agreement = settings.min_top1_agreement if chooses else 0.0
+        self._min_variation_db = min(self.min_snr_db, _LEAST_VARIATION_DB) if typical else 0
+        # Whoever raises the floor on agreement says that the model chooses.
+        is_raised = settings.min_top1_agreement > _DEFAULT_AGREEMENT
+        self._chooses = evidence.may_choose or (is_raised and evidence.is_comparable)
+        has_floor = self._chooses or not self._is_real
+        self.min_agreement = settings.min_top1_agreement if has_floor else 0.0
 
     def score(self, actual: dict[int, Array]) -> Score:
         pairs = [(self._expected[index], array) for index, array in actual.items()]
         if not self._is_real:
-            same = [
-                a.shape == b.shape and np.mean(a == b) if a.size else not b.size for a, b in pairs
-            ]
-            share = float(np.mean(same))
+            share = _share_equal(pairs)
             return Score(agreement=share, expected_agreement=share, decisions=len(pairs))
-        signal, noise = np.sum([self._powers(*pair) for pair in pairs], 0)
-        whole = decibels(signal.sum(), noise.sum())
-        slices = [
-            (decibels(signal[band].sum(), noise[band].sum()), _spell(band, self._axis))
-            for band in self._bands
-            if signal[band].any()
-        ]
-        worst, label = min(slices) if len(self._bands) > 1 and slices else (whole, None)
-        if not self.is_classifier:
-            return Score(whole, label, min(worst, whole))
+        score = self._ratios(pairs)
+        if not self._chooses:
+            return score
         want, got = (_rows(side) for side in zip(*pairs, strict=True))
-        agreement = float(np.mean(want.argmax(1) == got.argmax(1)))
+        agrees = (want.argmax(1) == got.argmax(1)) & (np.isnan(want) == np.isnan(got)).all(1)
         with np.errstate(all="ignore"):
             errors = np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
-        usual, expected = float(np.fmin(errors, 1).mean()), _expected_agreement(want, got)
-        return Score(whole, None, whole, agreement, expected, len(want), usual)
+        return replace(
+            score,
+            agreement=float(agrees.mean()),
+            expected_agreement=_expected_agreement(want, got),
+            decisions=len(want),
+            usual_error=float(np.fmin(errors, 1).mean()) if self.is_classifier else None,
+        )
 
     def shortfall(self, score: Score) -> str | None:
         """Why the score is below the floor, if it is."""
@@ -115,22 +117,27 @@ class Output:
                 f"the output {self.name!r} has a signal-to-noise ratio of {snr:.1f} dB{where}, "
                 f"below the floor of {self.min_snr_db:g} dB"
             )
-        floor = self.min_agreement
-        if score.agreement is None or score.agreement >= floor:
-            return None
-        # One standard error is put down to chance, unless the margins say that it is none.
-        allowance = math.sqrt(floor * (1 - floor) / score.decisions)
-        if score.agreement >= floor - allowance and (score.expected_agreement or 0) >= floor:
-            return None
-        return (
-            f"the output {self.name!r} agrees with the float model on {score.agreement:.3f} of "
-            f"{score.decisions} samples, below the floor of {floor:g}"
-        )
+        if self._is_flattened(score):
+            where = f" in {score.flattest_slice}" if score.flattest_slice else ""
+            return (
+                f"the output {self.name!r} varies by only {score.variation_snr_db:.1f} dB more "
+                f"than its error{where}, below the floor of {self._min_variation_db:g} dB"
+            )
+        if score.agreement is not None and score.agreement < self.min_agreement:
+            return (
+                f"the output {self.name!r} agrees with the float model on {score.agreement:.3f} of "
+                f"{score.decisions} samples, below the floor of {self.min_agreement:g}"
+            )
+        return None
 
     def is_comfortable(self, score: Score) -> bool:
         """Whether the score is so far above the floor that lifting more is not worth its cost."""
         if self.min_snr_db and (score.worst_snr_db or 0) < self.min_snr_db + _AIM_DB:
             return False
+        if self._is_flattened(score, margin_db=_AIM_DB):
+            return False
+        if self._is_real and not self.is_classifier:
+            return True
         aim = 1 - (1 - self.min_agreement) * _AIM_DISAGREEMENT
         return not self.min_agreement or (score.expected_agreement or 0) >= aim
 
@@ -144,71 +151,59 @@ class Output:
             "snr_db": rounded(score.snr_db, 1),
             "worst_slice": score.worst_slice,
             "worst_slice_snr_db": rounded(score.worst_snr_db, 1),
+            "variation_snr_db": rounded(score.variation_snr_db, 1),
             "top1_agreement": rounded(score.agreement, 4),
             "min_snr_db": self.min_snr_db or None,
             "min_top1_agreement": self.min_agreement or None,
             "within_budget": self.shortfall(score) is None,
         }
 
-    def _powers(self, expected: Array, actual: Array) -> tuple[Array, Array]:
-        """Of the signal and of the error, by channel. A result of the wrong shape is all error."""
-        if expected.shape != actual.shape:
-            lost = self._by_channel(expected)
-            return lost, lost + self._by_channel(actual)
-        known = np.isfinite(expected)
+    def _is_flattened(self, score: Score, margin_db: float = 0) -> bool:
+        snr = score.variation_snr_db
+        return snr is not None and snr < self._min_variation_db + margin_db
+
+    def _ratios(self, pairs: list[tuple[Array, Array]]) -> Score:
+        signal, variation, noise = np.sum([self._powers(*pair) for pair in pairs], 0)
+        whole = decibels(signal.sum(), noise.sum())
+        if (channels := self.channels) is None:
+            return Score(whole, None, whole)
+
+        def worst(power: Array, slices: list[Array]) -> tuple[str | None, float | None]:
+            ratios = [
+                (decibels(power[s].sum(), noise[s].sum()), s) for s in slices if power[s].any()
+            ]
+            if not ratios:
+                return None, None
+            ratio, mask = min(ratios, key=lambda pair: pair[0])
+            return channels.spell(mask), ratio
+
+        label, ratio = worst(signal, [*channels.kinds, *channels.octaves])
+        if ratio is None or ratio > whole:
+            label, ratio = None, whole
+        varying = channels.octaves if self._min_variation_db else []
+        return Score(whole, label, ratio, *worst(variation, varying))
+
+    def _powers(self, expected: Array, actual: Array) -> tuple[Array, Array, Array]:
+        """By channel: of the signal, of the signal about its mean, and of the error."""
+        axis, means = (self.channels.axis, self.channels.means) if self.channels else (None, 0)
+        want, got = by_channel(expected, axis), by_channel(actual, axis)
+        signal, variation = _power(want), _power(want - means)
+        if expected.shape != actual.shape:  # All of it is error.
+            return signal, variation, signal + _power(got)
         with np.errstate(all="ignore"):
-            errors = np.nan_to_num(np.where(known, actual - expected, 0), nan=np.inf)
-        return self._by_channel(expected), self._by_channel(errors, 1e38)
-
-    def _by_channel(self, array: Array, infinity: float = 0) -> Array:
-        squares = np.square(np.where(np.isfinite(array), array, infinity), dtype=float)
-        others = tuple(axis for axis in range(array.ndim) if axis != self._axis)
-        return np.atleast_1d(squares.sum(others))
-
-    def _find_bands(self, arrays: list[Array]) -> list[Array]:
-        """Channels of like level, so that loud ones cannot hide what happens to quiet ones."""
-        power = np.sum([self._by_channel(array) for array in arrays], 0)
-        levels = np.sort(power[power > 0])[::-1]
-        bands, ceiling = list[Array](), np.inf
-        for at in np.flatnonzero(levels[:-1] > _GAP * levels[1:]):
-            # Among very many channels, a few are quiet by chance.
-            if len(bands) < _BANDS - 1 and len(levels) - 1 - at >= _SMALLEST_BAND * len(levels):
-                bands.append((power < ceiling) & (power >= levels[at]))
-                ceiling = levels[at]
-        return [*bands, power < ceiling]
+            errors = np.where(np.isfinite(want), got - want, 0)
+        return signal, variation, _power(errors, infinity=1e38)
 
 
-def _channel_axis(value: Value, arrays: list[Array]) -> int | None:
-    """The axis along which an output may hold different kinds of thing."""
-    shape = arrays[0].shape
-    if not shape or len(shape) != value.rank:
-        return None
-    if isinstance(value.op, ops.Concat) and value.op.axis and len(shape) != 3:
-        axis = value.op.axis
-    elif len(shape) == 3:  # Anchors or frames by fields, in either order.
-        axis = 1 if 1 < shape[1] < shape[2] else 2
-    elif isinstance(value.op, ops.Transpose):
-        axis = value.op.perm.index(len(shape) - 1)
-    else:
-        axis = len(shape) - 1
-    return axis if isinstance(value.shape[axis], int) else None
+def _power(rows: Array, infinity: float = 0) -> Array:
+    return np.asarray(np.square(np.where(np.isfinite(rows), rows, infinity), dtype=float).sum(0))
 
 
-def _is_classifier(value: Value, arrays: list[Array]) -> bool:
-    """One vector of scores for each example, whose best entry depends on the example."""
-    shape = arrays[0].shape
-    classes = math.prod(shape[1:])
-    # [batch, n, 1] is a score for each anchor or frame, and no choice among them.
-    is_vector = shape[-1:] == (classes,) or shape[1:] == (classes, 1, 1)
-    if classes < 2 or not is_vector or any(a.shape[1:] != shape[1:] for a in arrays):
-        return False
-    while value.producer and isinstance(value.op, ops.Reshaping | ops.Quantize | ops.Dequantize):
-        value = value.producer.inputs[0]
-    winners = Counter(_rows(arrays).argmax(1).tolist())
-    if isinstance(value.op, ops.Softmax | ops.LogSoftmax):
-        # If one class nearly always wins, a model that ignores its input would agree.
-        return max(winners.values()) <= 0.7 * winners.total()
-    return classes >= _MANY_CLASSES and max(winners.values()) <= 0.5 * winners.total()
+def _share_equal(pairs: list[tuple[Array, Array]]) -> float:
+    """Of all elements, so that short results do not outvote long ones."""
+    equal = sum(int(np.sum(want == got)) for want, got in pairs if want.shape == got.shape)
+    total = sum(max(want.size, got.size) for want, got in pairs)
+    return equal / total if total else 1.0
 
 
 def _rows(arrays: Any) -> Array:
@@ -219,6 +214,7 @@ def _expected_agreement(want: Array, got: Array) -> float:
     """Try the errors of the closest calls on the margins of every sample."""
     ranking = np.argsort(-want, 1)[:, : _RUNNERS_UP + 1]
     before, after = (np.take_along_axis(side, ranking, 1) for side in (want, got))
+    before, after = (np.clip(side, -1e30, 1e30) for side in (before, after))  # Masked classes.
     margins = before[:, :1] - before[:, 1:]
     errors = after[:, :1] - after[:, 1:] - margins
     closest = errors[np.argsort(margins[:, 0])[: min(max(8, len(want) // 2), 64)]]
@@ -226,10 +222,3 @@ def _expected_agreement(want: Array, got: Array) -> float:
     # A class from outside the float model's best few, which the margins above know nothing of.
     strays = np.mean((ranking != got.argmax(1)[:, None]).all(1))
     return float(kept * (1 - strays))
-
-
-def _spell(band: Array, axis: int | None) -> str:
-    indices = np.flatnonzero(band)
-    runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
-    parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return f"indices {', '.join(parts[:6])}{', …' if len(parts) > 6 else ''} of axis {axis}"

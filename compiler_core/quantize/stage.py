@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 
 from compiler_core.capabilities import UNRESTRICTED, Capabilities
+from compiler_core.costs import byte_size, macs
 from compiler_core.errors import CompileError, ErrorCode, listed
-from compiler_core.ir import Module, Signature
+from compiler_core.ir import Module, Signature, is_static
 from compiler_core.passlog import PassLog
 from compiler_core.quantize.budget import Budget, shortfalls
 from compiler_core.quantize.calibration import Calibration, calibrate
+from compiler_core.quantize.first_layers import unfold_normalizations
+from compiler_core.quantize.input_ranges import input_ranges
 from compiler_core.quantize.integer import IntegerScheme, Techniques
+from compiler_core.quantize.integer_forms import write_as_products
+from compiler_core.quantize.last_layers import standardize_outputs
 from compiler_core.quantize.prepare import (
     Constraints,
     is_quantization_aware,
@@ -33,7 +38,8 @@ from compiler_core.samples import Samples
 from compiler_core.verify.inputs import RECIPES, InputMaker, size_choices
 
 _ENOUGH_SAMPLES = 100
-_GENERATED_SAMPLES = 12
+_GENERATED_SAMPLES, _GENERATED_IF_SMALL = 12, 60
+_SMALL_WORK = 10**6
 
 
 def check_request(module: Module, settings: QuantizationSettings, samples: Samples | None) -> None:
@@ -63,20 +69,24 @@ def quantize(
     section: dict[str, Any],
     passes: Sequence[Rule] = (),
     target: Capabilities = UNRESTRICTED,
+    imported: Module | None = None,
 ) -> Module:
     """The quantized form of a verified float module, which is left as it is.
 
+    `imported` is the module before the passes, which still shows how it normalizes its inputs.
     `section` is filled with the report's account, also when the budget is missed. With the mode
     `none`, a quantization-aware module that cannot be converted faithfully comes back as it is.
     """
     typical = bool(samples and all(samples.covers(s) for s in module.signatures if s.inputs))
     section.update(mode=settings.mode, status="failed", warnings=[], layers=[])
     try:
-        bench = Bench(module, {s.key: _data(s, samples) for s in module.signatures}, scratch)
+        sources = {s.key: s for s in (imported or module).signatures}
+        data = {s.key: _data(s, sources[s.key], samples) for s in module.signatures}
+        bench = Bench(module, data, scratch)
         _describe_samples(bench, settings, typical, section)
         prepared, rules = prepare(bench, settings, passes, target)
         budget = Budget(bench, settings, typical)
-        scheme = _scheme(prepared, rules, budget, log, section)
+        scheme = _scheme(prepared, rules, budget, typical, log, section)
         if settings.mode == "none":  # The model's own scales leave nothing to choose.
             outcome = Outcome([], budget.judge(scheme.build([])))
         else:
@@ -106,12 +116,24 @@ def quantize(
 
 
 def _scheme(
-    module: Module, rules: Constraints, budget: Budget, log: PassLog, section: dict[str, Any]
+    module: Module,
+    rules: Constraints,
+    budget: Budget,
+    typical: bool,
+    log: PassLog,
+    section: dict[str, Any],
 ) -> Scheme:
     if rules.settings.mode == "none":
         return IntegerScheme(Calibration(module, budget.bench), rules, Techniques())
+    for layer in unfold_normalizations(module, rules, budget.bench, typical):
+        log.summary("quantize", "unfold_normalization", layer=layer.name)
     if not rules.settings.is_calibrated:
-        return WeightScheme(module, rules)
+        return WeightScheme(module, rules, typical)
+    if rules.settings.integer_only:
+        for graph in module.graphs:
+            write_as_products(graph)
+    for layer in standardize_outputs(module, rules, budget.outputs):
+        log.summary("quantize", "standardize_outputs", layer=layer.name)
     calibration = calibrate(module, budget.bench)
     obstacles = IntegerScheme(calibration, rules, Techniques()).obstacles
     if obstacles and rules.settings.integer_only:
@@ -134,13 +156,23 @@ def _left_in_float(module: Module, section: dict[str, Any], reason: str) -> Modu
     return module
 
 
-def _data(signature: Signature, samples: Samples | None) -> Data:
+def _data(signature: Signature, imported: Signature, samples: Samples | None) -> Data:
     if samples and samples.covers(signature):
         read = partial(_finite_sets, samples, signature)
         return Data.split(read, samples.count(signature), signature)
     maker, sizes = InputMaker(signature), next(iter(size_choices(signature)))
-    made = [maker.make(RECIPES[index % 2], sizes) for index in range(_GENERATED_SAMPLES)]
+    made = [maker.make(RECIPES[index % 2], sizes) for index in range(_generated_count(signature))]
+    for name, expected in input_ranges(signature, imported).items():
+        for inputs in made:
+            inputs[name] = expected.denormalize(inputs[name])
     return Data.split(lambda indices: (made[index] for index in indices), len(made), signature)
+
+
+def _generated_count(signature: Signature) -> int:
+    """A small model has few output values for each input, and can afford more inputs."""
+    work = sum(map(macs, signature.graph)) + sum(map(byte_size, signature.graph.inputs))
+    is_fixed = all(is_static(value.shape[1:]) for value in signature.graph.inputs)
+    return _GENERATED_IF_SMALL if is_fixed and work < _SMALL_WORK else _GENERATED_SAMPLES
 
 
 def _finite_sets(

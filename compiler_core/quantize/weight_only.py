@@ -8,24 +8,27 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.capabilities import Feature
 from compiler_core.costs import byte_size
-from compiler_core.ir import Builder, DType, Module, Node, Value
+from compiler_core.ir import Array, Builder, DType, Module, Node, Value
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.rounding import round_to_nearest
 from compiler_core.quantize.scheme import EXCLUDED, Placement, Unit, lift_reasons
 from compiler_core.quantize.spec import constant_weights, is_real, weights_key
+from compiler_core.raw_inputs import LARGEST_OFFSET, is_raw
 
 # Smaller constants save less than their scales and conversions cost.
 _FEWEST_ELEMENTS = {DType.FLOAT16: 256, DType.INT8: 1024}
 _SHORTEST_ROW = 24
+# An offset magnifies the error of rounded weights, of which float16 has 3 bits more.
+_LARGEST_BIAS = {DType.FLOAT16: 8 * LARGEST_OFFSET, DType.INT8: LARGEST_OFFSET}
 _READS_WEIGHTS = (ops.Linear, ops.BatchMatMul, ops.Gather, ops.Arithmetic, ops.Prelu)
 
 
 class WeightScheme:
     """A `Scheme`."""
 
-    def __init__(self, module: Module, rules: Constraints) -> None:
-        self.module, self._rules = module, rules
-        self._dtype = DType.FLOAT16 if rules.settings.mode == "float16" else DType.INT8
+    def __init__(self, module: Module, rules: Constraints, typical: bool) -> None:
+        self.module, self._rules, self._typical = module, rules, typical
+        self._dtype = _stored_type(rules)
         self._placed = {
             node: self._placement(node, weights)
             for graph in module.graphs
@@ -58,10 +61,14 @@ class WeightScheme:
         reason = None
         if self._rules.excludes(node):
             reason = EXCLUDED
-        elif weights.data.size < _FEWEST_ELEMENTS[self._dtype]:
+        elif not is_worth_shrinking(weights.data, self._rules):
             reason = "its weights are too few to be worth it"
         elif not np.abs(weights.data).max() <= np.finfo(np.float16).max:
             reason = "its weights are too large"
+        elif _normalizes(node, weights.data):
+            reason = "it normalizes an input, whose features may differ in scale"
+        elif not self._typical and _cancels_an_offset(node, _LARGEST_BIAS[self._dtype]):
+            reason = "its bias cancels an offset of the input, which only `samples` could measure"
         return Placement(DType.FLOAT32 if reason else self._dtype, reason)
 
     def _shrink(self, build: Builder, node: Node, weights: Value) -> None:
@@ -91,6 +98,29 @@ class WeightScheme:
             if isinstance(node.op, ops.Conv2D) and _is_ungrouped(node):
                 return Feature.PER_CHANNEL_HYBRID_CONVOLUTION
         return Feature.PER_CHANNEL_DEQUANTIZE
+
+
+def is_worth_shrinking(weights: Array, rules: Constraints) -> bool:
+    return weights.size >= _FEWEST_ELEMENTS[_stored_type(rules)]
+
+
+def _stored_type(rules: Constraints) -> DType:
+    return DType.FLOAT16 if rules.settings.mode == "float16" else DType.INT8
+
+
+def _normalizes(node: Node, constant: Array) -> bool:
+    """Whether it shifts or scales each raw feature by a number of its own."""
+    is_vector = constant.size in constant.shape
+    return isinstance(node.op, ops.Arithmetic) and is_vector and is_raw(node.output)
+
+
+def _cancels_an_offset(node: Node, largest_bias: float) -> bool:
+    """A first layer's results are about 1 in size, so a far larger bias must cancel something."""
+    bias = node.op.bias_of(node) if isinstance(node.op, ops.Linear) else None
+    if bias is None or bias.data is None:
+        return False
+    size = np.sqrt(np.square(bias.data, dtype=float).mean())
+    return bool(size > largest_bias) and is_raw(node.inputs[0])
 
 
 def _weights_of(node: Node) -> Value | None:

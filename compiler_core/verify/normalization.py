@@ -59,7 +59,8 @@ def input_normalizations(graph: Graph) -> dict[Value, Normalization]:
 def _leading_steps(graph: Graph) -> tuple[list[Node], dict[Value, Array]]:
     """The nodes that only move, shift or scale the inputs, and their constant operands."""
     reached = {value for value in graph.inputs if value.dtype.is_float and value.type.ranked}
-    steps, constants = [], {}
+    steps: list[Node] = []
+    constants: dict[Value, Array] = {}
     for node in graph.ordered():
         if not any(value in reached for value in node.inputs):
             continue

@@ -65,7 +65,9 @@ def noise(module, count=None, seed=0):
     return {name: array(value) for s in module.signatures for name, value in s.input_values.items()}
 
 
-def quantize(module, tmp_path, samples=None, report=None, for_nnapi=False, **settings):
+def quantize(
+    module, tmp_path, samples=None, report=None, for_nnapi=False, imported=None, **settings
+):
     folder, report = Path(tempfile.mkdtemp(dir=tmp_path)), {} if report is None else report
     if samples is not None:
         np.savez(folder / "samples.npz", **samples)
@@ -74,7 +76,9 @@ def quantize(module, tmp_path, samples=None, report=None, for_nnapi=False, **set
     stage.check_request(module, asked, samples)
     assert stage.is_wanted(module, asked)
     target = NNAPI_CAPABILITIES if for_nnapi else UNRESTRICTED
-    result = stage.quantize(module, asked, samples, PassLog(), folder, report, passes, target)
+    result = stage.quantize(
+        module, asked, samples, PassLog(), folder, report, passes, target, imported
+    )
     exact = write_module(module, folder / "exact.tflite")
     assert_follows_the_specification(model := write_module(result, folder / "model.tflite"))
     return Quantized(exact, model, report)

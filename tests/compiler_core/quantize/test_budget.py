@@ -6,6 +6,7 @@ from compiler_core.errors import CompileError
 from compiler_core.ir import Origin
 from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.quantize.accuracy import Output
+from compiler_core.quantize.classifiers import weigh_evidence
 from compiler_core.quantize.settings import QuantizationSettings
 from tests.helpers import litert
 from tests.helpers.nets import BATCH, Net
@@ -136,24 +137,92 @@ def classes(rows, softmax=False, **settings):
     return Output("main", "y", value, expected, QuantizationSettings(**settings), typical=True)
 
 
+def logits(count=40, width=12):
+    """One class stands out in each row."""
+    return (
+        np.random.default_rng(0).normal(size=(count, width))
+        + 6 * np.eye(width)[np.arange(count) % width]
+    )
+
+
 def test_what_counts_as_a_classifier():
-    rows = np.random.default_rng(0).normal(size=(40, 12))
+    rows = logits()
     assert classes(rows).is_classifier and classes(rows[:, :3], softmax=True).is_classifier
+    assert classes(np.exp(rows) / np.exp(rows).sum(1, keepdims=True)).is_classifier
     assert not classes(rows[:, :3]).is_classifier
     assert not classes(rows[..., None]).is_classifier
     # A model that ignored its input would agree on these.
-    assert not classes(rows + 9 * np.eye(12)[0], softmax=True).is_classifier
+    assert not classes(rows + 19 * np.eye(12)[0], softmax=True).is_classifier
+    # Regressions: no value stands out, the values differ in scale, or they lie far apart.
+    assert not classes(np.random.default_rng(0).normal(size=(40, 12))).is_classifier
+    assert not classes(rows * np.repeat([100, 1], 6)).is_classifier
+    assert not classes(rows - 1000 * np.eye(12)[0]).is_classifier
+    assert not classes(np.abs(rows)).is_classifier
 
 
-@pytest.mark.parametrize(("wrong", "passes"), [(3, True), (4, True), (8, False)])
-def test_the_floor_allows_for_few_samples(wrong, passes):
+def test_a_sigmoid_gives_labels_or_fractions():
+    net = Net()
+    value = net(ops.Logistic(), net.input(BATCH, 12))
+    labels = 1 / (1 + np.exp(4 - logits()))
+    fractions = np.random.default_rng(0).uniform(0.3, 0.7, (40, 12)) * np.repeat([1, 1e-3], [4, 8])
+    assert weigh_evidence(value, [labels]).is_classifier
+    assert not weigh_evidence(value, [fractions]).is_classifier
+
+
+def shortfall(rows, actual, **options):
+    output = classes(rows, **options)
+    return output.shortfall(output.score(dict(enumerate(actual[:, None]))))
+
+
+@pytest.mark.parametrize(("wrong", "passes"), [(3, True), (4, False), (8, False)])
+def test_a_floor_is_a_floor(wrong, passes):
     rows = np.eye(20) * 10
     rows[range(wrong), range(1, wrong + 1)] = 9.99  # Close calls.
     actual = rows.copy()
     actual[range(wrong), range(1, wrong + 1)] = 10.01
-    output = classes(rows)
-    score = output.score(dict(enumerate(actual[:, None])))
-    assert score.agreement == 1 - wrong / 20 and (output.shortfall(score) is None) == passes
+    assert (shortfall(rows, actual) is None) == passes
+
+
+@pytest.mark.parametrize("options", [{"softmax": True}, {"min_top1_agreement": 0.9}])
+def test_the_floor_on_agreement_holds_for_more_than_sure_classifiers(options):
+    rows = np.tile([0.501, 0.499], (20, 1)) + np.linspace(-0.1, 0.1, 20)[:, None]
+    actual = np.concatenate([rows[:4, ::-1], rows[4:]])
+    assert not classes(rows, **options).is_classifier and shortfall(rows, actual) is None
+    assert "agrees with the float model on 0.800" in shortfall(rows, actual, **options)
+
+
+def test_nan_is_no_choice_of_the_first_class():
+    rows = logits(48)
+    assert "0.917" in shortfall(
+        rows, np.where(rows.argmax(1)[:, None] == 0, np.nan, rows), min_top1_agreement=0.95
+    )
+
+
+def test_integers_agree_by_element():
+    expected = {0: np.ones(1, int), 1: np.ones(1, int), 2: np.ones(98, int)}
+    output = Output("main", "y", Net().input(BATCH), expected, QuantizationSettings(), True)
+    assert output.score(expected | {2: np.arange(98) % 3}).agreement == 0.35
+
+
+@pytest.mark.parametrize("width", [3, 12, 300])
+def test_no_value_may_be_lost_whatever_the_scales_between(width):
+    rows = np.random.default_rng(0).normal(size=(40, width)) * np.geomspace(100, 1, width)
+    assert shortfall(rows, 1.01 * rows) is None
+    assert f"{width - 1} of axis 1" in shortfall(rows, np.round(rows / 3) * 3)
+
+
+def test_a_value_may_not_be_flattened_to_its_mean():
+    rows = np.random.default_rng(0).normal(size=(40, 2)) * [100, 1] + 1000
+    assert "varies by only" in shortfall(rows, np.round(rows / 8) * 8)
+    assert shortfall(rows, np.round(rows / 8) * 8, min_snr_db=0) is None
+
+
+def test_rare_classes_of_a_sigmoid_are_no_slices():
+    net, random = Net(), np.random.default_rng(0)
+    value = net(ops.Logistic(), net.input(1, 50, 12))
+    scores = random.random((20, 1, 50, 12)) * np.geomspace(1, 1e-3, 12)
+    output = Output("main", "y", value, dict(enumerate(scores)), QuantizationSettings(), True)
+    assert output.shortfall(output.score(dict(enumerate(np.round(scores * 256) / 256)))) is None
 
 
 def test_infinite_values_stay_in_float(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
+from compiler_core.errors import CompileError
 from compiler_core.ir import DType
 from compiler_core.quantize import spec
 from tests.helpers import litert
@@ -136,3 +137,28 @@ def test_arithmetic_on_shapes_stays_exact(tmp_path):
     module = net.module(y, sizes)
     result = quantize(module, tmp_path, noise(module, 20), mode="int8")
     assert litert.run(result.model, noise(module))["y1"].tolist() == [48, 12]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda net, x: net(ops.Div(), x, net.scalar(6)),
+        lambda net, x: net(ops.Div(ops.Activation.RELU), x, net.weights(4)),
+        lambda net, x: net(ops.Neg(), x),
+        lambda net, x: net(ops.Square(), x),
+        lambda net, x: net(ops.Pow(), x, net.scalar(3)),
+        lambda net, x: net(ops.Div(), x, net(ops.Sqrt(), net(ops.Add(), x, net.scalar(3)))),
+    ],
+)
+def test_arithmetic_that_is_a_product_does_not_block_integer_only(tmp_path, build):
+    net = Net()
+    module = net.module(build(net, net(ops.Tanh(), net.input(BATCH, 4))))
+    result = quantize(module, tmp_path, noise(module, 60), mode="int8", integer_only=True)
+    assert set(result.precisions) == {"int8"} and result.snr(noise(module)) > 28
+
+
+def test_a_division_by_zero_is_no_product(tmp_path):
+    net = Net()
+    module = net.module(net(ops.Div(), net.input(BATCH, 2), np.float32([2, 0])))
+    with pytest.raises(CompileError, match=r"`integer_only` cannot be met.*Div"):
+        quantize(module, tmp_path, noise(module, 20), mode="int8", integer_only=True)

@@ -1,0 +1,78 @@
+"""Lets a last dense layer give values of unlike scale in integers, though they share one scale.
+
+With m and s the means and deviations of its results, the layer computes standard scores:
+
+    dense(x, w, b)  →  dense(x, w / s, (b - m) / s) · s + m
+
+The search can then lift the two cheap steps to float, instead of the layer.
+"""
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.ir import Builder, Graph, Module, Node
+from compiler_core.quantize.accuracy import Output
+from compiler_core.quantize.channels import Channels
+from compiler_core.quantize.prepare import Constraints
+from compiler_core.quantize.spec import constant_weights, key
+
+# A value is crowded out if the range of the whole output is this many times its deviation: int8's
+# steps then leave it less than 23 dB.
+_CROWDED = 64
+# Deviations from the mean within which a value mostly lies.
+_REACH = 3
+
+
+def standardize_outputs(module: Module, rules: Constraints, outputs: list[Output]) -> list[Node]:
+    """Edits `module` in place, and returns the layers that changed."""
+    settings = rules.settings
+    stays_integer = settings.integer_only or settings.io_type != "float32"
+    if settings.mode != "int8" or stays_integer or rules.trained_scales:
+        return []
+    changed = []
+    signatures = {signature.key: signature for signature in module.signatures}
+    for output in outputs:
+        signature, channels = signatures[output.signature], output.channels
+        value = signature.output_values[output.name]
+        layer = value.producer
+        if not layer or not _can_rescale(layer, rules) or not output.min_snr_db:
+            continue
+        if channels and channels.axis == value.rank - 1 and _is_crowded(channels):
+            _standardize(signature.graph, layer, channels)
+            changed.append(layer)
+    return changed
+
+
+def _can_rescale(layer: Node, rules: Constraints) -> bool:
+    is_linear = isinstance(layer.op, ops.FullyConnected) and not layer.op.activation
+    if not is_linear or constant_weights(layer) is None:
+        return False
+    return key(layer.output) not in rules.sharing_weights and not rules.excludes(layer)
+
+
+def _is_crowded(channels: Channels) -> bool:
+    if not channels.octaves:
+        return False
+    reach = _REACH * channels.deviations
+    width = max((channels.means + reach).max(), 0) - min((channels.means - reach).min(), 0)
+    return bool(width > _CROWDED * channels.deviations[channels.octaves[-1]].min())
+
+
+def _standardize(graph: Graph, layer: Node, channels: Channels) -> None:
+    assert isinstance(layer.op, ops.Linear)
+    build, old, bias = Builder(graph, layer.origin), layer.output, layer.op.bias_of(layer)
+    varies = np.any(channels.octaves, 0)
+    deviations = np.where(varies, channels.deviations, channels.deviations.max())
+    shift = bias.data.ravel() if bias and bias.data is not None else 0
+    weights = constant_weights(layer)
+    assert weights is not None
+    means, deviations = channels.means.astype(np.float32), deviations.astype(np.float32)
+    new_bias = (shift - means) / deviations
+    scores = build(layer.op, layer.inputs[0], weights / deviations[:, None], new_bias)
+    scaled = build(ops.Mul(), scores, deviations)
+    result = build(ops.Add(), scaled, means)
+    scores.source, scaled.source = f"{key(old)}/scores", f"{key(old)}/rescaled"
+    result.name, result.source = old.name, old.source
+    for user, position in list(old.uses):
+        user.set_input(position, result)
+    graph.remove_node(layer)
