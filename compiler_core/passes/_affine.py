@@ -6,6 +6,7 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, Node, Value
+from compiler_core.ops.signs import SMALLEST_NORMAL
 from compiler_core.passes._matching import activation_of, is_float
 
 # Subtracting a larger offset may be what keeps a result precise, so that is never postponed.
@@ -42,7 +43,8 @@ def as_affine(node: Node | None) -> Affine | None:
             return Affine(x, minus_one, numbers) if constant_is_first else Affine(x, shift=-numbers)
     with np.errstate(all="ignore"):
         inverse = np.asarray(1 / numbers)
-    return None if constant_is_first or not np.isfinite(inverse).all() else Affine(x, inverse)
+    is_invertible = np.isfinite(inverse).all() and (np.abs(inverse) >= SMALLEST_NORMAL).all()
+    return Affine(x, inverse) if is_invertible and not constant_is_first else None
 
 
 def affine_before(value: Value) -> Affine | None:

@@ -1,7 +1,9 @@
 from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.passes._affine import affine_before, as_affine, per_channel
+from compiler_core.passes._infinities import refusal_to_convolve
 from compiler_core.passes._matching import activation_of
+from compiler_core.passes._rounding import refusal_to_round
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 # With fewer channels, the depthwise kernel is no faster than the arithmetic.
@@ -26,6 +28,8 @@ def convert_batch_norm_to_depthwise(node: Node, edit: Rewriter) -> Declined | No
         return Declined("a constant varies along an axis other than the channels")
     if len(scale) < _LEAST_DEPTH:
         return Declined(f"there are fewer than {_LEAST_DEPTH} channels")
+    if refusal := refusal_to_round(node.output) or refusal_to_convolve(first.x):
+        return refusal
 
     op = ops.DepthwiseConv2D(activation=activation_of(node))
     edit.replace(node.output, edit(op, first.x, scale.reshape(1, 1, 1, -1), shift))

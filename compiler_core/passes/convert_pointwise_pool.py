@@ -2,6 +2,7 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Node
+from compiler_core.passes._infinities import refusal_to_convolve
 from compiler_core.passes._matching import is_float
 from compiler_core.rewrite import Declined, Rewriter, rule
 
@@ -24,6 +25,8 @@ def convert_pointwise_pool(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("the input is not float32 with a fixed number of channels")
     if op.stride[0] != op.stride[1]:
         return Declined("the depthwise kernel needs equal strides")
+    if refusal := refusal_to_convolve(x):
+        return refusal
 
     pick = ops.DepthwiseConv2D(stride=op.stride, activation=op.activation)
     edit.replace(node.output, edit(pick, x, np.ones((1, 1, 1, depth), np.float32)))

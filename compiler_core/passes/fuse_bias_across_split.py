@@ -4,6 +4,7 @@ from compiler_core import ops
 from compiler_core.ir import Node, Value, is_static
 from compiler_core.passes._affine import as_affine, per_channel
 from compiler_core.passes._matching import activation_of, only_user, producer
+from compiler_core.passes._rounding import refusal_to_round
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 
@@ -37,6 +38,8 @@ def fuse_bias_across_split(node: Node, edit: Rewriter) -> Declined | None:
     sizes, bias = tuple(part.shape[-1] for part in node.outputs), [v.data for v in layer.inputs[2:]]
     if not is_static(sizes) or any(numbers is None for numbers in bias):
         return Declined("the sizes or the bias are computed at run time")
+    if refusal := next(filter(None, map(refusal_to_round, sums.values())), None):
+        return refusal
 
     pieces = [
         np.zeros(n, np.float32) if s is None else s for n, s in zip(sizes, shifts, strict=True)

@@ -4,6 +4,7 @@ from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.passes._affine import as_affine, per_channel
 from compiler_core.passes._matching import activation_of
+from compiler_core.passes._rounding import refusal_to_round
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 
@@ -32,6 +33,8 @@ def fuse_bias_across_sum(node: Node, edit: Rewriter) -> Declined | None:
             declined = Declined("the constant varies along an axis other than the channels")
         elif bias is not None and bias.data is None:
             declined = Declined("the bias is not a constant")
+        elif refusal := refusal_to_round(node.output):
+            declined = refusal
         else:
             merged = numbers if bias is None else np.ravel(np.asarray(bias.data)) + numbers
             biased = edit.variant(layer, inputs=[*layer.inputs[: layer.op.bias_position], merged])

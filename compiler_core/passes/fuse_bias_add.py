@@ -5,6 +5,7 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.ir import Node, Operand
 from compiler_core.passes._matching import ChannelConstant, activation_of, channel_constant
+from compiler_core.passes._rounding import refusal_to_absorb, refusal_to_round
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 
@@ -19,6 +20,10 @@ def fuse_bias_add(node: Node, edit: Rewriter) -> Declined | None:
     match = channel_constant(node)
     if not isinstance(match, ChannelConstant):
         return match
+    if refusal := refusal_to_absorb(match.bias, match.numbers):
+        return refusal
+    if match.bias.any() and (refusal := refusal_to_round(node.output)):
+        return refusal
     weights: Operand | Declined = match.linear.inputs[1]
     if isinstance(node.op, ops.Add):
         bias = match.bias + match.numbers

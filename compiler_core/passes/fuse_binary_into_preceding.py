@@ -5,6 +5,7 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.passes._matching import ChannelConstant, activation_of, channel_constant
+from compiler_core.passes._rounding import is_power_of_two, refusal_to_overflow, refusal_to_round
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 
@@ -22,13 +23,17 @@ def fuse_binary_into_preceding(node: Node, edit: Rewriter) -> Declined | None:
     divides = isinstance(node.op, ops.Div)
     if divides and match.constant_is_first:
         return Declined("the constant is divided by the result, which is not linear")
+    if not is_power_of_two(match.numbers) and (refusal := refusal_to_round(node.output)):
+        return refusal
     with np.errstate(all="ignore"):
         factors = 1 / match.numbers if divides else match.numbers
         weights, bias = match.scaled_weights(factors), match.bias * factors
     if isinstance(weights, Declined):
         return weights
-    if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
-        return Declined("the scaled weights or bias would not be finite")
+    if refusal := refusal_to_overflow(weights):
+        return refusal
+    if not np.isfinite(bias).all():
+        return Declined("the scaled bias would not be finite")
 
     op = replace(match.op, activation=activation_of(node))
     edit.replace(node.output, edit.variant(match.linear, op, match.inputs(weights, bias)).output)

@@ -3,6 +3,7 @@ from math import inf
 from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.passes._matching import activation_of, is_float
+from compiler_core.passes._rounding import refusal_to_round
 from compiler_core.passes._scalars import multiples, near, ramps, replace_by_multiple
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
@@ -23,6 +24,8 @@ def fuse_hard_swish(node: Node, edit: Rewriter) -> Declined | None:
             if (ramp := gates.get(x)) is None or ramp.low != 0 or ramp.high == inf:
                 continue
             if near(ramp.offset, 3 * ramp.slope) and near(ramp.high, 6 * ramp.slope):
+                if refusal := refusal_to_round(node.output):
+                    return refusal
                 replace_by_multiple(edit, node.output, edit(ops.HardSwish(), x), factor * ramp.high)
                 return None
             declined = Declined("the gate does not rise from x = -3 to x = 3")

@@ -1,6 +1,7 @@
 from compiler_core import ops
 from compiler_core.ir import Node, product
 from compiler_core.passes._matching import is_float, producer
+from compiler_core.passes._rounding import refusal_to_round
 from compiler_core.passes._scalars import near, unscaled
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
@@ -20,6 +21,8 @@ def fuse_mean(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("the divisor is not the number of elements")
     if len(result.uses) > 1:
         return Declined(f"the result of {total} is also used elsewhere")
+    if refusal := refusal_to_round(node.output):
+        return refusal
 
     edit.replace(node.output, edit(ops.Mean(total.op.axes, total.op.keep_dims), *total.inputs))
     return None

@@ -11,6 +11,7 @@ from compiler_core.passes._matching import (
     producer,
     scalar,
 )
+from compiler_core.passes._rounding import refusal_to_round
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 _REACH = 5
@@ -40,6 +41,8 @@ def fuse_prelu(node: Node, edit: Rewriter) -> Declined | None:
         alpha = np.asarray(slopes[1], np.float32)
         if not np.isfinite(alpha).all():
             return Declined("the slope is not finite")
+        if alpha.any() and (refusal := refusal_to_round(node.output)):
+            return refusal
         if not alpha.any():
             edit.replace(node.output, edit(ops.Relu(), x))
         elif (alpha == alpha.flat[0]).all():
@@ -101,6 +104,8 @@ def _before_activation(node: Node, x: Value, reach: int) -> Slopes | None:
             return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
     test = producer(node.inputs[0], ops.Greater, ops.GreaterEqual, ops.Less, ops.LessEqual)
     if test is None or x not in test.inputs:
+        return None
+    if node.inputs[2].data is not None:  # NaN fails the test, and so is replaced by a number.
         return None
     is_first = test.inputs[0] is x
     if scalar(test.inputs[is_first], x) != 0:

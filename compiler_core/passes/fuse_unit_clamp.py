@@ -3,6 +3,7 @@ from dataclasses import replace
 from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.passes._matching import float_weights
+from compiler_core.passes._rounding import refusal_to_overflow, refusal_to_round
 from compiler_core.passes._scalars import ramps
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
@@ -25,6 +26,8 @@ def fuse_unit_clamp(node: Node, edit: Rewriter) -> Declined | None:
         return Declined(f"the result of {layer} is also used elsewhere")
     if isinstance(constants := float_weights(layer), Declined):
         return constants
+    if refusal := refusal_to_round(node.output) or refusal_to_overflow(constants[0]):
+        return refusal
 
     x, _, *others = layer.inputs[: layer.op.bias_position]
     op = replace(layer.op, activation=ops.Activation.RELU6)

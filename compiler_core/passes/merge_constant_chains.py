@@ -5,12 +5,10 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Node
+from compiler_core.ops.signs import SMALLEST_NORMAL
 from compiler_core.passes._affine import LARGEST_MOVED_SHIFT, Affine, affine_before, as_affine
-from compiler_core.passes._matching import (
-    MAX_GROWTH,
-    activation_of,
-    jumps,
-)
+from compiler_core.passes._matching import MAX_GROWTH, activation_of
+from compiler_core.passes._rounding import refusal_to_absorb, refusal_to_round
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 
@@ -29,8 +27,8 @@ def merge_constant_chains(node: Node, edit: Rewriter) -> Declined | None:
         if (first := affine_before(before.x)) is None:
             return None
         steps.insert(0, first)
-    if any(map(jumps, node.output.users)):
-        return Declined("the result is rounded or compared, so its last bit may matter")
+    if refusal := refusal_to_round(node.output):
+        return refusal
     total = _composed(steps)
     constants = [c for step in steps for c in (step.scale, step.shift) if c is not None]
     merged = [c for c in (total.scale, total.shift) if c is not None]
@@ -38,9 +36,13 @@ def merge_constant_chains(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("the merged constants would grow the file")
     if not all(np.isfinite(c).all() for c in merged):
         return Declined("the merged constants would not be finite")
+    if _underflows(steps, total):
+        return Declined("the merged factor would underflow")
     moved = _composed([*steps[:-1], replace(last, shift=None)]).shift
     if moved is not None and np.abs(moved).max(initial=0) > LARGEST_MOVED_SHIFT:
         return Declined("a large offset would be applied later, which loses precision")
+    if refusal := _refusal_to_lose_epsilon(steps):
+        return refusal
 
     x, activation = total.x, activation_of(node)
     if total.scale is not None:
@@ -55,6 +57,26 @@ def merge_constant_chains(node: Node, edit: Rewriter) -> Declined | None:
 
 def _length(step: Affine) -> int:
     return (step.scale is not None) + (step.shift is not None)
+
+
+def _underflows(steps: Sequence[Affine], total: Affine) -> bool:
+    if total.scale is None:
+        return False
+    lost = np.abs(total.scale) < SMALLEST_NORMAL
+    for step in steps:
+        if step.scale is not None:
+            lost = lost & (np.abs(step.scale) >= SMALLEST_NORMAL)
+    return bool(lost.any())
+
+
+def _refusal_to_lose_epsilon(steps: Sequence[Affine]) -> Declined | None:
+    for count, step in enumerate(steps[1:], 1):
+        earlier = _composed([*steps[:count], replace(step, shift=None)]).shift
+        if earlier is None or step.shift is None:
+            continue
+        if refusal := refusal_to_absorb(earlier, step.shift):
+            return refusal
+    return None
 
 
 def _composed(steps: Sequence[Affine]) -> Affine:

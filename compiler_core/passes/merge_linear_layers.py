@@ -12,6 +12,7 @@ from compiler_core.passes._matching import (
     is_pointwise,
     producer,
 )
+from compiler_core.passes._rounding import refusal_to_overflow, refusal_to_round
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 
@@ -40,11 +41,15 @@ def merge_linear_layers(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("the narrow layer between them saves work")
     if len(w) * v.size > MAX_PRODUCTS:
         return Declined("multiplying the weights out would take too long")
+    if refusal := refusal_to_round(node.output):
+        return refusal
 
     matrix = w.reshape(len(w), len(v))
     # einsum sums in one order everywhere, where BLAS would make the file depend on the machine.
-    weights = np.einsum("ij,j...->i...", matrix, v, dtype=np.float64).astype(np.float32)
+    weights = np.einsum("ij,j...->i...", matrix, v, dtype=np.float64)
+    if refusal := refusal_to_overflow(weights):
+        return refusal
     bias = (np.einsum("ij,j->i", matrix, a, dtype=np.float64) + b).astype(np.float32)
     op = replace(first.op, activation=activation_of(node))
-    edit.replace(node.output, edit(op, first.inputs[0], weights, bias))
+    edit.replace(node.output, edit(op, first.inputs[0], weights.astype(np.float32), bias))
     return None

@@ -3,6 +3,7 @@ from dataclasses import replace
 from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.passes._matching import is_float, producer
+from compiler_core.passes._rounding import refusal_to_round
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 
@@ -31,6 +32,8 @@ def merge_reductions(node: Node, edit: Rewriter) -> Declined | None:
         return Declined(f"the result of {first} is also used elsewhere")
     if x.type.quantization or (isinstance(op, ops.Mean) and not is_float(x)):
         return Declined("the tensors are integers, and would round differently")
+    if isinstance(op, ops.Mean) and (refusal := refusal_to_round(node.output)):
+        return refusal
 
     edit.replace(node.output, edit(merged, x))
     return None

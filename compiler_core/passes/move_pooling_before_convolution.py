@@ -3,6 +3,7 @@ from dataclasses import replace
 from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.passes._matching import activation_of, is_float, is_pointwise, producer
+from compiler_core.passes._rounding import refusal_to_round
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 
@@ -26,6 +27,8 @@ def move_pooling_before_convolution(node: Node, edit: Rewriter) -> Declined | No
         return Declined("the tensors are quantized, and would round differently")
     if isinstance(op, ops.Pool2D) and op.stride == (1, 1) and op.padding is ops.Padding.SAME:
         return Declined("the pool leaves as many pixels")
+    if refusal := refusal_to_round(node.output):
+        return refusal
 
     assert isinstance(layer.op, ops.Conv2D)
     plain = replace(op, activation=ops.Activation.NONE) if isinstance(op, ops.Pool2D) else op

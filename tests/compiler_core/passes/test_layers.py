@@ -29,6 +29,10 @@ def image(n, depth=4, side=6):
     return n.input(BATCH, side, side, depth)
 
 
+def features(n, depth=4):
+    return conv(n, image(n), depth, side=1)
+
+
 def conv(n, x, depth=4, side=3, **attributes):
     return n(
         ops.Conv2D(**attributes), x, n.weights(depth, side, side, x.shape[3]), n.weights(depth)
@@ -118,12 +122,16 @@ def test_a_bias_crosses_a_sum(build, outcome):
 
 @pytest.mark.parametrize(
     ("depth", "shift", "outcome"),
-    [(8, (8,), ["DepthwiseConv2D"]), (8, (6, 1), "other than the channels"), (3, (3,), "fewer")],
+    [
+        (8, (8,), ["Conv2D", "DepthwiseConv2D"]),
+        (8, (6, 1), "other than the channels"),
+        (3, (3,), "fewer"),
+    ],
 )
 def test_a_lone_batch_norm_becomes_depthwise(depth, shift, outcome):
     def build(n):
         return chain(
-            n, image(n, depth), (MUL, n.weights(depth)), (ops.Add(RELU), n.weights(*shift))
+            n, features(n, depth), (MUL, n.weights(depth)), (ops.Add(RELU), n.weights(*shift))
         )
 
     check("convert_batch_norm_to_depthwise", build, outcome)
@@ -133,8 +141,9 @@ def test_a_lone_batch_norm_becomes_depthwise(depth, shift, outcome):
     ("source", "attributes", "outcome"),
     [
         (image, {}, []),
-        (image, {"stride": (2, 2), "activation": RELU}, ["DepthwiseConv2D"]),
-        (image, {"stride": (4, 4), "padding": SAME}, ["DepthwiseConv2D"]),
+        (features, {"stride": (2, 2), "activation": RELU}, ["Conv2D", "DepthwiseConv2D"]),
+        (features, {"stride": (4, 4), "padding": SAME}, ["Conv2D", "DepthwiseConv2D"]),
+        (image, {"stride": (2, 2)}, "may be infinite"),
         (image, {"stride": (1, 2)}, "equal strides"),
         (lambda n: int8(n, 1, 4, 4, 2), {"stride": (2, 2)}, "not float32"),
     ],

@@ -82,10 +82,7 @@ def negative_part(n, x):
             ["Prelu"],
         ),
         (lambda n, x, a: n(ops.Select(), n(ops.Less(), n.scalar(0), x), n(MUL, x, a), x), None),
-        (
-            lambda n, x, a: n(ops.Select(), chain(n, x, (ops.Greater(), 0)), x, n.scalar(0)),
-            ["Relu"],
-        ),
+        (lambda n, x, a: n(ops.Select(), chain(n, x, (ops.Greater(), 0)), x, n.scalar(0)), None),
         (lambda n, x, a: n(ops.Select(), chain(n, x, (ops.Less(), 0)), n.scalar(0), x), ["Relu"]),
         (lambda n, x, a: n(ops.Select(), chain(n, x, (ops.Greater(), 0)), x, n.scalar(1)), None),
         (lambda n, x, a: n(MAX, x, chain(n, x, (MUL, 0.2))), ["LeakyRelu"]),
@@ -145,8 +142,8 @@ def test_l2_normalization(width, axis, steps, op, outcome):
     check("fuse_l2_normalization", build, outcome)
 
 
-def root(n):
-    return chain(n, n.input(9), ops.Exp(), ops.Sqrt())
+def root(n, epsilon=1e-5):
+    return chain(n, n.input(9), ops.Exp(), (ADD, epsilon), ops.Sqrt())
 
 
 def difference(n, op=SUB):
@@ -160,7 +157,8 @@ def cube(n, dtype=DType.FLOAT32):
 @pytest.mark.parametrize(
     ("name", "build", "outcome"),
     [
-        ("fuse_rsqrt", lambda n: n(DIV, n.scalar(1), root(n)), ["Exp", "Rsqrt"]),
+        ("fuse_rsqrt", lambda n: n(DIV, n.scalar(1), root(n)), ["Exp", "Add", "Rsqrt"]),
+        ("fuse_rsqrt", lambda n: n(DIV, n.scalar(1), root(n, 1e-40)), "may be 0"),
         ("fuse_rsqrt", lambda n: n(DIV, n.scalar(2), root(n)), None),
         (
             "fuse_rsqrt",

@@ -1,16 +1,14 @@
 """Values at which a kernel goes wrong. A TFLite upload keeps such kernels: they are its meaning."""
 
-import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import DType, Node, Value
 from compiler_core.ops import compose
+from compiler_core.ops.signs import is_positive
 from compiler_core.rewrite import Declined, Rewriter, rule
 
-_SMALLEST_NORMAL = np.finfo(np.float32).tiny
 # A model adds a number below this to a variance, and to nothing that is meant to be negative.
 _LARGEST_EPSILON = 0.011
-_REACH = 8
 
 
 @rule(ops.OneHot)
@@ -32,38 +30,19 @@ def divide_by_root(node: Node, edit: Rewriter) -> Declined | None:
 
 
 def _avoids_zero(x: Value) -> bool:
+    if is_positive(x):
+        return True
     while x.producer and isinstance(x.op, ops.Reshaping | ops.Transpose):
         x = x.producer.inputs[0]
     if x.producer is None:
-        return _is_positive_constant(x)
+        return False
     op, operands = x.producer.op, x.producer.inputs
-    if isinstance(op, ops.Maximum):
-        return any(map(_is_positive_constant, operands))
     if isinstance(op, ops.Add):
-        is_shifted = any(map(_is_positive_constant, operands)) and _is_never_negative(x)
-        return is_shifted or any(map(_is_epsilon, operands))
+        return any(map(_is_epsilon, operands))
     # The passes move an epsilon into the bias of the layer before it.
     has_bias = isinstance(op, ops.FullyConnected | ops.Conv2D | ops.DepthwiseConv2D)
     return has_bias and len(operands) == 3 and _is_epsilon(operands[2])
 
 
-def _is_positive_constant(x: Value) -> bool:
-    return x.known is not None and bool((x.known >= _SMALLEST_NORMAL).all())
-
-
 def _is_epsilon(x: Value) -> bool:
-    return x.known is not None and _is_positive_constant(x) and (x.known < _LARGEST_EPSILON).all()
-
-
-def _is_never_negative(x: Value, reach: int = _REACH) -> bool:
-    """Whether x is a square, an absolute value, or a sum of such."""
-    if x.producer is None or not reach:
-        return _is_positive_constant(x)
-    op, operands = x.producer.op, x.producer.inputs
-    if isinstance(op, ops.Sum | ops.Mean | ops.Reshaping | ops.Transpose):
-        return _is_never_negative(operands[0], reach - 1)
-    if isinstance(op, ops.Mul) and operands[0] is operands[1]:
-        return True
-    if isinstance(op, ops.Add | ops.Mul):
-        return all(_is_never_negative(operand, reach - 1) for operand in operands)
-    return isinstance(op, ops.Square | ops.SquaredDifference | ops.Abs | ops.Relu | ops.Exp)
+    return x.known is not None and is_positive(x) and bool((x.known < _LARGEST_EPSILON).all())
