@@ -21,6 +21,7 @@ from compiler_core.errors import CompileError, ErrorCode, as_compile_error, list
 from compiler_core.gates import check_gates
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.source import Source
+from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Module
 from compiler_core.ir.views import trace_through_transpose
 from compiler_core.limits import Limits
@@ -36,7 +37,7 @@ from compiler_core.report import (
     new_report,
     write_report,
 )
-from compiler_core.rewrite import Rewrite, run_rules
+from compiler_core.rewrite import Rewrite, protect_shared_weights, run_rules
 from compiler_core.running import Runner
 from compiler_core.samples import Samples
 from compiler_core.settings import Settings
@@ -172,6 +173,7 @@ class _Compilation:
     ) -> tuple[Module, list[Rewrite]]:
         module = source.module.clone()
         passes = enabled_passes(self.settings.knobs, self.settings.preset)
+        protect_shared_weights(module, passes)
         return module, run_rules(module, passes, log, stop_after=stop_after)
 
     def _emit(self, module: Module) -> LiteRtRunner:
@@ -209,6 +211,9 @@ class _Compilation:
             target,
             source.module,
         )
+        if settings.quantization.io_type != "float32":
+            why = "it describes the inputs and outputs from before `io_type` made them integers"
+            self.report["notes"] = [*self.report["notes"], *drop_metadata(module, DESCRIPTION, why)]
         nnapi = self._emit_nnapi(module)
         (self.scratch / TFLITE).unlink()  # Not overwritten: the float file may still be mapped.
         artifact = self._emit(module)

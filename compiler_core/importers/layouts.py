@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from compiler_core import ops
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.source import Source, check_names
+from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Array, Builder, Graph, Node, Origin, Value
 from compiler_core.running import Kernels, Run, Runner
 
@@ -49,6 +50,9 @@ def apply_layouts(source: Source, layouts: Mapping[str, str]) -> Source:
     for (graph, position), perm in at_outputs.items():
         b = Builder(graph, Origin(graph.output_names[position]))
         graph.sink.set_input(position, b(ops.Transpose(perm), graph.outputs[position]))
+    if at_inputs or at_outputs:
+        why = "it describes the axes from before `layouts` moved them"
+        source.notes += drop_metadata(source.module, DESCRIPTION, why)
     second = source.second_opinion and _Moved(source.second_opinion, inputs, outputs)
     return replace(
         source, reference=_Moved(source.reference, inputs, outputs), second_opinion=second

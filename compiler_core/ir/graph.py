@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from compiler_core.ir.dims import Dims
 from compiler_core.ir.op import Op
+from compiler_core.ir.sharing import SharedWeights
 from compiler_core.ir.types import Array, DType, TensorType
 
 
@@ -55,6 +56,8 @@ class Value:
     is_variable: bool = False
     # What a source file said about this tensor that the IR does not model.
     carried: Any = None
+    # On a large constant whose elements other operators read too, in any graph.
+    shared: SharedWeights | None = None
 
     @property
     def shape(self) -> Dims:

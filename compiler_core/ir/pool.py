@@ -15,9 +15,12 @@ _SAMPLED = 64
 
 def glance(array: Array) -> Hashable:
     """Equal for equal arrays, and cheap whatever their size. It tells small arrays apart fully."""
+    return array.dtype, array.shape, _sample(array)
+
+
+def _sample(array: Array) -> bytes:
     step = max(1, array.size // _SAMPLED)
-    sample = array if step == 1 else array.flat[np.arange(0, array.size, step)]
-    return array.dtype, array.shape, sample.tobytes()
+    return (array if step == 1 else array.flat[np.arange(0, array.size, step)]).tobytes()
 
 
 class ArrayPool(Generic[Item]):
@@ -26,8 +29,9 @@ class ArrayPool(Generic[Item]):
         self._by_digest: dict[Hashable, Item] = {}
 
     def first(self, array: Array, item: Item, kind: Hashable = None) -> Item:
-        """The item that came with the first equal array of this kind; `item` if there is none."""
-        key = kind, glance(array)
+        """The item that came with the first array of this kind that has the same bytes, in
+        whatever shape; `item` if there is none."""
+        key = kind, array.dtype, array.size, _sample(array)
         lone = self._lone.setdefault(key, (array, item))
         if lone is not None:
             if lone[0] is array or array.size < 2 * _SAMPLED:

@@ -6,8 +6,9 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, Node, Value
+from compiler_core.ir.sharing import Freedom
 from compiler_core.ops.signs import SMALLEST_NORMAL
-from compiler_core.passes._matching import activation_of, is_float
+from compiler_core.passes._matching import activation_of, is_float, refusal_to_copy
 
 # Subtracting a larger offset may be what keeps a result precise, so that is never postponed.
 LARGEST_MOVED_SHIFT = 256
@@ -33,6 +34,8 @@ def as_affine(node: Node | None) -> Affine | None:
     constant_is_first = node.inputs[0].data is not None
     x, constant = node.inputs[::-1] if constant_is_first else node.inputs
     if x.data is not None or (numbers := constant.data) is None or not np.isfinite(numbers).all():
+        return None
+    if refusal_to_copy(Freedom.FUSE, constant):
         return None
     match node.op:
         case ops.Add():

@@ -6,13 +6,13 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, DType, Node, Value
+from compiler_core.ir.sharing import MAX_GROWTH, Freedom
 from compiler_core.rewrite import Declined, Rewriter
 
-# How many bytes of constants one rewrite may add to the file.
-MAX_GROWTH = 16 * 1024
 # How many multiplications one rewrite may spend on weights.
 MAX_PRODUCTS = 1 << 31
 
+_SHARED = "the weights are shared, and a second copy would grow the file"
 _JUMPING = (ops.Comparison, ops.FloorDiv, ops.FloorMod, ops.Sign, ops.Floor, ops.Ceil, ops.Round)
 
 
@@ -36,6 +36,13 @@ def feeds_only_windows(value: Value) -> bool:
 def refusal_to_grow(edit: Rewriter) -> Declined | None:
     """For rules that add operators to gain speed."""
     return None if edit.graph.carried is None else Declined("a TFLite upload is not made larger")
+
+
+def refusal_to_copy(needed: Freedom, *constants: Value) -> Declined | None:
+    """For rules that make a new constant from these, while other readers may keep the old."""
+    if any(value.shared and value.shared.freedom < needed for value in constants):
+        return Declined(_SHARED)
+    return None
 
 
 def activation_of(node: Node) -> ops.Activation:
@@ -63,8 +70,8 @@ def _replaceable_weights(layer: Node) -> Array | Declined:
     if not (is_float(layer.output) and is_float(weights)) or weights.data is None:
         return Declined("the weights are not a float32 constant")
     if len(weights.uses) > 1 and weights.data.nbytes > MAX_GROWTH:
-        return Declined("the weights are shared, and a second copy would grow the file")
-    return weights.data
+        return Declined(_SHARED)
+    return refusal_to_copy(Freedom.FUSE, *layer.inputs[1:]) or weights.data
 
 
 def is_pointwise(node: Node) -> bool:
@@ -148,6 +155,8 @@ def channel_constant(node: Node) -> ChannelConstant | Declined | None:
         return Declined("the number of channels is open")
     if bias is not None and (bias.data is None or not is_float(bias)):
         return Declined("the bias is not a float32 constant")
+    if refusal := refusal_to_copy(Freedom.FUSE, constant, *linear.inputs[2:]):
+        return refusal
     numbers = np.broadcast_to(constant.data.ravel(), depth)
     old_bias = np.zeros(depth, np.float32) if bias is None else np.ravel(np.asarray(bias.data))
     return ChannelConstant(linear, linear.op, numbers, old_bias, constant_is_first)

@@ -1,6 +1,7 @@
 from compiler_core import ops
 from compiler_core.ir import Node
-from compiler_core.passes._matching import is_float
+from compiler_core.ir.sharing import Freedom
+from compiler_core.passes._matching import is_float, refusal_to_copy
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 
@@ -19,6 +20,8 @@ def convert_grouped_to_depthwise(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("the weights are not a float32 constant")
     if node.op.stride[0] != node.op.stride[1]:
         return Declined("the depthwise kernel needs equal strides")
+    if refusal := refusal_to_copy(Freedom.REARRANGE, weights):
+        return refusal
 
     edit.rebuild(
         node, ops.DepthwiseConv2D(**vars(node.op)), [x, weights.data.swapaxes(0, 3), *bias]

@@ -1,6 +1,7 @@
 from compiler_core import ops
 from compiler_core.ir import Node
-from compiler_core.passes._matching import is_float
+from compiler_core.ir.sharing import Freedom
+from compiler_core.passes._matching import is_float, refusal_to_copy
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 
@@ -23,6 +24,8 @@ def convert_matmul_to_fully_connected(node: Node, edit: Rewriter) -> Declined | 
         return Declined("the input is transposed")
     if not weights.data.size:
         return Declined("the constant is empty")
+    if not node.op.adj_y and (refusal := refusal_to_copy(Freedom.REARRANGE, weights)):
+        return refusal
 
     rows = weights if node.op.adj_y else weights.data.T
     edit.replace(node.output, edit(ops.FullyConnected(keep_num_dims=x.rank > 2), x, rows))

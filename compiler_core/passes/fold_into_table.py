@@ -3,7 +3,8 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.ir.evaluation import evaluate
-from compiler_core.passes._matching import is_float, jumps, producer
+from compiler_core.ir.sharing import Freedom
+from compiler_core.passes._matching import is_float, jumps, producer, refusal_to_copy
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 
@@ -24,6 +25,8 @@ def fold_into_table(node: Node, edit: Rewriter) -> Declined | None:
         return None
     if len(rows.uses) > 1 or len(table.uses) > 1:
         return Declined("the table or its rows are also used elsewhere")
+    if refusal := refusal_to_copy(Freedom.FUSE, table):
+        return refusal
     varying = [
         dim for value in others for dim in value.shape[: max(0, value.rank - table.rank + 1)]
     ]

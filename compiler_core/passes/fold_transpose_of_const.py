@@ -1,5 +1,7 @@
 from compiler_core import ops
 from compiler_core.ir import Node
+from compiler_core.ir.sharing import Freedom
+from compiler_core.passes._matching import refusal_to_copy
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 
@@ -17,6 +19,8 @@ def fold_transpose_of_const(node: Node, edit: Rewriter) -> Declined | None:
         return None
     if quantization != constant.type.quantization or (quantization and quantization.per_channel):
         return Declined("the constant is quantized per channel, or changes its scale")
+    if refusal := refusal_to_copy(Freedom.REARRANGE, constant):
+        return refusal
 
     edit.replace(node.output, edit.constant(node.op.evaluate(constant.data), quantization))
     return None

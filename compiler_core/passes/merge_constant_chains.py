@@ -5,9 +5,10 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Node
+from compiler_core.ir.sharing import MAX_GROWTH
 from compiler_core.ops.signs import SMALLEST_NORMAL
 from compiler_core.passes._affine import LARGEST_MOVED_SHIFT, Affine, affine_before, as_affine
-from compiler_core.passes._matching import MAX_GROWTH, activation_of
+from compiler_core.passes._matching import activation_of
 from compiler_core.passes._rounding import refusal_to_absorb, refusal_to_round
 from compiler_core.rewrite import Declined, Rewriter, rule
 

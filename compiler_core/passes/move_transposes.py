@@ -6,8 +6,10 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Dims, Node, Value
+from compiler_core.ir.sharing import Freedom
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes._boxes import box_of
+from compiler_core.passes._matching import refusal_to_copy
 from compiler_core.passes._permuting import (
     Perm,
     composed,
@@ -63,6 +65,8 @@ class _Transposed(View):
         return operands if operands and all(map(self._can_enter, operands)) else None
 
     def _can_enter(self, value: Value) -> bool:
+        if refusal_to_copy(Freedom.REARRANGE, value):
+            return False
         return value.rank in (0, len(self.perm)) or reshape_target(value.shape) is not None
 
     def spans(self, value: Value) -> bool:

@@ -2,7 +2,8 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import DType, Node
-from compiler_core.passes._matching import producer
+from compiler_core.ir.sharing import Freedom
+from compiler_core.passes._matching import producer, refusal_to_copy
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 
@@ -21,5 +22,7 @@ def narrow_indices(node: Node, edit: Rewriter) -> Declined | None:
     elif indices.data is not None:
         if (indices.data != (narrow := indices.data.astype(np.int32))).any():
             return Declined("an index does not fit into int32")
+        if refusal := refusal_to_copy(Freedom.REARRANGE, indices):
+            return refusal
         edit.rebuild(node, inputs=[x, narrow])
     return None

@@ -4,8 +4,9 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Node, Value, is_static
+from compiler_core.ir.sharing import MAX_GROWTH
 from compiler_core.ops.signs import is_never_negative, is_positive
-from compiler_core.passes._matching import MAX_GROWTH, activation_of, is_float, producer, scalar
+from compiler_core.passes._matching import activation_of, is_float, producer, scalar
 from compiler_core.passes._rounding import refusal_to_round, shows_sign_of_zero
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 

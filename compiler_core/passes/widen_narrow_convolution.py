@@ -5,9 +5,10 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.costs import macs
 from compiler_core.ir import Node, is_static
+from compiler_core.ir.sharing import MAX_GROWTH
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes._boxes import sliced
-from compiler_core.passes._matching import MAX_GROWTH, float_weights, refusal_to_grow
+from compiler_core.passes._matching import float_weights, refusal_to_grow
 from compiler_core.passes._reshaping import reshaped
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 

@@ -3,5 +3,15 @@
 from compiler_core.rewrite.driver import Rewrite, run_rules
 from compiler_core.rewrite.rewriter import Rewriter
 from compiler_core.rewrite.rule import Declined, Priority, Rule, rule
+from compiler_core.rewrite.sharing import protect_shared_weights
 
-__all__ = ["Declined", "Priority", "Rewrite", "Rewriter", "Rule", "rule", "run_rules"]
+__all__ = [
+    "Declined",
+    "Priority",
+    "Rewrite",
+    "Rewriter",
+    "Rule",
+    "protect_shared_weights",
+    "rule",
+    "run_rules",
+]

@@ -4,8 +4,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from compiler_core.ir import Builder, Graph, Node, Op, Operand, Origin, Value
+from numpy.typing import ArrayLike
+
+from compiler_core.ir import Builder, Graph, Node, Op, Operand, Origin, Quantization, Value
 from compiler_core.ir.check import BrokenGraph
+from compiler_core.ir.sharing import MAX_GROWTH
 from compiler_core.ir.views import trace_through_transpose
 from compiler_core.rewrite.refresh import refresh_types
 
@@ -31,6 +34,7 @@ class Rewriter(Builder):
         self.sweep_memo: dict[Hashable, Any] = {}
         self._created: list[Node] = []
         self._fresh: set[Value] = set()
+        self._constants: list[Value] = []
         self._retired: list[Node] = []
         self._replaced: list[Value] = []
         self._touched: list[Node] = []
@@ -42,6 +46,10 @@ class Rewriter(Builder):
         self._created.append(node)
         self._fresh.update(node.outputs)
         return node
+
+    def constant(self, elements: ArrayLike, quantization: Quantization | None = None) -> Value:
+        self._constants.append(super().constant(elements, quantization))
+        return self._constants[-1]
 
     def variant(
         self, node: Node, op: Op | None = None, inputs: Sequence[Operand] | None = None
@@ -113,6 +121,7 @@ class Rewriter(Builder):
         new = set(created)
         removed = sorted((node for node in gone if node not in new), key=lambda node: node.place)
         added = [node for node in created if node in self.graph]
+        _pass_on_sharing([root, *removed], self._constants)
         merged = tuple(node.origin for node in [root, *removed])
         for node in added:
             node.origin = Origin(node.name, merged)
@@ -121,7 +130,7 @@ class Rewriter(Builder):
             tensor = replaced[0].name if replaced else root.name
             change = Change(removed or [root], added, [*added, *self._touched], tensor)
         self._created, self._replaced, self._retired, self._touched = [], [], [], []
-        self._fresh = set()
+        self._fresh, self._constants = set(), []
         return change
 
     def _sweep(self, orphans: list[Node]) -> list[Node]:
@@ -139,6 +148,19 @@ class Rewriter(Builder):
                 if len(value.uses) == 1:  # A guard on being the only user may now hold.
                     self._touched += value.users
         return gone
+
+
+def _pass_on_sharing(removed: list[Node], constants: list[Value]) -> None:
+    """A large new constant was made from the old one that is nearest to it in size."""
+    for new in constants:
+        if (size := _bytes(new)) > MAX_GROWTH:
+            candidates = [v for node in removed for v in node.inputs if _bytes(v) > MAX_GROWTH]
+            if old := min(candidates, key=lambda v: abs(_bytes(v) - size), default=None):
+                new.shared = old.shared
+
+
+def _bytes(value: Value) -> int:
+    return 0 if value.data is None else value.data.nbytes
 
 
 def _inherit(new: Value, old: Value) -> None:

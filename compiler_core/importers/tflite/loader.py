@@ -16,6 +16,7 @@ from compiler_core.importers.detection import Found
 from compiler_core.importers.outline import Outline
 from compiler_core.importers.source import Source, check_names
 from compiler_core.importers.tflite.interface import cut, ensure_signature
+from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.importers.tflite.parsing import damaged, parse_tflite, read_attachments
 from compiler_core.importers.tflite.reader import Pins, read_module, tensor_key
 from compiler_core.limits import Limits
@@ -32,7 +33,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
         interface = list(model.subgraphs[0].inputs), list(model.subgraphs[0].outputs)
         cut(model, settings.inputs, settings.outputs)
         if interface != (model.subgraphs[0].inputs, model.subgraphs[0].outputs):
-            stale["TFLITE_METADATA"] = "it describes the inputs and outputs from before the cut"
+            stale[DESCRIPTION] = "it describes the inputs and outputs from before the cut"
         write_model(model, path := scratch / "cut.tflite")
 
     indices = {
@@ -44,12 +45,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     module = read_module(model, _pins(model, settings), cache(reference.loads))
     _refuse_if_litert_cannot_parse(path)
     module.attachments = read_attachments(found.path, limits)
-    notes = [
-        f"The metadata entry {name!r} was dropped, because {stale[name]}."
-        for name, _ in module.metadata
-        if name in stale
-    ]
-    module.metadata = [entry for entry in module.metadata if entry[0] not in stale]
+    notes = [note for name, why in stale.items() for note in drop_metadata(module, name, why)]
     return Source("tflite", module, reference, notes=notes)
 
 

@@ -145,6 +145,37 @@ def test_metadata_and_attached_files_survive(quick_model, tmp_path):
     assert compiled.run("serving_default", x0=normal(1, 6, 6, 3))["y0"].shape == (1, 4, 4, 4)
 
 
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"layouts": {"x0": "NCHW"}}, "`layouts`"),
+        ({"layouts": {"y0": "NCHW"}}, "`layouts`"),
+        ({"quantization": {"mode": "int8", "io_type": "uint8"}}, "`io_type`"),
+        ({"outputs": ["x0"], "allow_unverified": True}, "the cut"),
+        ({"layouts": {"x0": "NHWC"}}, None),
+        ({"quantization": {"mode": "int8"}}, None),
+        ({"inputs": ["x0"]}, None),
+        ({"outputs": ["y0"]}, None),
+        ({"input_shapes": {"x0": [1, 6, 6, 3]}}, None),
+    ],
+)
+def test_a_description_is_kept_only_while_it_is_true(quick_model, tmp_path, settings, cause):
+    def describe(model):
+        model.buffers.append(schema.BufferT(np.frombuffer(b"about", np.uint8)))
+        model.metadata = [schema.MetadataT(b"TFLITE_METADATA", len(model.buffers) - 1)]
+
+    path = rewritten(quick_model, tmp_path, describe)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("labels.txt", "cat\ndog\n")
+    samples = {f"{seed}/x0": normal(1, 6, 6, 3, seed=seed) for seed in range(16)}
+    compiled = compile_file(path, samples if "quantization" in settings else None, **settings)
+    names = [entry.name for entry in litert.tables(compiled.model).metadata or []]
+    notes = [note for note in compiled.report["notes"] if "TFLITE_METADATA" in note]
+    assert (b"TFLITE_METADATA" in names) == (cause is None)
+    assert [cause in note for note in notes] == ([True] if cause else [])
+    assert zipfile.ZipFile(compiled.model).read("labels.txt") == b"cat\ndog\n"
+
+
 def test_weights_stored_by_offset_as_in_files_over_2_gib(quick_model, tmp_path, monkeypatch):
     monkeypatch.setattr(container, "MAX_FLATBUFFER_BYTES", 100)
     compiled, x = (

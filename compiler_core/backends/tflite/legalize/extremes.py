@@ -1,6 +1,5 @@
 """Values at which a kernel goes wrong. A TFLite upload keeps such kernels: they are its meaning."""
 
-
 from compiler_core import ops
 from compiler_core.ir import DType, Node, Value
 from compiler_core.ops import compose
