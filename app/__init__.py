@@ -1,1 +1,1 @@
-"""What people touch: the REST API, the command line and the Python client."""
+"""What people touch: the REST API, the web page and the command line."""

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from app.client import Client
+from graphkiln import Client
 
 _SAMPLE_SECONDS = 0.05
 
@@ -82,7 +82,7 @@ class Service:
         options = ["--port", "0", "--workers", "1", "--data-dir", self._folder.name]
         with log.open("w") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "app", "serve", *options], stdout=output, stderr=output
+                [sys.executable, "-m", "graphkiln", "serve", *options], stdout=output, stderr=output
             )
         while not (url := re.search(r"http://[\d.]+:\d+\s", log.read_text())):
             if self.process.poll() is not None:

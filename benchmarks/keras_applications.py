@@ -10,7 +10,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from app.client import Client
+from graphkiln import Client
 
 NAMES = (
     "MobileNetV2",

@@ -23,7 +23,7 @@ import httpx
 import psutil
 from sqlalchemy import insert, select, text
 
-from app.client import Client
+from graphkiln import Client
 from tests.helpers.cluster import running_cluster
 from tests.helpers.servers import is_alive, wait_for
 from tests.helpers.service import (

@@ -9,10 +9,10 @@ from app.api import downloads, events, file_routes, job_routes, service_routes, 
 from app.api.guard import Guard
 from app.api.problems import install_handlers
 from app.api.watching import Watcher
-from app.models import JobEvent, Problem
 from app.web.routes import serve_page
 from compiler_core import __version__
 from compiler_core.settings import Settings
+from graphkiln.models import JobEvent, Problem
 from worker.jobs import Jobs
 
 _DESCRIPTION = """\

@@ -8,10 +8,10 @@ from fastapi import APIRouter, Header, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from app import models
 from app.api.dependencies import PRIVATE, CallerDependency, JobsDependency, WatcherDependency
 from app.api.problems import documented
 from app.api.watching import Watcher
+from graphkiln import models
 from worker.db.tables import OPEN, Job
 from worker.errors import Refusal
 from worker.periodic import OUTAGES

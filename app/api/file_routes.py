@@ -3,11 +3,11 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app import models
 from app.api.dependencies import PRIVATE, CallerDependency, IdempotencyKey, JobsDependency, drafting
 from app.api.problems import ApiError, documented
 from app.api.uploads import FormReader, form_body
 from app.api.views import Cursor, Limit, next_cursor, position, upload_view
+from graphkiln import models
 
 router = APIRouter(prefix="/v1/files", tags=["files"], responses=PRIVATE)
 

@@ -8,7 +8,6 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import AwareDatetime, Field
 
-from app import models
 from app.api.dependencies import (
     PRIVATE,
     CallerDependency,
@@ -20,6 +19,7 @@ from app.api.problems import ApiError, documented
 from app.api.submissions import LABEL_NAME, LABEL_VALUE, MAX_LABELS
 from app.api.views import Cursor, Limit, job_view, next_cursor, position
 from compiler_core.errors import suggest
+from graphkiln import models
 from worker.db.tables import Kind, Status
 from worker.queue.catalog import JobFilter
 

@@ -12,8 +12,8 @@ from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
-from app.models import Problem
 from compiler_core.errors import CompileError, excerpt
+from graphkiln.models import Problem
 from worker.errors import Refusal, Unavailable
 from worker.storage.disk import disk_full, means_full
 

@@ -5,11 +5,11 @@ from typing import Literal
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 
-from app import models
 from app.api.dependencies import PRIVATE, CallerDependency, JobsDependency
 from app.api.metrics import MEDIA_TYPE, exposition
 from app.api.problems import ApiError, documented
 from compiler_core.passes import PASSES
+from graphkiln import models
 from worker.db.statistics import read_statistics
 from worker.readiness import failing_parts
 

@@ -9,7 +9,6 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, Json, ValidationError
 
-from app import models
 from app.api.dependencies import (
     PRIVATE,
     CallerDependency,
@@ -24,6 +23,7 @@ from app.api.unique_keys import distinct
 from app.api.uploads import Form, FormReader, form_body
 from app.api.views import job_view
 from compiler_core.settings import Settings, parse_settings
+from graphkiln import models
 from worker.db.tables import Kind
 from worker.queue.intake import FileOrId, Submission
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import Query
 
-from app import models
+from graphkiln import models
 from worker.db.tables import Job, Upload
 from worker.queue.catalog import Position
 

@@ -1,17 +1,18 @@
 """graphkiln compile"""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 from app.cli.inspect import inspect
-from app.cli.running import SERVER, connected, follow, run_locally, show_progress
+from app.cli.running import SERVER, explaining_failure, follow, run_here, show_progress
 from app.cli.samples import Numbers, Pixels, pixel_options, samples_file
 from app.cli.settings_files import read_settings
-from app.cli.summary import summarize
-from app.output import MODELS, REPORT, clear_output
+from graphkiln import Client, Result
+from graphkiln.local import compile_with
+from graphkiln.output import OutputFolder
+from graphkiln.sources import model_path
 
 
 @click.command("compile")
@@ -59,27 +60,24 @@ def compile_command(
 ) -> None:
     """Compile MODEL, a file or a folder. Exits with 1 if the job fails."""
     settings, named = _gather_settings(settings_file, knobs, targets), _gather_labels(labels)
-    try:
-        _prepare_output(output, model)
-        pixels = Pixels(mean, scale, std, bgr)
+    pixels = Pixels(mean, scale, std, bgr)
+    with explaining_failure():
+        _check_output(OutputFolder(output), model)
         with samples_file(samples, pixels, settings, lambda: inspect(model, server)) as file:
             if server:
-                names = _run_remotely(server, model, file, settings, output, named, not no_cache)
+                result = _run_remotely(server, model, file, settings, output, named, not no_cache)
             else:
-                names = run_locally("compile", model, file, settings, output)
-    except OSError as error:
-        raise click.ClickException(str(error)) from error
-    click.echo(summarize(json.loads((output / REPORT).read_bytes())))
-    click.echo(f"Wrote {', '.join(names)} to {output}")
+                result = compile_with(run_here, model, output, settings, file)
+    click.echo(str(result))
 
 
-def _prepare_output(output: Path, model: Path) -> None:
-    output.mkdir(parents=True, exist_ok=True)
+def _check_output(output: OutputFolder, model: Path) -> None:
     try:
-        clear_output(output, model)
+        output.check_source(model)
     except FileExistsError as error:
         raise click.UsageError(f"{error} Choose another --output.") from None
-    for kept in filter(Path.exists, (output / name for name in MODELS)):
+    output.check_writable()
+    for kept in output.foreign_models():
         click.echo(
             f"{kept} is not an earlier job's. It stays, unless this job makes one.", err=True
         )
@@ -111,8 +109,11 @@ def _run_remotely(
     output: Path,
     labels: dict[str, str],
     cache: bool,
-) -> list[str]:
-    with connected(server) as client:
+) -> Result:
+    with Client(server) as client:
         show_progress("upload")
-        job = follow(client, client.submit(model, settings, samples, labels=labels, cache=cache))
-        return [artifact.name for artifact in client.save(job, output).artifacts]
+        with model_path(model, OutputFolder(output)) as source:
+            job = client.submit(source, settings, samples, labels=labels, cache=cache)
+        saved = client.save(follow(client, job), output)
+    # Without the job's record, which `follow` has shown.
+    return Result(folder=saved.folder, files=saved.files, report=saved.report)

@@ -1,5 +1,8 @@
 """What every subcommand that does real work sets up first."""
 
+import os
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,3 +44,13 @@ def explaining_startup() -> Iterator[None]:
         yield
     except (StartupError, Refusal, OSError) as error:
         raise click.ClickException(str(error)) from None
+
+
+def stop_with_stdin() -> None:
+    """SIGTERM comes when standard input closes, which it does even if the parent is killed."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()

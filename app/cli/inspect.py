@@ -1,14 +1,13 @@
 """graphkiln inspect"""
 
 import json
-import tempfile
 from pathlib import Path
-from typing import Any
 
 import click
 
-from app.cli.running import SERVER, connected, run_locally
-from app.cli.summary import describe
+from app.cli.running import SERVER, explaining_failure, run_here
+from graphkiln import Client, Inspection
+from graphkiln.local import inspect_with
 
 
 @click.command("inspect")
@@ -17,17 +16,13 @@ from app.cli.summary import describe
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 def inspect_command(model: Path, server: str | None, as_json: bool) -> None:
     """Show MODEL's format, inputs, outputs and operators, and what would not convert."""
-    try:
+    with explaining_failure():
         inspection = inspect(model, server)
-    except OSError as error:
-        raise click.ClickException(str(error)) from error
-    click.echo(json.dumps(inspection, indent=2) if as_json else describe(inspection))
+    click.echo(json.dumps(inspection, indent=2) if as_json else str(inspection))
 
 
-def inspect(model: Path, server: str | None) -> dict[str, Any]:
-    if server:
-        with connected(server) as client:
-            return client.inspect(model)
-    with tempfile.TemporaryDirectory(prefix="graphkiln-") as folder:
-        run_locally("inspect", model, None, {}, Path(folder))
-        return dict(json.loads(Path(folder, "inspection.json").read_bytes()))
+def inspect(model: Path, server: str | None) -> Inspection:
+    if not server:
+        return inspect_with(run_here, model)
+    with Client(server) as client:
+        return client.inspect(model)

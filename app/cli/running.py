@@ -1,20 +1,13 @@
 """Runs one job for a command, on this machine or on a server."""
 
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager, suppress
 
 import click
 
-from app.cli.environment import load_config
-
-if TYPE_CHECKING:
-    from app.client import Client
-    from app.models import Job
+from graphkiln import Client, Job, ServerError
+from graphkiln.local import LocalJob
 
 SERVER = click.option(
     "--server",
@@ -25,76 +18,31 @@ SERVER = click.option(
 )
 
 
-class JobFailed(click.ClickException):
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(f"{message} [{code}]")
+@contextmanager
+def explaining_failure() -> Iterator[None]:
+    try:
+        yield
+    except ServerError as error:
+        hint = ""
+        if error.code == "unauthorized":
+            hint = " The command reads it from GRAPHKILN_API_KEY."
+        raise click.ClickException(f"{error.message}{hint} [{error.code}]") from None
+    except OSError as error:
+        raise click.ClickException(str(error)) from error
 
 
 def show_progress(stage: str) -> None:
     print(f"{stage}...", file=sys.stderr, flush=True)
 
 
-def run_locally(
-    kind: str, model: Path, samples: Path | None, settings: dict[str, Any], output: Path
-) -> list[str]:
-    """In the same sandbox as on a server, so that limits hold and a crash is an error message."""
-    from app.packing import open_packed, weights_beside
-    from compiler_core.errors import CompileError
-    from compiler_core.settings import parse_settings
-    from worker.sandbox.compilation import Compilation
-    from worker.sandbox.host import ProcessLost, Sandbox
+def run_here(job: LocalJob) -> None:
+    from app.cli.local_job import run_job
 
-    names = []
-    with (
-        tempfile.TemporaryDirectory(prefix="graphkiln-") as parent,
-        closing(Sandbox(Path(parent))) as sandbox,
-        sandbox.folder() as folder,
-    ):
-        if weights_beside(model):
-            with (
-                open_packed(model) as (name, packed),
-                (model := Path(parent, name)).open("wb") as copy,
-            ):
-                shutil.copyfileobj(packed, copy)
-        try:
-            compilation = Compilation(
-                model, samples, parse_settings(settings), load_config(), folder, kind
-            )
-            error = compilation.run(sandbox, show_progress, lambda: False).error
-        except CompileError as refusal:
-            raise JobFailed(refusal.code, refusal.message) from None
-        except ProcessLost as loss:
-            raise JobFailed("worker_lost", f"The job ended because {loss}.") from None
-        for name, content in compilation.artifacts(failed=error is not None):
-            draft = output / f".{name}.part"
-            try:
-                with draft.open("wb") as file:
-                    shutil.copyfileobj(content, file)
-                draft.replace(output / name)
-            finally:
-                draft.unlink(missing_ok=True)
-            names.append(name)
-    if error:
-        raise JobFailed(error.code, error.message)
-    return names
+    run_job(job, show_progress)
 
 
-@contextmanager
-def connected(server: str) -> Iterator["Client"]:
-    from app.client import Client, ServerError
-
-    try:
-        with Client(server) as client:
-            yield client
-    except ServerError as error:
-        hint = " The command reads it from GRAPHKILN_API_KEY." * (error.code == "unauthorized")
-        raise JobFailed(error.code, error.message + hint) from None
-
-
-def follow(client: "Client", job: "Job") -> "Job":
+def follow(client: Client, job: Job) -> Job:
     """Show its progress until it ends. Ctrl-C cancels it."""
-    from app.client import ServerError
-
     print(f"job {job.id}", file=sys.stderr)
     try:
         for event in client.events(job):

@@ -1,16 +1,14 @@
 """graphkiln serve, and graphkiln worker."""
 
-import os
 import signal
 import socket
 import sys
-import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
 
-from app.cli.environment import DATA_DIR, explaining_startup, load_config
+from app.cli.environment import DATA_DIR, explaining_startup, load_config, stop_with_stdin
 from app.cli.logs import start_logging
 
 _GRACE_SECONDS = 5
@@ -88,19 +86,14 @@ def _listen(host: str, port: int) -> socket.socket:
 @click.option(
     "--concurrency", type=click.IntRange(min=1), help="Jobs to run at once.  [default: 1]"
 )
-@click.option("--stop-with-stdin", is_flag=True, hidden=True)
-def worker(data_dir: Path | None, concurrency: int | None, stop_with_stdin: bool) -> None:
+@click.option("--stop-with-stdin", "is_supervised", is_flag=True, hidden=True)
+def worker(data_dir: Path | None, concurrency: int | None, is_supervised: bool) -> None:
     """Run jobs for an API that has the same GRAPHKILN_* configuration."""
     from worker.run.process import run_worker
 
     config = load_config(data_dir=data_dir, concurrency=concurrency)
     start_logging(config.log_format)
-    if stop_with_stdin:
-        threading.Thread(target=_stop_when_parent_is_gone, daemon=True).start()
+    if is_supervised:
+        stop_with_stdin()
     with explaining_startup():
         sys.exit(run_worker(config))
-
-
-def _stop_when_parent_is_gone() -> None:
-    os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from graphkiln.installation import service_environment
 from worker.config import Config
 
 _CHECK_SECONDS, _RESTART_SECONDS, _STOP_SECONDS = 0.1, 1.0, 10.0
@@ -31,7 +32,9 @@ def _supervise(config: Config, stopping: threading.Event) -> None:
     command += [f"--data-dir={config.data_dir}", f"--concurrency={config.concurrency}"]
     while not stopping.is_set():
         # The pipe closes even if this process is killed, so the worker never outlives it.
-        with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as worker:
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, env=service_environment(), start_new_session=True
+        ) as worker:
             while worker.poll() is None and not stopping.wait(_CHECK_SECONDS):
                 pass
             try:

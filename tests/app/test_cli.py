@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from app.cli.main import main
 from app.cli.settings_files import read_settings
-from app.client import Client, JobFailed
+from graphkiln import Client, JobFailed
 from tests.helpers import litert
 from tests.helpers.servers import free_port
 from tests.helpers.service import COMMAND, ROOT, environment
@@ -36,6 +36,7 @@ def check_success_and_failure(tmp_path, model, *place):
     result = graphkiln("compile", settings, "-o", tmp_path / "out", *place)
     assert result.exit_code == 1 and "[unrecognized_format]" in result.stderr
     assert sorted(p.name for p in (tmp_path / "out").iterdir()) == [
+        ".previous",
         "passes.jsonl",
         "passes.log",
         "report.html",
@@ -142,17 +143,17 @@ def test_inspect_here_and_on_a_server(tmp_path, service, quick_model):
     there = graphkiln("inspect", quick_model, "--server", service.url, "--json")
     assert json.loads(there.stdout) == here
     shown = graphkiln("inspect", quick_model, "--server", service.url).stdout
-    assert f"input  {here['signatures'][0]['inputs'][0]['name']!r}  float32 [" in shown
+    assert f"input   {here['signatures'][0]['inputs'][0]['name']!r}  float32 [" in shown
     (empty := tmp_path / "empty").touch()
     refused = graphkiln("inspect", empty, "--server", service.url)
     assert refused.exit_code == 1 and "[empty_file]" in refused.stderr
 
 
 def test_the_command_and_the_client_import_nothing_heavy():
-    program = "import sys, app.cli.main, app.client; print(*sys.modules)"
+    program = "import sys, app.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
     heavy = {"tensorflow", "keras", "ai_edge_litert", "numpy", "sqlalchemy", "celery", "fastapi"}
-    assert "app.client" in loaded and not heavy & set(loaded)
+    assert "graphkiln.client" in loaded and not heavy & set(loaded)
 
 
 SETTINGS = {"input_shapes": {"on": [1, -1], "0": [2]}, "timeout_seconds": 100, "outputs": ["é"]}

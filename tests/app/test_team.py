@@ -18,7 +18,7 @@ from click.testing import CliRunner
 from standardwebhooks import Webhook
 
 from app.cli.main import main
-from app.client import Client, JobFailed, ServerError
+from graphkiln import Client, JobFailed, ServerError
 from tests.helpers.servers import need_program, wait_for
 from tests.helpers.service import ROOT, Service, assert_problem, serving
 

@@ -14,11 +14,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from compiler_core import ops
+from graphkiln import Client
 from tests.helpers.nets import Net, write_module
 from tests.helpers.servers import Server, postgres_server, redis_server, wait_for
+from worker.config import Config
+from worker.db.database import Database
+from worker.db.keys import Keys
 
 ROOT = Path(__file__).parents[2]
-COMMAND = [sys.executable, "-m", "app"]
+COMMAND = [sys.executable, "-m", "graphkiln"]
 
 
 def environment(**config):
@@ -141,6 +145,22 @@ def service(request, tmp_path_factory):
         if request.param == "redis":
             config["broker_url"] = stack.enter_context(redis_server(folder)).url
         yield stack.enter_context(serving(folder, **config))
+
+
+@pytest.fixture(scope="session")
+def keyed_service(tmp_path_factory):
+    """The API and a worker, with one `key`."""
+    with serving(tmp_path_factory.mktemp("keyed")) as service:
+        database = Database(Config(data_dir=service.data_dir))
+        _, service.key = Keys(database).create("ada")
+        database.engine.dispose()
+        yield service
+
+
+@pytest.fixture(scope="session")
+def client(keyed_service):
+    with Client(keyed_service.url, keyed_service.key) as client:
+        yield client
 
 
 def write_quick_model(path):

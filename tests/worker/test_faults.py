@@ -15,7 +15,7 @@ import psutil
 import psycopg
 import pytest
 
-from app.client import Client
+from graphkiln import Client
 from tests.helpers.cluster import running_cluster
 from tests.helpers.servers import is_alive, wait_for
 from tests.helpers.service import assert_problem, job_processes, write_heavy_model

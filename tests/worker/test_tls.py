@@ -11,7 +11,7 @@ import pytest
 import s3fs
 from sqlalchemy import text
 
-from app.client import Client, ServerError
+from graphkiln import Client, ServerError
 from tests.helpers.servers import new_database, postgres_server, redis_server
 from tests.helpers.service import COMMAND, ROOT, environment, serving
 from tests.helpers.tls import https_server, make_certificate

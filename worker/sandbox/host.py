@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import worker
 from worker.sandbox.confinement import missing_confinement
 from worker.sandbox.protocol import Ending, ProcessExit, Request
 
@@ -91,6 +92,9 @@ class Sandbox:
             if name in _INHERITED or name.startswith(_INHERITED_PREFIXES)
         }
         environment |= {"HOME": str(self._root), "TMPDIR": str(self._root), "PYTHONHASHSEED": "0"}
+        # Ours first: the user's PYTHONPATH may have another `worker`.
+        folders = [str(Path(worker.__path__[0]).parent), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         environment["PYTHONUSERBASE"] = site.getuserbase()
         self._control, servers_end = _socket_pair()
         with servers_end:

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from graphkiln.display import Block, Displayed
+
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 JobKind = Literal["compile", "inspect"]
 
@@ -78,7 +80,7 @@ class JobError(Document):
     """The cause and the remedy, for people."""
 
 
-class Job(Document):
+class Job(Displayed, Document):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE_JOB]})
 
     id: str
@@ -107,6 +109,15 @@ class Job(Document):
     @property
     def is_final(self) -> bool:
         return self.status not in ("queued", "running")
+
+    def _headline(self) -> str:
+        state = f"{self.status}, from the cache" if self.cached else self.status
+        stage = f" in {self.stage}" if self.stage else ""
+        return f"Job {self.id} ({self.kind} {self.model.name!r}): {state}{stage}"
+
+    def _blocks(self) -> list[Block]:
+        cause = [f"{self.error.message} [{self.error.code}]"] if self.error else []
+        return [self._headline(), *cause]
 
 
 class JobPage(Document):

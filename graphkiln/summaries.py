@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from compiler_core.errors import listed
+from graphkiln.display import Block, Table
 
 _ROWS = {
     "operators": "operators",
@@ -10,12 +10,13 @@ _ROWS = {
     "macs": "MACs",
     "peak_memory_bytes": "peak memory",
 }
+_NODES_NAMED = 3
 
 
-def summarize(report: dict[str, Any]) -> str:
+def summarize_report(report: dict[str, Any]) -> list[Block]:
     before, after, verification = report["before"], report["after"], report["verification"]
-    lines = [f"{'':12}{'before':>16}{'after':>16}"]
-    lines += [f"{label:12}{before[key]:>16,}{after[key]:>16,}" for key, label in _ROWS.items()]
+    rows = [(label, f"{before[key]:,}", f"{after[key]:,}") for key, label in _ROWS.items()]
+    lines: list[Block] = [Table(rows, "<>>", heading=("", "before", "after"))]
     if verification["status"] == "passed":
         error = f"largest error {verification['max_error'] or 0:.1e} of the peak"
         lines.append(f"Verified against {verification['reference']}: {error}.")
@@ -26,7 +27,7 @@ def summarize(report: dict[str, Any]) -> str:
     lines += [
         f"Dropped the signature {key!r}. {why}" for key, why in report["dropped_signatures"].items()
     ]
-    return _printable([*lines, *report["notes"]])
+    return [*lines, *report["notes"]]
 
 
 def _quantization(section: dict[str, Any]) -> list[str]:
@@ -41,33 +42,38 @@ def _quantization(section: dict[str, Any]) -> list[str]:
     return [*lines, *section["warnings"]]
 
 
-def describe(inspection: dict[str, Any]) -> str:
-    lines = [f"Format: {inspection['format']}"]
+def summarize_inspection(inspection: dict[str, Any]) -> list[Block]:
+    lines: list[Block] = [f"Format: {inspection['format']}"]
     for signature in inspection["signatures"]:
-        lines.append(f"Signature {signature['signature']!r}")
-        for side in ("input", "output"):
-            lines += [f"  {side:7}{_tensor(tensor)}" for tensor in signature[f"{side}s"]]
-    lines.append(f"Operators: {sum(inspection['operators'].values()):,}")
-    lines += [f"  {count:>7,}  {name}" for name, count in inspection["operators"].items()]
-    lines += [
-        f"Unsupported: {what}" + (f", at {listed(nodes, 3)}" if nodes else "")
-        for what, nodes in inspection["unsupported"].items()
-    ]
+        tensors = [
+            (side, repr(tensor["name"]), _tensor_type(tensor))
+            for side in ("input", "output")
+            for tensor in signature[f"{side}s"]
+        ]
+        lines += [f"Signature {signature['signature']!r}", Table(tensors, "<<<")]
+    counts = [(f"{count:,}", name) for name, count in inspection["operators"].items()]
+    lines += [f"Operators: {sum(inspection['operators'].values()):,}", Table(counts, "><")]
+    lines += [_unsupported(what, nodes) for what, nodes in inspection["unsupported"].items()]
     lines += [
         f"The signature {key!r} does not convert. {why}"
         for key, why in inspection["dropped_signatures"].items()
     ]
     if error := inspection["error"]:
         lines.append(f"It does not import as it is. {error['message']} [{error['code']}]")
-    return _printable(lines)
+    return lines
 
 
-def _tensor(tensor: dict[str, Any]) -> str:
-    sizes = ", ".join("?" if size is None else str(size) for size in tensor["shape"] or ())
-    shape = "of unknown rank" if tensor["shape"] is None else f"[{sizes}]"
-    return f"{tensor['name']!r}  {tensor['dtype']} {shape}"
+def _tensor_type(tensor: dict[str, Any]) -> str:
+    if tensor["shape"] is None:
+        return f"{tensor['dtype']} of unknown rank"
+    sizes = ", ".join("?" if size is None else str(size) for size in tensor["shape"])
+    return f"{tensor['dtype']} [{sizes}]"
 
 
-def _printable(lines: list[str]) -> str:
-    """A model's names must not steer the terminal."""
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+def _unsupported(what: str, nodes: list[str]) -> str:
+    line = f"Unsupported: {what}"
+    if nodes:
+        line += f", at {', '.join(map(repr, nodes[:_NODES_NAMED]))}"
+    if len(nodes) > _NODES_NAMED:
+        line += f" and {len(nodes) - _NODES_NAMED} more"
+    return line

@@ -1,4 +1,4 @@
-"""A Python client for the REST API. It imports no ML framework, and nothing of the server.
+"""A client for the REST API.
 
 with Client("http://localhost:8000") as client:
     job = client.compile("model.keras", "out", settings={"gates": {"max_bytes": 2**22}})
@@ -11,19 +11,22 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import datetime
 from pathlib import Path, PurePath
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 import httpx
 
-from app.models import Artifact, Job, JobEvent, JobKind, JobPage, JobStatus, Upload
-from app.output import REPORT, clear_output
-from app.packing import open_packed
+from graphkiln.errors import JobFailed, ServerError
+from graphkiln.models import Artifact, Job, JobEvent, JobKind, JobPage, JobStatus, Upload
+from graphkiln.output import OutputFolder
+from graphkiln.packing import open_packed
+from graphkiln.results import INSPECTION, Inspection, Result, SavedJob
+from graphkiln.sources import Model, Samples, StrPath, model_path, samples_path
 
-# A file or a folder to send, or what the server has already: an upload, or a job's own file.
-Source = str | os.PathLike[str] | Upload | Job
+# What the server has already: an upload, or a job's own file.
+Stored = Upload | Job
 
 _RETRIED_STATUSES = (429, 502, 503, 504)
 _FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 0.1, 5.0
@@ -38,19 +41,6 @@ class JobOptions(TypedDict, total=False):
     cache: bool
     # By default a new one for each call, which makes the client's own retries safe.
     idempotency_key: str | None
-
-
-class ServerError(Exception):
-    def __init__(self, code: str, message: str, response: httpx.Response | None = None) -> None:
-        super().__init__(message)
-        self.code, self.message, self.response = code, message, response
-
-
-class JobFailed(ServerError):
-    def __init__(self, job: Job) -> None:
-        code, message = (job.error.code, job.error.message) if job.error else (job.status, "")
-        super().__init__(code, message or "The job was cancelled.")
-        self.job = job
 
 
 class Client:
@@ -92,50 +82,65 @@ class Client:
 
     def compile(
         self,
-        model: Source,
-        folder: str | os.PathLike[str],
+        model: Model | Stored,
+        folder: StrPath,
         settings: Mapping[str, Any] | None = None,
-        samples: Source | None = None,
+        samples: Samples | Stored | None = None,
         **options: Unpack[JobOptions],
-    ) -> Job:
-        """Clear `folder` of an earlier job's files, then submit, wait and save."""
-        clear_output(Path(folder), None if isinstance(model, Upload | Job) else Path(model))
-        return self.save(self.wait(self.submit(model, settings, samples, **options)), folder)
+    ) -> SavedJob:
+        """Submit, wait and save."""
+        output = OutputFolder(folder)
+        output.check_writable()
+        with _sendable(model, output) as source:
+            job = self.submit(source, settings, samples, **options)
+        return self.save(self.wait(job), folder)
 
-    def save(self, job: Job, folder: str | os.PathLike[str]) -> Job:
-        """Download all that an ended job has. Raises JobFailed, after saving the log."""
-        # The report comes first: it is what marks a model as ours, if the rest is cut short.
-        for artifact in sorted(job.artifacts, key=lambda artifact: artifact.name != REPORT):
-            self.download(artifact, folder)
-        if job.status != "succeeded":
-            raise JobFailed(job)
-        return job
+    def save(self, job: Job, folder: StrPath) -> SavedJob:
+        """Put an ended job's files in place of an earlier job's. Raises JobFailed if it failed."""
+        if not job.is_final:
+            raise JobFailed(job.status, f"The job is still {job.status}. `wait` for it first.", job)
+        output = OutputFolder(folder)
+        if job.kind == "inspect":  # Its one file is no result, and displaces none.
+            names = [self.download(artifact, folder).name for artifact in job.artifacts]
+            if job.status != "succeeded":
+                raise JobFailed.of(job)
+        else:
+            with output.receiving() as incoming:
+                for artifact in job.artifacts:
+                    self.download(artifact, incoming)
+                if job.status != "succeeded":
+                    raise output.accept_failure(incoming, JobFailed.of(job))
+                names = output.accept_success(incoming)
+        return SavedJob(**dict(job) | dict(Result.read(output.path, names)))
 
-    def inspect(self, model: Source, **options: Unpack[JobOptions]) -> dict[str, Any]:
+    def inspect(self, model: Model | Stored, **options: Unpack[JobOptions]) -> Inspection:
         """A model's format, signatures and operators, and what is unsupported."""
-        job = self.wait(self._submit("/v1/inspections", {"model": model}, {}, options))
+        with _sendable(model) as source:
+            job = self._submit("/v1/inspections", {"model": source}, {}, options)
+        job = self.wait(job)
         if job.status != "succeeded":
-            raise JobFailed(job)
-        path = f"/v1/jobs/{job.id}/artifacts/inspection.json"
-        inspection: dict[str, Any] = json.loads(self._call("GET", path))
-        return inspection
+            raise JobFailed.of(job)
+        content = self._call("GET", f"/v1/jobs/{job.id}/artifacts/{INSPECTION}")
+        return Inspection(json.loads(content))
 
-    def upload(self, path: str | os.PathLike[str]) -> Upload:
-        """Send a model or a sample set once, to use it in many jobs."""
+    def upload(self, path: Model) -> Upload:
+        """Send a model or a file of samples once, to use it in many jobs."""
         headers = {"Idempotency-Key": uuid.uuid4().hex}
-        with open_packed(Path(path)) as file:
+        with model_path(path) as source, open_packed(source) as file:
             answer = self._call("POST", "/v1/files", files={"file": file}, headers=headers)
         return Upload.model_validate_json(answer)
 
     def submit(
         self,
-        model: Source,
+        model: Model | Stored,
         settings: Mapping[str, Any] | None = None,
-        samples: Source | None = None,
+        samples: Samples | Stored | None = None,
         **options: Unpack[JobOptions],
     ) -> Job:
-        sources, fields = {"model": model, "samples": samples}, {"settings": settings or {}}
-        return self._submit("/v1/jobs", sources, fields, options)
+        saved = nullcontext(samples) if isinstance(samples, Stored) else samples_path(samples)
+        with _sendable(model) as model_source, saved as samples_source:
+            sources = {"model": model_source, "samples": samples_source}
+            return self._submit("/v1/jobs", sources, {"settings": settings or {}}, options)
 
     def job(self, job_id: str) -> Job:
         return Job.model_validate_json(self._call("GET", f"/v1/jobs/{job_id}"))
@@ -212,7 +217,7 @@ class Client:
                 response.close()
             time.sleep(_FIRST_PAUSE_SECONDS)
 
-    def download(self, artifact: Artifact, folder: str | os.PathLike[str]) -> Path:
+    def download(self, artifact: Artifact, folder: StrPath) -> Path:
         """The file appears only once it is whole and matches its checksum. A retry resumes."""
         target = Path(folder, PurePath(artifact.name).name)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -244,7 +249,7 @@ class Client:
     def _submit(
         self,
         path: str,
-        sources: Mapping[str, Source | None],
+        sources: Mapping[str, Path | Stored | None],
         fields: Mapping[str, object],
         options: JobOptions,
     ) -> Job:
@@ -255,10 +260,10 @@ class Client:
         with ExitStack() as stack:
             files = {}
             for name, source in sources.items():
-                if isinstance(source, Upload | Job):
+                if isinstance(source, Stored):
                     data[f"{name}_id"] = source.id
                 elif source is not None:
-                    files[name] = stack.enter_context(open_packed(Path(source)))
+                    files[name] = stack.enter_context(open_packed(source))
             answer = self._call("POST", path, files=files, data=data, headers=headers)
         return Job.model_validate_json(answer)
 
@@ -297,6 +302,12 @@ class Client:
                 min(left, (int(asked) if asked.isdecimal() else 0) + pause * random.random())
             )
             pause = min(pause * 2, _LAST_PAUSE_SECONDS)
+
+
+def _sendable(
+    model: Model | Stored, output: OutputFolder | None = None
+) -> AbstractContextManager[Path | Stored]:
+    return nullcontext(model) if isinstance(model, Stored) else model_path(model, output)
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

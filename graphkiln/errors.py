@@ -1,0 +1,34 @@
+"""What the Python API raises, besides Python's own errors for missing files and wrong types."""
+
+from typing import TYPE_CHECKING
+
+from graphkiln.models import Job
+
+if TYPE_CHECKING:
+    import httpx
+
+
+class ServerError(Exception):
+    """`code` is stable, for programs. `message` has the cause and the remedy."""
+
+    def __init__(self, code: str, message: str, response: "httpx.Response | None" = None) -> None:
+        super().__init__(message)
+        self.code, self.message, self.response = code, message, response
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come back from a process pool."""
+        return type(self), (self.code, self.message), {**vars(self), "response": None}
+
+
+class JobFailed(ServerError):
+    """`job` is the server's record, or None for a job that ran on this machine."""
+
+    def __init__(self, code: str, message: str, job: Job | None = None) -> None:
+        super().__init__(code, message)
+        self.job = job
+
+    @classmethod
+    def of(cls, job: Job) -> "JobFailed":
+        if job.error:
+            return cls(job.error.code, job.error.message, job)
+        return cls(job.status, f"The job is {job.status}.", job)
