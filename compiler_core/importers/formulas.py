@@ -65,8 +65,9 @@ def _acosh(build: NumberBuilder, x: Value) -> Value:
 
 
 def _atanh(build: NumberBuilder, x: Value) -> Value:
-    both = build(ops.Sub(), log1p(build, x), log1p(build, build(ops.Neg(), x)))
-    return build(ops.Mul(), both, 0.5)
+    """Each half by itself: half of a clamped infinity would be an ordinary number."""
+    halves = (build(ops.Mul(), log1p(build, side), 0.5) for side in (x, build(ops.Neg(), x)))
+    return build(ops.Sub(), *halves)
 
 
 FORMULAS: dict[str, Callable[[NumberBuilder, Value], Value]] = {

@@ -19,6 +19,16 @@ def saturate_one_hot_indices(node: Node, edit: Rewriter) -> Declined | None:
     return None
 
 
+@rule(ops.Maximum, ops.Minimum)
+def put_bound_first(node: Node, edit: Rewriter) -> Declined | None:
+    """The kernels give their second input if either is NaN, so a bound there would hide a NaN."""
+    x, bound = node.inputs
+    is_bounded = x.data is None and bound.data is not None
+    if is_bounded and x.dtype is DType.FLOAT32 and not edit.graph.carried:
+        edit.rebuild(node, inputs=[bound, x])
+    return None
+
+
 @rule(ops.Rsqrt)
 def divide_by_root(node: Node, edit: Rewriter) -> Declined | None:
     """XNNPACK's reciprocal root of 0 is NaN, so it stays only where an epsilon keeps 0 away."""
