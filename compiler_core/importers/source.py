@@ -70,12 +70,12 @@ def input_shape(
             f"{list(declared)}. Only open dimensions (-1) can be pinned.",
         )
     return tuple(
-        size if size >= 0 else _open(name, axis) if dim == -1 else dim
+        size if size >= 0 else open_size(name, axis) if dim == -1 else dim
         for axis, (dim, size) in enumerate(zip(declared, sizes, strict=True))
     )
 
 
-def _open(name: str, axis: int) -> Symbol:
+def open_size(name: str, axis: int) -> Symbol:
     # Quoted unless plain, so that no name can pass for an expression or break a log line.
     return Symbol.named(f"{name if name.isidentifier() else ascii(name)}.{axis}")
 

@@ -85,6 +85,29 @@ def unknown() -> Symbol:
     return Symbol.named(f"?{next(_serial)}")
 
 
+class _BroadcastName(str):
+    """The name of the size to which some open sizes broadcast."""
+
+    parts: frozenset[Symbol]
+
+
+def broadcast_size(a: Symbol, b: Symbol) -> Symbol:
+    """The one of the two that is not 1. The same sizes give the same symbol, however they are
+    grouped, so a mask that every layer adds again makes no new one."""
+    parts = _broadcast_parts(a) | _broadcast_parts(b)
+    spelled = repr(sorted(part.terms for part in parts))
+    name = _BroadcastName("?" + hashlib.sha256(spelled.encode()).hexdigest()[:24])
+    name.parts = parts
+    return Symbol.named(name)
+
+
+def _broadcast_parts(size: Symbol) -> frozenset[Symbol]:
+    match size.terms:
+        case (((_BroadcastName() as name,), 1),):
+            return name.parts
+    return frozenset([size])
+
+
 def is_static(dims: Dims) -> TypeGuard[tuple[int, ...]]:
     return all(isinstance(dim, int) for dim in dims)
 

@@ -8,6 +8,7 @@ from math import inf
 import numpy as np
 
 from compiler_core.ir import Array, Dim, Dims, DType, ShapeError, Symbol, Value, is_static, unknown
+from compiler_core.ir.dims import broadcast_size
 
 # For `symbolic_inputs`, on operators that take any number of inputs.
 ALL_INPUTS = 2**31
@@ -77,7 +78,7 @@ def broadcast(a: Dims, b: Dims) -> Dims:
         elif x == 1:
             result.append(y)
         elif isinstance(x, Symbol) and isinstance(y, Symbol):
-            result.append(unknown())  # Either may turn out to be 1.
+            result.append(broadcast_size(x, y))  # Either may turn out to be 1.
         elif is_static((x, y)):
             raise ShapeError(f"shapes {list(a)} and {list(b)} do not broadcast")
         else:

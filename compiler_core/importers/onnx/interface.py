@@ -9,7 +9,7 @@ from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.onnx.tensors import to_dtype, type_name
 from compiler_core.importers.outline import TensorOutline
 from compiler_core.importers.registry import Unsupported
-from compiler_core.importers.source import check_names, input_shape, unsupported
+from compiler_core.importers.source import check_names, input_shape, open_size, unsupported
 from compiler_core.ir import Dim, DType, Symbol, TensorType
 
 # Exporters write these for sizes that have nothing to do with each other.
@@ -17,23 +17,40 @@ _ANONYMOUS = {"none", "null", "unk", "unknown", "dynamic", "dyn", "any"}
 
 
 def input_types(
-    slots: Sequence[ValueInfoProto], pins: Mapping[str, Sequence[int | None]]
+    slots: Sequence[ValueInfoProto],
+    pins: Mapping[str, Sequence[int | None]],
+    ties: Mapping[Symbol, Symbol],
 ) -> dict[str, TensorType]:
-    """Dimensions of one name are one symbol, and pinning one of them pins the rest."""
+    """Each open dimension is a symbol of its own, unless `ties` names another for it. Pinning one
+    pins the rest of its name."""
     check_names(pins, [slot.name for slot in slots], "input_shapes", "an input")
-    shared = _shared_names(slots)
-    declared = {slot.name: _declared_shape(slot, shared) for slot in slots}
-    pinned: dict[Dim, set[int]] = {}
+    names = named_sizes(slots)
+    pinned: dict[str, set[int]] = {}
     for name, sizes in pins.items():
-        for dim, size in zip(declared[name] or (), sizes, strict=False):
-            if isinstance(dim, Symbol) and size is not None and size >= 0:
-                pinned.setdefault(dim, set()).add(size)
-    agreed = {dim: min(sizes) for dim, sizes in pinned.items() if len(sizes) == 1}
+        for axis, size in enumerate(sizes):
+            if (symbol := open_size(name, axis)) in names and size is not None and size >= 0:
+                pinned.setdefault(names[symbol], set()).add(size)
+    agreed = {name: min(sizes) for name, sizes in pinned.items() if len(sizes) == 1}
+    settled: dict[Dim, Dim] = {
+        symbol: agreed.get(name, ties.get(symbol, symbol)) for symbol, name in names.items()
+    }
     types = {}
     for slot in slots:
-        shape = input_shape(slot.name, declared[slot.name], pins.get(slot.name))
-        types[slot.name] = TensorType(_dtype(slot), tuple(agreed.get(dim, dim) for dim in shape))
+        dtype = _dtype(slot)
+        shape = input_shape(slot.name, _declared_shape(slot), pins.get(slot.name))
+        types[slot.name] = TensorType(dtype, tuple(settled.get(dim, dim) for dim in shape))
     return types
+
+
+def named_sizes(slots: Sequence[ValueInfoProto]) -> dict[Symbol, str]:
+    """The open dimensions that the file gives a meaningful name, with that name."""
+    shared = _shared_names(slots)
+    return {
+        open_size(slot.name, axis): dim.dim_param
+        for slot in slots
+        for axis, dim in enumerate(slot.type.tensor_type.shape.dim)
+        if dim.dim_param in shared
+    }
 
 
 def stated(slot: ValueInfoProto) -> TensorOutline:
@@ -54,16 +71,10 @@ def _shared_names(slots: Sequence[ValueInfoProto]) -> set[str]:
     return {name for name in names if name.isidentifier() and name.lower() not in _ANONYMOUS}
 
 
-def _declared_shape(slot: ValueInfoProto, shared: set[str]) -> list[Dim] | None:
-    _dtype(slot)
+def _declared_shape(slot: ValueInfoProto) -> list[int] | None:
     if not slot.type.tensor_type.HasField("shape"):
         return None
-    return [
-        Symbol.named(dim.dim_param)
-        if dim.dim_param in shared
-        else (dim.dim_value if dim.dim_value > 0 else -1)
-        for dim in slot.type.tensor_type.shape.dim
-    ]
+    return [dim.dim_value if dim.dim_value > 0 else -1 for dim in slot.type.tensor_type.shape.dim]
 
 
 def _dtype(slot: ValueInfoProto) -> DType:

@@ -1,5 +1,6 @@
 """Loads an ONNX model: cut it, screen it, then lower it node by node."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from onnx import TensorProto
@@ -7,16 +8,19 @@ from onnx import TensorProto
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.detection import Found
 from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.interface import input_types, stated
+from compiler_core.importers.onnx.doubles import Doubles
+from compiler_core.importers.onnx.interface import input_types, named_sizes, stated
 from compiler_core.importers.onnx.model import Model, cut, read_model
 from compiler_core.importers.onnx.outcomes import InvalidNode, Refused
+from compiler_core.importers.onnx.reference_reader import read_for_reference
 from compiler_core.importers.onnx.runner import onnxruntime_runner, reference_runner
 from compiler_core.importers.onnx.scope import Scope
 from compiler_core.importers.onnx.screening import take_census
 from compiler_core.importers.onnx.tensors import computed_as, to_dtype
+from compiler_core.importers.onnx.ties import forced_ties
 from compiler_core.importers.outline import Outline, SignatureOutline
 from compiler_core.importers.source import Source, unsupported
-from compiler_core.ir import Array, Graph, Module, Origin, Signature, Value
+from compiler_core.ir import Array, Graph, Module, Origin, Signature, Symbol, Value
 from compiler_core.limits import Limits
 from compiler_core.ops.compose import cast
 from compiler_core.settings import Settings
@@ -29,7 +33,9 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     if problems := take_census(model, limits).unsupported:
         raise unsupported(problems)
     try:
-        graph, notes = _lower(model, settings, limits)
+        graph, notes = _lower(model, settings, limits, {})
+        if ties := forced_ties(graph, named_sizes(model.graph.input)):
+            graph, notes = _lower(model, settings, limits, ties)
     except Refused as error:
         raise unsupported(error.problems) from None
     except InvalidNode as error:
@@ -38,11 +44,12 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
         ) from error
     module = Module([Signature.of(SIGNATURE, graph)])
     _drop_scaffolding(module)
+    judged = cut(read_for_reference(found.path, model.weights), settings.inputs, settings.outputs)
     return Source(
         "onnx",
         module,
-        onnxruntime_runner(model),
-        second_opinion=reference_runner(model),
+        onnxruntime_runner(judged),
+        second_opinion=reference_runner(judged),
         notes=list(dict.fromkeys(notes)),
     )
 
@@ -56,11 +63,13 @@ def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
     return Outline("onnx", [signature], census.operators, dict(census.unsupported))
 
 
-def _lower(model: Model, settings: Settings, limits: Limits) -> tuple[Graph, list[str]]:
+def _lower(
+    model: Model, settings: Settings, limits: Limits, ties: Mapping[Symbol, Symbol]
+) -> tuple[Graph, list[str]]:
     graph = Graph(SIGNATURE)
     build = Build(graph)
-    scope = Scope(build, model.opsets, model.functions, limits)
-    for name, type in input_types(model.graph.input, settings.input_shapes).items():
+    scope = Scope(build, model.opsets, model.functions, limits, Doubles(build))
+    for name, type in input_types(model.graph.input, settings.input_shapes, ties).items():
         build.origin = Origin(name)
         scope.values[name] = cast(build, graph.add_input(name, type), computed_as(type.dtype))
     for name, array in model.weights.items():

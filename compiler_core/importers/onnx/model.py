@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -39,7 +40,7 @@ def function_key(node: NodeProto) -> FunctionKey:
 
 @dataclass
 class Model:
-    """Large weights are arrays, shared by the compiler and the reference, and not in the graph."""
+    """Large weights are arrays, and not in the graph."""
 
     graph: onnx.GraphProto
     weights: dict[str, Array]
@@ -73,14 +74,24 @@ def declare(name: str, array: Array) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, code, array.shape)
 
 
-def read_model(path: Path) -> Model:
+class TensorReader(Protocol):
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        """A large initializer of a type that NumPy has, from the model or from beside it."""
+
+    def embed(self, tensor: onnx.TensorProto) -> None:
+        """Move a tensor's external data into it."""
+
+
+def read_model(path: Path, reader: TensorReader | None = None) -> Model:
+    """The importer's own reader is the default."""
     try:
-        return _from_proto(onnx.ModelProto.FromString(path.read_bytes()), path.parent)
+        proto = onnx.ModelProto.FromString(path.read_bytes())
+        return _from_proto(proto, reader or tensors.MappingReader(path.parent))
     except (DecodeError, ValueError, KeyError, TypeError) as error:
         raise invalid_model(f"it is damaged or cut short ({excerpt(error)})") from error
 
 
-def _from_proto(proto: onnx.ModelProto, folder: Path) -> Model:
+def _from_proto(proto: onnx.ModelProto, reader: TensorReader) -> Model:
     whole, weights = proto.graph, {}
     # Everything is copied out of `proto`, since a part of it would keep all of its memory.
     graph = onnx.GraphProto(
@@ -93,18 +104,18 @@ def _from_proto(proto: onnx.ModelProto, folder: Path) -> Model:
     for tensor in whole.initializer:
         if not tensors.is_plain(tensor) or tensors.element_count(tensor) < _LARGE:
             graph.initializer.append(tensor)
-        elif tensors.is_external(tensor):
-            stored = tensors.external_bytes(tensor, folder)
-            dtype = tensors.to_dtype(tensor.data_type).numpy
-            weights[tensor.name] = stored.view(dtype).reshape(tuple(tensor.dims))
         else:
-            weights[tensor.name] = tensors.to_array(tensor)
+            weights[tensor.name] = reader.array(tensor)
     # Old exporters list every initializer as an input too.
     stored_names = given_names(graph) | weights.keys()
     graph.input.extend(slot for slot in whole.input if slot.name not in stored_names)
     library = onnx.ModelProto(functions=proto.functions)
-    for part in (graph, library):
-        tensors.embed_external_data(part, folder)
+    # Afterwards nothing names a file, so no library that is given the model opens one.
+    for tensor in (*tensors.tensors_in(graph), *tensors.tensors_in(library)):
+        if tensors.is_external(tensor):
+            reader.embed(tensor)
+            tensor.data_location = onnx.TensorProto.DEFAULT
+        tensor.ClearField("external_data")
     functions = {(f.domain, f.name, f.overload): f for f in library.functions}
     return Model(graph, weights, opsets_of(proto.opset_import), functions)
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from compiler_core.ir import Array
 from compiler_core.running import CannotRun, Kernels, Run, Tensors
 
 _FATAL_ONLY = 4
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class OnnxRunner:
@@ -95,15 +97,17 @@ def _as_computed(array: Array) -> Array:
 
 
 def onnxruntime_runner(model: Model) -> OnnxRunner:
-    return OnnxRunner(model, f"onnxruntime {onnxruntime.__version__}", _start_onnxruntime)
+    return OnnxRunner(model, f"onnxruntime {onnxruntime.__version__}", start_onnxruntime)
 
 
 def reference_runner(model: Model) -> OnnxRunner:
     return OnnxRunner(model, f"onnx.reference {onnx.__version__}", ReferenceEvaluator)
 
 
-def _start_onnxruntime(proto: onnx.ModelProto) -> Any:
+def start_onnxruntime(proto: onnx.ModelProto, data_folder: Path | None = None) -> Any:
     options = onnxruntime.SessionOptions()
+    if data_folder:
+        options.add_session_config_entry(_DATA_FOLDER, str(data_folder))
     # The judge runs the model as it is written: some fusions change what is computed.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

@@ -17,6 +17,7 @@ from onnx import (
 
 from compiler_core.errors import excerpt
 from compiler_core.importers.onnx.building import Build
+from compiler_core.importers.onnx.doubles import Doubles
 from compiler_core.importers.onnx.graphs import (
     invalid_model,
     name_of,
@@ -51,6 +52,7 @@ class Scope:
     opsets: dict[str, int]
     functions: Mapping[FunctionKey, FunctionProto]
     limits: Limits
+    doubles: Doubles
     values: dict[str, Tensor] = field(default_factory=dict)
     # The attributes of the call, inside a function.
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
@@ -79,6 +81,7 @@ class Scope:
             self.build.origin = Origin(self.prefix + name)
             try:
                 self.define(name, self.constant(tensor))
+                self.doubles.store(name, tensor)
             except Unsupported as error:
                 raise Refused({f"a constant with {error}": [name]}) from None
             except (ValueError, IndexError) as error:
@@ -96,7 +99,13 @@ class Scope:
     ) -> list[Tensor]:
         origin = build.origin
         try:
-            inner = replace(self, build=build, values=dict(values), prefix=f"{origin.name}/")
+            inner = replace(
+                self,
+                build=build,
+                doubles=self.doubles.seen_from(build),
+                values=dict(values),
+                prefix=f"{origin.name}/",
+            )
             return inner.run_graph(graph)
         finally:
             build.origin = origin
@@ -112,6 +121,7 @@ class Scope:
         given = dict(zip(function.input, inputs, strict=False))
         inner = replace(
             self,
+            doubles=Doubles(self.build),
             opsets=self.opsets | opsets_of(function.opset_import),
             values={name: value for name, value in given.items() if value is not None},
             arguments={a.name: a for a in function.attribute_proto} | dict(arguments),
@@ -180,7 +190,9 @@ class Scope:
         results = lowering(self.build, node, *inputs)
         if unread := node.unread():
             raise Unsupported(f"the attribute {unread[0]!r}")
-        return [results] if isinstance(results, Value | TensorList) else results
+        if isinstance(results, Value):
+            return [self.doubles.follow(node, inputs, results) or results]
+        return [results] if isinstance(results, TensorList) else results
 
 
 def _without_inputs(node: NodeProto, absent: Iterable[str]) -> NodeProto:

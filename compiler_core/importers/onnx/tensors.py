@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
@@ -112,20 +113,27 @@ def _stored_size(tensor: TensorProto) -> int:
     return count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
 
 
-def embed_external_data(message: Message, folder: Path) -> None:
-    """Afterwards nothing in the message names a file, so no library that reads it opens one."""
-    for tensor in _tensors_in(message):
-        if is_external(tensor):
-            tensor.raw_data = external_bytes(tensor, folder).tobytes()
-            tensor.data_location = TensorProto.DEFAULT
-        tensor.ClearField("external_data")
+@dataclass
+class MappingReader:
+    """A `TensorReader` that maps external data from the model's folder."""
+
+    folder: Path
+
+    def array(self, tensor: TensorProto) -> Array:
+        if not is_external(tensor):
+            return to_array(tensor)
+        stored = external_bytes(tensor, self.folder)
+        return stored.view(to_dtype(tensor.data_type).numpy).reshape(tuple(tensor.dims))
+
+    def embed(self, tensor: TensorProto) -> None:
+        tensor.raw_data = external_bytes(tensor, self.folder).tobytes()
 
 
-def _tensors_in(message: Any) -> Iterator[TensorProto]:
+def tensors_in(message: Any) -> Iterator[TensorProto]:
     if isinstance(message, TensorProto):
         yield message
         return
     for field, value in message.ListFields():
         if field.message_type is not None:
             for inner in [value] if isinstance(value, Message) else value:
-                yield from _tensors_in(inner)
+                yield from tensors_in(inner)

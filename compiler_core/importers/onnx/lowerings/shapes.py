@@ -18,9 +18,9 @@ from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.tensors import computed_as, to_array, to_dtype
 from compiler_core.importers.registry import Unsupported, known
-from compiler_core.ir import DType, ShapeError, Value
+from compiler_core.ir import DType, ShapeError, Value, is_static
 from compiler_core.ops import compose
-from compiler_core.ops.rules import holds_sizes
+from compiler_core.ops.rules import dims_in, holds_sizes
 
 _LITERALS = {
     "value_float": np.float32,
@@ -120,9 +120,9 @@ def reshape(build: Build, node: OnnxNode, x: Value, wanted: Value) -> Value:
             return build(ops.Reshape(), x, compose.int32(build, wanted))
         # Each layer of a transformer computes the same shapes anew. One computation will do.
         key = build.graph, tuple(wanted.content.ravel().tolist())
-        return build(
-            ops.Reshape(), x, node.scope.shapes.setdefault(key, compose.int32(build, wanted))
-        )
+        if key not in node.scope.shapes:
+            node.scope.shapes[key] = _from_one_shape(build, wanted) or compose.int32(build, wanted)
+        return build(ops.Reshape(), x, node.scope.shapes[key])
     sizes = items_of(build, wanted)
     for axis, item in enumerate(sizes[: x.rank] if copies_zeros else ()):
         if item == 0:
@@ -131,6 +131,27 @@ def reshape(build: Build, node: OnnxNode, x: Value, wanted: Value) -> Value:
             own = compose.size_of(build, x, axis)
             sizes[axis] = build(ops.Select(), build(ops.Equal(), item, 0), own, item)
     return build(ops.Reshape(), x, compose.vector(build, sizes))
+
+
+def _from_one_shape(build: Build, wanted: Value) -> Value | None:
+    """Exporters pick the sizes of [batch, length, 12, 64] one by one. Where the open ones are the
+    first sizes of a tensor, one slice of its shape gives them all."""
+    dims = dims_in(wanted)
+    count = sum(not isinstance(dim, int) for dim in dims)
+    fixed_sizes = tuple(dims[count:])
+    if count < 2 or not fixed_sizes or not is_static(fixed_sizes):
+        return None
+    steps = [wanted]
+    for step in steps:
+        if step.producer is None:
+            continue
+        operands = step.producer.inputs
+        if not isinstance(step.op, ops.Shape):
+            steps += [x for x in operands if x.known is None and x not in steps]
+        elif list(operands[0].shape[:count]) == dims[:count]:
+            lead = compose.slice_axes(build, build(ops.Shape(), *operands), {0: slice(count)})
+            return build(ops.Concat(0), lead, build.ints(fixed_sizes))
+    return None
 
 
 @lowers("Flatten")

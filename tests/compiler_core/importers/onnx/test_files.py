@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from compiler_core.importers.loading import load_source
+from compiler_core.importers.onnx import tensors
 from compiler_core.inspection import inspect_model
 from compiler_core.limits import Limits
 from compiler_core.running import Kernels
@@ -47,6 +48,21 @@ def test_external_data_in_an_archive_gives_the_same_artifact(tmp_path, external)
     archive = shutil.make_archive(tmp_path / "upload", "zip", tmp_path, "export")
     whole = compile_file(saved(dense(), tmp_path))
     assert compile_file(tmp_path / archive).model.read_bytes() == whole.model.read_bytes()
+
+
+@pytest.mark.parametrize("misread", [W.size * 4, B.size * 4], ids=["large", "small"])
+def test_the_reference_reads_external_data_for_itself(external, monkeypatch, misread):
+    def backwards(tensor, folder, read=tensors.external_bytes):
+        stored = read(tensor, folder)
+        return stored.view("f4")[::-1].copy().view("u1") if stored.size == misread else stored
+
+    monkeypatch.setattr(tensors, "external_bytes", backwards)
+    refusal(external / "model.onnx", "verification_failed")
+
+
+def test_the_reference_decodes_tensors_for_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(tensors, "to_array", lambda tensor, read=tensors.to_array: -read(tensor))
+    refusal(saved(dense(), tmp_path), "verification_failed")
 
 
 def test_external_data_that_is_missing_or_cut_short(external):
@@ -114,6 +130,47 @@ def test_pinning_a_named_size_pins_it_in_every_input(tmp_path):
     proto = model("y = Mul (ids, mask)", "float[batch,length] ids, float[batch,length] mask")
     compiled = compile_file(saved(proto, tmp_path), input_shapes={"ids": [None, 7]})
     assert shapes(compiled) == {"ids": [None, 7], "mask": [None, 7]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t = Tanh (a)  s = Shape (b)  y = Expand (t, s)",
+        "t = Add (a, b)  s = Shape (t)  u = Shape (a)  y = Sub (s, u)",
+        "s = Shape (a)  u = Shape (b)  y = Equal (s, u)",
+    ],
+)
+def test_two_inputs_may_give_one_name_to_unlike_sizes(tmp_path, text):
+    calls = ({"a": normal(n, 4), "b": normal(3, 4, seed=1)} for n in (1, 3))
+    check(tmp_path, model(text, "float[batch,4] a, float[batch,4] b"), *calls)
+
+
+@pytest.mark.parametrize(
+    ("text", "tied"),
+    [
+        ("y = Concat <axis = 1> (a, b)", True),
+        ("y = Concat <axis = 0> (a, b)", False),
+        ("t = Transpose (a)  y = MatMul (t, b)", True),
+        ("t = Transpose (a)  y = MatMul (b, t)", False),
+        ("y = Add (a, b)", False),
+        ("k = Concat <axis = 0> (a, c)  v = Concat <axis = 0> (b, c)  y = Mul (k, v)", True),
+    ],
+)
+def test_sizes_of_one_name_are_tied_where_the_graph_forces_it(tmp_path, text, tied):
+    path = saved(model(text, "float[n,4] a, float[n,4] b, float[new,4] c"), tmp_path)
+    a, b, _ = load_source(path, Settings(), Limits(), tmp_path).module.graphs[0].inputs
+    assert (a.shape == b.shape) == tied
+
+
+def test_layers_that_add_one_mask_share_their_shape_arithmetic(tmp_path):
+    layer = """m{n} = Mul (x{n}, mask)  s{n} = Shape <end = 2> (m{n})
+    t{n} = Concat <axis = 0> (s{n}, heads)  r{n} = Reshape (m{n}, t{n})
+    p{n} = Softmax (r{n})  u{n} = Concat <axis = 0> (s{n}, width)  x{next} = Reshape (p{n}, u{n})"""
+    text = "  ".join(layer.format(n=n, next=n + 1) for n in range(3))
+    constants = {"heads": [2, 3], "width": [6]}
+    proto = model(text, "float[b,t,6] x0, float[b,t,1] mask", constants, outputs="x3")
+    calls = ({"x0": normal(n, 5, 6), "mask": normal(3, 5, 1)} for n in (3, 1))
+    assert check(tmp_path, proto, *calls).operators.count("SHAPE") == 1
 
 
 def test_a_name_used_twice_in_one_shape_does_not_make_the_sizes_equal(tmp_path):

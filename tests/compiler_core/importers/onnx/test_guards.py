@@ -81,3 +81,36 @@ def test_a_range_over_a_size_may_be_empty(tmp_path):
     proto = model(text, "float[B,T,4] x", constants, outputs="y, size")
     calls = ({"x": np.arange(4 * n, dtype=np.float32).reshape(1, n, 4)} for n in (5, 2, 1))
     check(tmp_path, proto, *calls)
+
+
+SHARE = "share = Constant <value = double {0.7}> ()"
+LENGTH = f"{SHARE}  s = Shape (x)  d = Cast <to = 11> (s)  n = Gather (d, zero)  p = Mul (n, share)"
+
+
+@pytest.mark.parametrize("size", ["N", "90"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y = Cast <to = 7> (p)",
+        "f = Floor (p)  e = Cast <to = 7> (f)  y = Range (zero, e, one)",
+        "c = Round (p)  y = Less (p, c)",
+        "g = Sub (n, p)  u = Unsqueeze (g, first)  c = Ceil (u)  y = Cast <to = 1> (c)",
+    ],
+)
+def test_float64_arithmetic_on_a_size(tmp_path, text, size):
+    """90 · 0.7 is just below 63 in float64, and 63 in float32."""
+    proto = model(f"{LENGTH}  {text}", f"float[{size}] x", {"zero": 0, "one": 1, "first": [0]})
+    assert_same(tmp_path, proto, {"x": np.zeros(90, np.float32)})
+
+
+def test_float64_stays_float32_where_no_last_bit_decides(tmp_path):
+    text = f"{LENGTH}  f = Cast <to = 1> (p)  y = Mul (x, f)"
+    path = converted(tmp_path, model(text, "float[N] x", {"zero": 0}))
+    assert "BITCAST" not in litert.operators(path)
+
+
+def test_a_difference_of_timestamps(tmp_path):
+    text = "s = Cast <to = 11> (a)  e = Cast <to = 11> (b)  d = Sub (e, s)  y = Cast <to = 1> (d)"
+    start = np.array([1_700_000_000_000, 5])
+    inputs = {"a": start, "b": start + 7}
+    assert_same(tmp_path, model(text, inputs), inputs)
