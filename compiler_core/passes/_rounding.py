@@ -15,8 +15,8 @@ _EXACT = (
     *(ops.SplitV, ops.Slice, ops.StridedSlice, ops.Gather, ops.GatherNd, ops.Reverse, ops.Tile),
     *(ops.BroadcastTo, ops.Pad, ops.PadV2, ops.MirrorPad, ops.ReduceMax, ops.ReduceMin),
 )
-# A constant this much smaller than another keeps fewer than 14 of its bits in their sum.
-_EPSILON_RATIO = 2.0**-10
+# The share of a constant that may be rounded away when it is added to another.
+_MOST_ABSORBED = 2.0**-14
 # Weights up to this size leave room for inputs of the same size before float32 overflows.
 _LARGEST_SAFE_WEIGHT = 2.0**60
 
@@ -40,8 +40,9 @@ def is_power_of_two(numbers: Array) -> bool:
 
 def refusal_to_absorb(earlier: Array, later: Array) -> Declined | None:
     """In log(1 - p + 1e-8), adding the two constants first would leave log(0)."""
-    largest = np.abs(earlier[np.isfinite(earlier)]).max(initial=0)
-    if 0 < np.abs(later).max(initial=0) < _EPSILON_RATIO * largest:
+    with np.errstate(all="ignore"):
+        lost = np.abs((earlier + later) - earlier - later)
+    if (lost > _MOST_ABSORBED * np.abs(later).max(initial=0)).any():
         return Declined("the constant is an epsilon, which a much larger one would absorb")
     return None
 

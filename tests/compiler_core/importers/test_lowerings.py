@@ -6,6 +6,7 @@ import tensorflow as tf
 from tensorflow import raw_ops as raw
 
 from compiler_core.importers.tensorflow.lowerings import LOWERINGS
+from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.tf_models import graph_def, save_graph
 
@@ -608,13 +609,38 @@ def test_lowering(name, tmp_path):
     check(compile_file(save_graph(tmp_path, function, *shapes)), inputs, expected)
 
 
+# These have no NumPy form, but for RESHAPE, which copies an output that equals another.
+NEVER_FOLDED = {
+    *("CONV_2D", "CONV_3D", "CONV_3D_TRANSPOSE", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"),
+    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
+    *("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "LOCAL_RESPONSE_NORMALIZATION", "LOG_SOFTMAX"),
+    *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TOPK_V2", "WHILE", "QUANTIZE"),
+    *("REVERSE_SEQUENCE", "SCATTER_ND", "UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN"),
+    *("UNSORTED_SEGMENT_PROD", "UNSORTED_SEGMENT_SUM", "RESHAPE"),
+}
+
+
+def operators_on_constants(path):
+    """Those of the main graph that read no other operator's result."""
+    operators = litert.tables(path).subgraphs[0].operators or []
+    computed = {index for operator in operators for index in operator.outputs}
+    named = zip(litert.operators(path), operators, strict=False)
+    return {name for name, operator in named if computed.isdisjoint(operator.inputs)}
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_folding(name, tmp_path):
     function, *shapes = CASES[name]
     arrays = inputs_for(shapes)
     path = save_graph(tmp_path, lambda: function(*map(tf.constant, arrays)))
     expected = function(*map(tf.constant, arrays))
-    check(compile_file(path, outputs=[f"y{i}" for i in range(len(expected))]), {}, expected)
+    compiled = compile_file(path, outputs=[f"y{i}" for i in range(len(expected))])
+    check(compiled, {}, expected)
+    too_large = any("bytes to the file" in event.get("reason", "") for event in compiled.events)
+    assert too_large == (name == "audio")
+    assert operators_on_constants(compiled.model) <= NEVER_FOLDED | (
+        {"GATHER"} if too_large else set()
+    )
 
 
 def test_every_lowering_has_a_case():

@@ -1,11 +1,16 @@
-"""Random graphs under random knobs, judged by eager TensorFlow on inputs of our own."""
+"""Random graphs under random knobs, judged by eager TensorFlow or onnxruntime on our inputs."""
+
+from functools import cache
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from compiler_core.passes import PASSES
+from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, normal
+from tests.helpers.onnx_models import saved, source_outputs
+from tests.helpers.random_onnx import random_inputs, random_model
 from tests.helpers.tf_models import save_graph
 
 
@@ -109,15 +114,64 @@ def random_network(seed):
     return network
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_a_random_graph_under_random_knobs(tmp_path, seed):
+def random_knobs(seed):
     random = np.random.default_rng(seed)
     share_on = random.choice([0, 0.5, 0.8, 1, 1])
-    knobs = {
-        name: bool(random.random() < share_on) for name, rule in PASSES.items() if rule.default
-    }
+    return {name: bool(random.random() < share_on) for name, rule in PASSES.items() if rule.default}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_graph_under_random_knobs(tmp_path, seed):
+    knobs = random_knobs(seed)
     network, x = random_network(seed), normal(3, 4, 4, 4, seed=seed)
     path = save_graph(tmp_path, network, (None if seed % 2 else 3, 4, 4, 4))
     actual = compile_file(path, knobs=knobs, outputs=["y0", "y1"]).run(x0=x)
     for name, expected in zip(["y0", "y1"], network(tf.constant(x)), strict=True):
         assert_close(actual[name], expected)
+
+
+ONNX_SEEDS = range(32)
+# On a plain image, onnxruntime's own mean of 128 × 128 pixels drifts by more than 1e-4.
+ONNX_TOLERANCE = 1e-3
+
+
+@pytest.fixture(scope="module")
+def compiled_onnx(tmp_path_factory):
+    """Four seeds, one of each family, have the default knobs. The next four have random ones."""
+
+    @cache
+    def compiled(seed):
+        knobs = random_knobs(seed) if seed // 4 % 2 else {}
+        return compile_file(saved(random_model(seed), tmp_path_factory.mktemp("onnx")), knobs=knobs)
+
+    return compiled
+
+
+@pytest.mark.parametrize("seed", ONNX_SEEDS)
+def test_a_random_onnx_model(compiled_onnx, seed):
+    """One interpreter takes all the calls, which differ in size, zeros and the branch taken."""
+    model, path = random_model(seed), compiled_onnx(seed).model
+    runners = [
+        litert.interpreter(path, xnnpack).get_signature_runner() for xnnpack in (False, True)
+    ]
+    for call in range(4):
+        inputs = random_inputs(model, call)
+        expected = source_outputs(model, inputs)
+        for runner in runners:
+            actual = runner(**inputs)
+            assert actual.keys() == expected.keys()
+            for name, array in expected.items():
+                assert np.isfinite(array).all()
+                assert_close(actual[name], array, ONNX_TOLERANCE)
+
+
+def test_the_onnx_models_reach_the_tunings_and_keep_control_flow_and_open_sizes(compiled_onnx):
+    jobs = [compiled_onnx(seed) for seed in ONNX_SEEDS]
+    fired = {name for job in jobs for name in job.report["rewrites"]}
+    assert {name for name, rule in PASSES.items() if rule.tunes_for_cpu} <= fired
+    assert {"IF", "WHILE"} <= {operator for job in jobs for operator in job.operators}
+    inputs = [slot for job in jobs for slot in job.report["interface"][0]["inputs"]]
+    assert {slot["shape"].count(None) for slot in inputs} == {0, 1, 2, 3}
+    masks = {slot["dtype"] for slot in inputs if slot["name"] == "mask"}
+    assert masks >= {"float32", "int64", "bool"}
+    assert "flag" in {slot["name"] for slot in inputs}
