@@ -70,6 +70,11 @@ def _atanh(build: NumberBuilder, x: Value) -> Value:
     return build(ops.Sub(), *halves)
 
 
+def _log1p(build: NumberBuilder, x: Value) -> Value:
+    """LiteRT clamps ∞ + 1 to the largest float, whose logarithm is 88.7."""
+    return build(ops.Select(), build(ops.Equal(), x, math.inf), x, log1p(build, x))
+
+
 FORMULAS: dict[str, Callable[[NumberBuilder, Value], Value]] = {
     "Acos": lambda build, x: build(ops.Atan2(), _other_leg(build, x), x),
     "Acosh": _acosh,
@@ -79,7 +84,7 @@ FORMULAS: dict[str, Callable[[NumberBuilder, Value], Value]] = {
     "Atanh": _atanh,
     "Cosh": _cosh,
     "Expm1": _expm1,
-    "Log1p": log1p,
+    "Log1p": _log1p,
     "Sinh": lambda build, x: build(ops.Mul(), build(ops.Tanh(), x), _cosh(build, x)),
     "Tan": _tan,
 }

@@ -21,10 +21,11 @@ def _count_to(b: Builder, count: Value) -> Value:
 
 def set_apart(b: Builder, boxes: Value, can_suppress: Value) -> Value:
     """Gives each box that can suppress nothing a place of its own, far away. LiteRT relies on a
-    box to suppress itself, and so would choose one without an area again and again."""
+    box to suppress itself, and so would choose one without a finite area again and again."""
     start, end = b.node(ops.Split(1, 2), [boxes]).outputs
     area = b(ops.Abs(), b(ops.ReduceProd((1,), keep_dims=True), b(ops.Sub(), end, start)))
-    stays = b(ops.Greater(), area, b.like(area, _FLOAT.tiny))
+    is_finite = b(ops.Less(), area, b.like(area, _FLOAT.max / 2))
+    stays = b(ops.LogicalAnd(), b(ops.Greater(), area, b.like(area, _FLOAT.tiny)), is_finite)
     if not can_suppress.known:
         stays = b(ops.LogicalAnd(), stays, can_suppress)
     index = b(ops.ExpandDims(1), _count_to(b, scalar(b, size_of(b, boxes, 0))))
@@ -42,6 +43,8 @@ def suppress_in_order(
     """
     boxes = set_apart(b, boxes, b(ops.Less(), overlap, b.like(overlap, 1)))
     count = b(ops.Add(), scalar(b, size_of(b, scores, 0)), b.ints(1))
+    # TopK cannot sort NaN, which passes no floor.
+    scores = b(ops.Select(), b(ops.Greater(), scores, floor), scores, b.like(scores, -np.inf))
     # One more box, which is never chosen, spares the kernels an empty tensor.
     boxes = b(ops.Pad(), boxes, b.ints([[0, 1], [0, 0]]))
     scores = b(ops.Concat(0), scores, b.like(scores, [-np.inf]))

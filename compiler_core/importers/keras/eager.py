@@ -10,9 +10,9 @@ from compiler_core.errors import excerpt
 from compiler_core.ir import Array
 from compiler_core.running import CannotRun, Kernels, Run, Runner, Tensors
 
-# An eager call costs about a millisecond a layer. Once a job has called this many layers, the trace
+# Eager calls are slow. Once a job has called this many layers, the trace
 # answers for the sizes at which it has agreed with Keras.
-_LAYER_CALLS = 200
+_LAYER_CALLS = 100
 # As a share of an output's peak. The two mostly run the same kernels.
 _ROUNDING = 1e-4
 

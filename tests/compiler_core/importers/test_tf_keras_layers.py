@@ -83,7 +83,7 @@ def test_a_model_is_traced_at_its_pinned_sizes(tmp_path):
     assert "RESIZE_BILINEAR" not in compiled.operators
 
 
-@pytest.mark.parametrize("depth", [0, 210])
+@pytest.mark.parametrize("depth", [0, 110])
 def test_a_trace_that_differs_from_keras_fails_the_job(tmp_path, monkeypatch, depth):
     copies = [layers.Identity() for _ in range(depth)]
     model = keras.Sequential([keras.Input((3,)), layers.Dense(2), layers.Rescaling(2.0), *copies])

@@ -2,9 +2,8 @@
 
 from functools import reduce
 
-import numpy as np
-
 from compiler_core import ops
+from compiler_core.importers import infinities
 from compiler_core.importers.float64 import apply_exactly
 from compiler_core.importers.formulas import FORMULAS, NumberBuilder
 from compiler_core.importers.tensorflow.lowerings.table import lowers
@@ -21,16 +20,11 @@ _SAME_MEANING: dict[str, Op] = {
     "Cos": ops.Cos(),
     "Div": ops.Div(),
     "Elu": ops.Elu(),
-    "Equal": ops.Equal(),
     "Erf": ops.Erf(),
     "Erfc": ops.Erfc(),
     "Exp": ops.Exp(),
     "Floor": ops.Floor(),
     "FloorMod": ops.FloorMod(),
-    "Greater": ops.Greater(),
-    "GreaterEqual": ops.GreaterEqual(),
-    "Less": ops.Less(),
-    "LessEqual": ops.LessEqual(),
     "Log": ops.Log(),
     "LogSoftmax": ops.LogSoftmax(),
     "LogicalAnd": ops.LogicalAnd(),
@@ -40,7 +34,6 @@ _SAME_MEANING: dict[str, Op] = {
     "Minimum": ops.Minimum(),
     "Mul": ops.Mul(),
     "Neg": ops.Neg(),
-    "NotEqual": ops.NotEqual(),
     "Pow": ops.Pow(),
     "RealDiv": ops.Div(),
     "Rsqrt": ops.Rsqrt(),
@@ -53,6 +46,19 @@ _SAME_MEANING: dict[str, Op] = {
     "SquaredDifference": ops.SquaredDifference(),
     "Sub": ops.Sub(),
     "Tanh": ops.Tanh(),
+}
+_COMPARISONS: dict[str, Op] = {
+    "Equal": ops.Equal(),
+    "Greater": ops.Greater(),
+    "GreaterEqual": ops.GreaterEqual(),
+    "Less": ops.Less(),
+    "LessEqual": ops.LessEqual(),
+    "NotEqual": ops.NotEqual(),
+}
+_GUARDS = {
+    "IsFinite": infinities.is_finite,
+    "IsInf": infinities.is_infinite,
+    "IsNan": infinities.is_nan,
 }
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -122,14 +128,15 @@ def select_rows(b: Builder, node: TfNode, condition: Value, x: Value, y: Value) 
     return b(ops.Select(), condition, x, y)
 
 
-@lowers("IsNan")
-def is_nan(b: Builder, node: TfNode, x: Value) -> Value:
-    return b(ops.NotEqual(), x, x)
+@lowers(*_COMPARISONS)
+def compare(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    op = _COMPARISONS[node.op]
+    return apply_exactly(b, op, [x, y]) or infinities.compare(b, op, x, y)
 
 
-@lowers("IsInf", "IsFinite")
-def is_inf_or_finite(b: Builder, node: TfNode, x: Value) -> Value:
-    return b(ops.Equal() if node.op == "IsInf" else ops.Less(), b(ops.Abs(), x), b.like(x, np.inf))
+@lowers(*_GUARDS)
+def guard(b: Builder, node: TfNode, x: Value) -> Value:
+    return _GUARDS[node.op](b, x)
 
 
 @lowers(*FORMULAS)
@@ -164,7 +171,9 @@ def zero_where_first_is_zero(b: Builder, node: TfNode, x: Value, y: Value) -> Va
     if node.op == "Xdivy":
         result = b(ops.Div(), x, y)
     else:
-        result = b(ops.Mul(), x, b(ops.Log(), y) if node.op == "Xlogy" else compose.log1p(b, y))
+        build = NumberBuilder(b.graph, b.origin)
+        logarithm = b(ops.Log(), y) if node.op == "Xlogy" else FORMULAS["Log1p"](build, y)
+        result = b(ops.Mul(), x, logarithm)
     return b(ops.Select(), b(ops.Equal(), x, b.like(x, 0)), b.like(x, 0), result)
 
 
@@ -179,6 +188,11 @@ def truncated_quotient(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
 @lowers("Mod", "TruncateMod")
 def truncated_remainder(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
     """With the sign of x."""
+    if not x.dtype.is_float:  # The lowest integer has no absolute value.
+        zero, floored = b.like(x, 0), b(ops.FloorMod(), x, y)
+        are_opposed = b(ops.NotEqual(), b(ops.Less(), x, zero), b(ops.Less(), y, zero))
+        overshot = b(ops.LogicalAnd(), are_opposed, b(ops.NotEqual(), floored, zero))
+        return b(ops.Select(), overshot, b(ops.Sub(), floored, y), floored)
     rest = b(ops.FloorMod(), *(b(ops.Maximum(), v, b(ops.Neg(), v)) for v in (x, y)))
     return b(ops.Select(), b(ops.Less(), x, b.like(x, 0)), b(ops.Neg(), rest), rest)
 
@@ -191,5 +205,6 @@ def approximately_equal(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
 @lowers("Bucketize")
 def bucketize(b: Builder, node: TfNode, x: Value) -> Value:
     x = compose.cast(b, x, DType.FLOAT32)
-    passed = b(ops.GreaterEqual(), b(ops.ExpandDims(-1), x), b.like(x, node["boundaries"]))
+    ahead = b(ops.Less(), b(ops.ExpandDims(-1), x), b.like(x, node["boundaries"]))
+    passed = b(ops.LogicalNot(), ahead)  # NaN passes them all.
     return b(ops.Sum((-1,)), b(ops.Cast(DType.INT32), passed))

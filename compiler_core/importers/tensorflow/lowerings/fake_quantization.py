@@ -9,6 +9,23 @@ from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Array, Builder, DType, Quantization, Value
 from compiler_core.ops.rules import require
 
+# QUANTIZE counts steps in int32 before it saturates, so a larger number may change its sign.
+_MOST_STEPS = 2**30
+_UNBOUNDED = (ops.Log, ops.Exp, ops.Pow, ops.Rsqrt)
+_REACH = 6
+
+
+def _may_be_huge(x: Value, limit: float, reach: int = _REACH) -> bool:
+    """Whether x has just met a mask such as -1e9, or an operator that makes infinities."""
+    if x.known is not None:
+        return x.dtype.is_float and bool((np.abs(x.known) > limit).any())
+    if x.producer is None or not reach or isinstance(x.op, ops.Quantize | ops.Convolution):
+        return False
+    operands = x.producer.inputs
+    if isinstance(x.op, _UNBOUNDED) or (isinstance(x.op, ops.Div) and operands[1].known is None):
+        return True
+    return any(_may_be_huge(operand, limit, reach - 1) for operand in operands)
+
 
 def _rounded(
     b: Builder, x: Value, scale: Array, zero: Array, low: int, high: int, axis: int
@@ -19,7 +36,8 @@ def _rounded(
     shift = limits.max - high if high > limits.max else 0
     along = [-1, *[1] * (x.rank - 1 - axis)] if scale.size > 1 else []
     steps, zeros = scale.reshape(along), zero.reshape(along)
-    if (low + shift, high + shift) != (limits.min, limits.max):
+    fills_the_type = (low + shift, high + shift) == (limits.min, limits.max)
+    if not fills_the_type or _may_be_huge(x, _MOST_STEPS * float(scale.min())):
         x = b(ops.Minimum(), x, b.like(x, (high - zeros) * steps))
         x = b(ops.Maximum(), x, b.like(x, (low - zeros) * steps))
     points = zero.ravel().astype(int) + shift

@@ -59,10 +59,15 @@ def l2_loss(b: Builder, node: TfNode, x: Value) -> Value:
 
 @lowers("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits")
 def cross_entropy(b: Builder, node: TfNode, logits: Value, labels: Value) -> Sequence[Value]:
+    logarithms, zero = b(ops.LogSoftmax(), logits), b.like(logits, 0)
     if node.op.startswith("Sparse"):
         depth = compose.scalar(b, compose.size_of(b, logits, 1))
-        labels = b(ops.OneHot(), labels, depth, b.like(logits, 1), b.like(logits, 0))
-    likelihood = b(ops.Sum((1,)), b(ops.Mul(), labels, b(ops.LogSoftmax(), logits)))
+        labels = b(ops.OneHot(), labels, depth, b.like(logits, 1), zero)
+        # Chosen and not multiplied: another class may be masked with -∞.
+        terms = b(ops.Select(), b(ops.Greater(), labels, zero), logarithms, zero)
+    else:
+        terms = b(ops.Mul(), labels, logarithms)
+    likelihood = b(ops.Sum((1,)), terms)
     return b(ops.Neg(), likelihood), b(ops.Sub(), b(ops.Softmax(), logits), labels)
 
 
@@ -73,12 +78,16 @@ def bincount(b: Builder, node: TfNode, x: Value, size: Value, weights: Value) ->
     if node["binary_output"]:
         return b(ops.Minimum(), b(ops.Sum((-2,)), hits), b.like(hits, 1))
     if 0 not in weights.shape:
-        hits = b(ops.Mul(), hits, b(ops.ExpandDims(-1), weights))
+        is_hit = b(ops.Greater(), hits, b.like(hits, 0))
+        hits = b(ops.Select(), is_hit, b(ops.ExpandDims(-1), weights), hits)
     return b(ops.Sum((-2,)), hits)
 
 
 @lowers("LowerBound", "UpperBound")
 def search_sorted(b: Builder, node: TfNode, rows: Value, wanted: Value) -> Value:
-    precedes = ops.Less() if node.op == "LowerBound" else ops.LessEqual()
-    before = b(precedes, b(ops.ExpandDims(1), rows), b(ops.ExpandDims(2), wanted))
+    rows, wanted = b(ops.ExpandDims(1), rows), b(ops.ExpandDims(2), wanted)
+    if node.op == "LowerBound":
+        before = b(ops.Less(), rows, wanted)
+    else:  # NaN goes last.
+        before = b(ops.LogicalNot(), b(ops.Greater(), rows, wanted))
     return b(ops.Sum((2,)), b(ops.Cast(node.dtype("out_type")), before))

@@ -52,7 +52,8 @@ def roll(b: Builder, node: TfNode, x: Value, shifts: Value, axes: Value) -> Valu
     shifts = compose.reshape(b, int32(b, shifts), [-1])
     for index, axis in enumerate(known_ints(axes, "axes")):
         size = scalar(b, size_of(b, x, axis))
-        cut = b(ops.FloorMod(), b(ops.Neg(), compose.element(b, shifts, index)), size)
+        period = scalar(b, combine(b, ops.Maximum(), size, 1))
+        cut = b(ops.FloorMod(), b(ops.Neg(), compose.element(b, shifts, index)), period)
         lengths = compose.vector(b, [cut, b(ops.Sub(), size, cut)])
         head, tail = b.node(ops.SplitV(axis, 2), [x, lengths]).outputs
         rolled = b(ops.Concat(axis), tail, head)
