@@ -41,8 +41,13 @@ def is_infinite(build: Builder, x: Value, positive: bool = True, negative: bool 
 
 
 def is_finite(build: Builder, x: Value) -> Value:
-    gauge, limit = _gauge(build, _Unclamped(build).recomputed(x, _REACH))
-    return build(ops.Less(), build(ops.Abs(), gauge), build.like(x, limit))
+    exact = _Unclamped(build).recomputed(x, _REACH)
+    gauge, limit = _gauge(build, exact)
+    is_small = build(ops.Less(), build(ops.Abs(), gauge), build.like(x, limit))
+    if gauge is exact:
+        return is_small
+    # At a smaller scale, both infinities of ∞ - ∞ are clamped, and cancel.
+    return build(ops.LogicalAnd(), is_small, build(ops.Equal(), exact, exact))
 
 
 def is_nan(build: Builder, x: Value) -> Value:
