@@ -213,6 +213,7 @@ _OPERATIONS: dict[type[Op], Callable[..., Value]] = {
     ops.Sub: lambda build, x, y: _add(build, x, _negate(build, y)),
     ops.Mul: _multiply,
     ops.Div: _divide,
+    ops.FloorDiv: lambda build, x, y: _floor(build, _divide(build, x, y)),
     ops.Neg: _negate,
     ops.Abs: lambda build, x: _number(build, _sign_and_size(build, x)[1]),
     ops.Floor: _floor,

@@ -1,5 +1,6 @@
 """Loads a SavedModel, TF1 or TF2, from its MetaGraphDef and checkpoint."""
 
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,10 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     entries, dropped = _entries(meta)
     if settings.signatures:
         entries, dropped = _chosen(entries, dropped, settings.signatures), {}
-    checkpoint = Checkpoint(found.path.parent, graph, meta.saver_def.restore_op_name)
+    # TensorFlow takes a checkpoint's path for a pattern, in which "model [1]" matches nothing.
+    folder = Path(tempfile.mkdtemp(dir=scratch), "saved_model")
+    folder.symlink_to(found.path.parent.resolve())
+    checkpoint = Checkpoint(folder, graph, meta.saver_def.restore_op_name)
     variables = Variables(graph, checkpoint, _init_ops(meta))
     if not entries and not settings.outputs:
         raise CompileError(
@@ -45,7 +49,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     entries = [cut(graph, first, settings, {}), *others]
     restore_op = meta.saver_def.restore_op_name
     stages = [[Ref.parse(restore_op).node] if restore_op else [], _init_ops(meta)]
-    restored = partial(restore, graph, found.path.parent, stages)
+    restored = partial(restore, graph, folder, stages)
     program = Program("savedmodel", graph, entries, variables.read, restored, dropped, required)
     source = convert(program, settings)
     source.notes += variables.notes

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 
 from compiler_core.importers.tensorflow.checkpoint import Checkpoint
 from tests.helpers import litert
@@ -207,3 +208,26 @@ def test_a_fault_in_our_checkpoint_reader_fails_the_job(saved, monkeypatch, faul
 
     monkeypatch.setattr(Checkpoint, "_load", faulty)
     refusal(saved, "verification_failed", signatures=["also"])
+
+
+def test_a_folder_whose_name_looks_like_a_pattern(saved, tmp_path):
+    path, x = shutil.copytree(saved, tmp_path / "model [1]"), normal(3, 40)
+    actual = compile_file(path, signatures=["also"]).run(x=x)
+    model = Model()
+    assert_close(actual["scores"], -model.inner(x))
+
+
+def test_the_restore_graph_reads_no_file_that_it_names(tmp_path):
+    model, x = Model(), normal(3, 40)
+    path = save(tmp_path, model, serving_default=model.predict)
+    expected = model.inner(x)
+    model.first.assign(-model.first)
+    other = save(tmp_path / "other", model, serving_default=model.predict)
+    proto = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes())
+    (meta,) = proto.meta_graphs
+    (name,) = (node for node in meta.graph_def.node if node.name == "saver_filename")
+    name.op = "Const"
+    name.attr.pop("shape", None)
+    name.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(str(other / "variables/variables")))
+    (path / "saved_model.pb").write_bytes(proto.SerializeToString())
+    assert_close(compile_file(path).run(x=x)["scores"], expected)

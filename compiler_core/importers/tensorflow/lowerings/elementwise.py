@@ -24,6 +24,7 @@ _SAME_MEANING: dict[str, Op] = {
     "Erfc": ops.Erfc(),
     "Exp": ops.Exp(),
     "Floor": ops.Floor(),
+    "FloorDiv": ops.FloorDiv(),
     "FloorMod": ops.FloorMod(),
     "Log": ops.Log(),
     "LogSoftmax": ops.LogSoftmax(),
@@ -70,15 +71,6 @@ def same_meaning(b: Builder, node: TfNode, *inputs: Value) -> Value:
 
 def _apply(b: Builder, op: Op, *inputs: Value) -> Value:
     return apply_exactly(b, op, inputs) or b(op, *inputs)
-
-
-@lowers("FloorDiv")
-def floored_quotient(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
-    """TensorFlow floors the rounded quotient, so 1 // 0.1 is 10. LiteRT's kernel divides in
-    float64 and gives 9, and it fails on a divisor of 0."""
-    if not x.dtype.is_float:
-        return b(ops.FloorDiv(), x, y)
-    return _apply(b, ops.Floor(), _apply(b, ops.Div(), x, y))
 
 
 @lowers("Relu", "Relu6")
