@@ -80,10 +80,14 @@ def check(folder, proto, *calls, tolerance=1e-4, **settings):
     return compiled
 
 
-def converted(folder, proto, **settings):
+def converted(folder, proto):
+    return converted_file(saved(proto, folder))
+
+
+def converted_file(path):
     """The path of the artifact, after the default passes but with no verification."""
-    path, settings = saved(proto, folder), parse_settings(settings)
+    settings, artifact = parse_settings({}), path.with_name(f"{path.name}.tflite")
     module = load_source(path, settings, Limits(), path.parent).module
     run_rules(module, enabled_passes(settings.knobs, settings.preset), PassLog())
-    emit_tflite(module, path.with_suffix(".tflite"), PassLog())
-    return path.with_suffix(".tflite")
+    emit_tflite(module, artifact, PassLog())
+    return artifact

@@ -5,6 +5,7 @@ import importlib
 import pkgutil
 
 from compiler_core import ops
+from compiler_core.backends.tflite.legalize.control_flow import mark_uploaded_branches
 from compiler_core.ir import Builder, Graph, Module, Origin
 from compiler_core.passlog import PassLog
 from compiler_core.rewrite import Rewrite, Rule, run_rules
@@ -18,6 +19,7 @@ _RULES = [
 
 
 def legalize(module: Module, log: PassLog) -> list[Rewrite]:
+    mark_uploaded_branches(module)
     for graph in module.graphs:
         _separate_outputs(graph)
     return run_rules(module, _RULES, log, phase="emit")

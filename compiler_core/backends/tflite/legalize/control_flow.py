@@ -4,8 +4,23 @@ LiteRT decides at the first allocation whether the results of IF and WHILE have 
 the sizes that it sees then. One more result, whose shapes always differ, makes it decide against.
 """
 
+from collections import Counter
+from dataclasses import replace
+
 from compiler_core import ops
-from compiler_core.ir import Builder, Graph, Node, Op, Operand, Value, is_static, unknown
+from compiler_core.ir import (
+    Builder,
+    DType,
+    Graph,
+    Module,
+    Node,
+    Op,
+    Operand,
+    TensorType,
+    Value,
+    is_static,
+    unknown,
+)
 from compiler_core.ir.subgraphs import build_subgraph, inline_graph
 from compiler_core.rewrite import Declined, Rewriter, rule
 
@@ -15,8 +30,7 @@ def mark_branches_as_unlike(node: Node, edit: Rewriter) -> Declined | None:
     """Branches whose results agree at first write straight into the caller's buffers. When a resize
     makes them differ they keep those buffers, and write past the end."""
     assert isinstance(node.op, ops.If)
-    pairs = list(zip(node.op.then_graph.outputs, node.op.else_graph.outputs, strict=True))
-    if all(a.shape == b.shape for a, b in pairs) or any(_always_differ(a, b) for a, b in pairs):
+    if not _may_come_to_differ(*node.op.subgraphs):
         return None
 
     def extended(graph: Graph, length: int) -> Graph:
@@ -28,6 +42,30 @@ def mark_branches_as_unlike(node: Node, edit: Rewriter) -> Declined | None:
     op = ops.If(extended(node.op.then_graph, 2), extended(node.op.else_graph, 3))
     _swap(edit, node, op, [*node.inputs])
     return None
+
+
+def mark_uploaded_branches(module: Module) -> None:
+    """The same for the IF of a TFLite upload. Its branches keep their places in the file, so they
+    are extended where they are, which only a sole caller can have done."""
+    callers = Counter(graph for node in module.nodes() for graph in node.op.subgraphs)
+    callers.update(signature.graph for signature in module.signatures)
+    for node in module.nodes():
+        if not isinstance(node.op, ops.Opaque) or node.op.label != "IF":
+            continue
+        is_resized = not all(x.type.is_static for x in node.inputs)
+        is_sole_caller = all(callers[graph] == 1 for graph in node.op.called)
+        if is_resized and is_sole_caller and _may_come_to_differ(*node.op.called):
+            for length, graph in enumerate(node.op.called, 2):
+                graph.add_output("marker", Builder(graph).ints([0] * length))
+            marker = Value(TensorType(DType.INT32, (unknown(),)), f"{node.name}/marker", node)
+            node.op = replace(node.op, output_types=(*node.op.output_types, marker.type))
+            node.outputs = (*node.outputs, marker)
+
+
+def _may_come_to_differ(first: Graph, second: Graph) -> bool:
+    pairs = list(zip(first.outputs, second.outputs, strict=False))
+    may_differ = any(a.shape != b.shape for a, b in pairs)
+    return may_differ and not any(_always_differ(a, b) for a, b in pairs)
 
 
 def _always_differ(a: Value, b: Value) -> bool:

@@ -6,9 +6,10 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 
+from compiler_core.backends.tflite.legalize import control_flow
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, normal
-from tests.helpers.onnx_models import converted, model, source_outputs
+from tests.helpers.onnx_models import converted, converted_file, model, source_outputs
 
 CONSTANTS = {"w": normal(8, 64), "k": normal(1, 64), "zero": 0, "row": [0], "column": [1]}
 PRODUCT = "m = MatMul (x, w)  r = Relu (m)"
@@ -54,7 +55,18 @@ def apart():
 )
 def test_results_that_agree_at_first_and_then_differ(tmp_path, apart, text):
     proto = model(text, "float[B,8] x, int64 n", CONSTANTS)
-    path = converted(tmp_path, proto)
+    assert_survives_resizing(apart, proto, converted(tmp_path, proto))
+
+
+def test_a_tflite_upload_with_such_branches_is_mended(tmp_path, apart, monkeypatch):
+    proto = model(branches(PRODUCT, "r = Identity (k)"), "float[B,8] x, int64 n", CONSTANTS)
+    with monkeypatch.context() as patch:
+        patch.setattr(control_flow, "_may_come_to_differ", lambda *graphs: False)
+        upload = converted(tmp_path, proto)
+    assert_survives_resizing(apart, proto, converted_file(upload))
+
+
+def assert_survives_resizing(apart, proto, path):
     sizes = [(1, 2), (1, 0), (300, 2), (300, 0), (1, 1), (3, 0), (3, 3)]
     calls = [{"x": normal(batch, 8), "n": np.array(n)} for batch, n in sizes]
     for xnnpack in (False, True):
