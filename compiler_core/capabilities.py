@@ -17,6 +17,9 @@ class Feature(Enum):
     PER_CHANNEL_HYBRID_DENSE = auto()
     PER_CHANNEL_HYBRID_CONVOLUTION = auto()
     ASYMMETRIC_HYBRID_INPUTS = auto()
+    DILATED_HYBRID_CONVOLUTION = auto()
+    # A zero point other than 0 in the second input of a matrix product.
+    ASYMMETRIC_SECOND_FACTOR = auto()
     INT8_TO_INT16 = auto()
 
 

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.backends.tflite.runner import LiteRtRunner
-from compiler_core.capabilities import NNAPI_CAPABILITIES, UNRESTRICTED
+from compiler_core.capabilities import NNAPI_CAPABILITIES
 from compiler_core.costs import measure
 from compiler_core.deployment.facts import describe_deployment
 from compiler_core.deployment.latency import measure_latency
-from compiler_core.deployment.runtime import fit_runtime
+from compiler_core.deployment.quantized_forms import capabilities_of
+from compiler_core.deployment.runtime import fit_runtime, refuse_if_too_large
 from compiler_core.errors import CompileError, ErrorCode, as_compile_error, listed
 from compiler_core.gates import check_gates
 from compiler_core.importers.loading import load_source
@@ -199,7 +200,9 @@ class _Compilation:
         settings = self.settings
         section = self.report["quantization"] = {"float_bytes": self.report["after"]["bytes"]}
         passes = enabled_passes(settings.knobs, settings.preset)
-        target = NNAPI_CAPABILITIES if "nnapi" in settings.targets else UNRESTRICTED
+        target = capabilities_of(settings.min_runtime)
+        if "nnapi" in settings.targets:
+            target &= NNAPI_CAPABILITIES
         module = quantization.quantize(
             module,
             settings.quantization,
@@ -231,6 +234,7 @@ class _Compilation:
 
     def _describe_deployment(self, source: Source, module: Module, samples: Samples | None) -> None:
         path = self.scratch / TFLITE
+        refuse_if_too_large(path, self.settings.min_runtime)
         facts = self.report["deployment"] = describe_deployment(module, path)
         if self.settings.measure_latency:
             facts["latency"] = measure_latency(source, module, path, samples)

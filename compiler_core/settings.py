@@ -77,8 +77,8 @@ class Settings(StrictModel):
     min_runtime: str | None = Field(
         default=None, pattern=r"^[0-9]{1,2}\.[0-9]{1,3}(\.[0-9]{1,3})?$"
     )
-    """The oldest TensorFlow Lite release that must load the file, such as `"2.4"`. Newer operators
-    are written with older ones, or the job fails and names them."""
+    """The oldest TensorFlow Lite release that must run the file, such as `"2.4"`. Newer operators
+    and quantized forms are written with older ones, or the job fails and names them."""
 
     measure_latency: StrictBool = False
     """Times the model before and after, on the worker's CPU."""

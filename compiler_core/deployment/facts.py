@@ -26,7 +26,7 @@ def describe_deployment(module: Module, path: Path) -> dict[str, Any]:
         "gpu": _predicted(module, gpu_objections),
         "nnapi": _predicted(module, nnapi_objections),
     }
-    return {**describe_runtime(module), "delegates": delegates}
+    return {**describe_runtime(module, path), "delegates": delegates}
 
 
 def _fallback(node: Node, reason: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Newer float operators, written with older ones."""
+"""Newer operators, written with older ones."""
 
 from dataclasses import replace
 from math import pi, sqrt
@@ -117,18 +117,30 @@ def add_bias_afterwards(node: Node, edit: Rewriter) -> Declined | None:
     return None
 
 
+@rule(ops.Split)
+def split_by_sizes(node: Node, edit: Rewriter) -> Declined | None:
+    """XNNPACK leaves SPLIT_V alone, so it cannot stumble over a part that nothing reads."""
+    assert isinstance(node.op, ops.Split)
+    (x,), axis, count = node.inputs, node.op.axis, node.op.num_splits
+    whole = compose.size_of(edit, x, axis)
+    part = whole // count if isinstance(whole, int) else edit(ops.Div(), whole, edit.ints(count))
+    edit.rebuild(node, ops.SplitV(axis, count), [x, compose.vector(edit, [part] * count)])
+    return None
+
+
 def is_plain_float(node: Node) -> bool:
     data = node.inputs[:1] if isinstance(node.op, ops.BroadcastTo) else node.inputs[:2]
     return all(value.dtype is DType.FLOAT32 for value in data)
 
 
-OLDER_FORMS = (
+# These compute the very same numbers, so they also suit a model whose accuracy has been measured.
+EXACT_FORMS = (restore_axes_by_reshaping, split_by_sizes)
+FLOAT_FORMS = (
     add_bias_afterwards,
     broadcast_by_multiplying,
     clamp_twice,
     convolve_group_by_group,
     multiply_by_dense_layer,
-    restore_axes_by_reshaping,
     sign_by_comparing,
     spell_out_gelu,
     spell_out_hard_swish,

@@ -1,11 +1,15 @@
 """The TensorFlow Lite release that first had each version of each operator.
 
-The dates are those that TensorFlow's converter uses for a file's `min_runtime_version`.
+The dates are those that TensorFlow's converter uses for a file's `min_runtime_version`, but later
+where that release was seen to refuse the version. `late_forms` has what versions do not tell.
 """
+
+from typing import NamedTuple
 
 from compiler_core import ops
 from compiler_core.backends.tflite.schema import builtin_name
 from compiler_core.backends.tflite.versions import operator_version
+from compiler_core.deployment.late_forms import late_forms_of
 from compiler_core.ir import Node
 
 Release = tuple[int, int, int]
@@ -19,7 +23,7 @@ _HISTORY = {
     "ARG_MAX ARG_MIN": "1.9 1.14 2.9",
     "AVERAGE_POOL_2D MAX_POOL_2D SOFTMAX": "1.5 1.14 2.3",
     "BATCH_MATMUL": "2.3 2.3 2.4 2.5",
-    "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND": "1.6 1.14 2.3 2.12",
+    "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND": "1.6 1.14 2.3 2.13",
     "BIDIRECTIONAL_SEQUENCE_LSTM": "1.14 1.14 1.14",
     "BIDIRECTIONAL_SEQUENCE_RNN UNIDIRECTIONAL_SEQUENCE_RNN LOGISTIC TANH": "1.14 1.14 2.3",
     "BROADCAST_TO": "2.5 2.5 2.5",
@@ -33,12 +37,12 @@ _HISTORY = {
     "DYNAMIC_UPDATE_SLICE": "2.9 2.17 2.19 2.20 2.21 2.22",
     "EMBEDDING_LOOKUP": "1.13 1.14 1.14 2.18 2.21",
     "EQUAL": "1.14 1.14 2.3 2.13 2.21",
-    "EXP": "1.7 2.12",
+    "EXP": "1.7 2.13",
     "FAKE_QUANT": "1.5 1.10",
     "FILL": "1.13 2.3 2.5 2.12",
     "FLOOR_DIV GREATER_EQUAL LESS": "1.14 1.14 2.13",
     "FLOOR_MOD": "1.13 2.13",
-    "FULLY_CONNECTED": "1.5 1.10 1.14 1.14 2.0 2.1 2.3 2.3 2.3 2.11 2.15 2.17 2.18 2.21",
+    "FULLY_CONNECTED": "1.5 1.10 1.14 1.14 2.0 2.1 2.3 2.3 2.4 2.11 2.15 2.17 2.18 2.21",
     "GATHER": "1.6 1.14 1.15 2.4 2.5 2.13 2.15",
     "GATHER_ND": "1.14 2.3 2.5 2.13 2.16",
     "GELU": "2.9 2.9",
@@ -49,7 +53,7 @@ _HISTORY = {
     "LSTM": "1.7 1.10 1.14 2.3",
     "MAXIMUM MINIMUM": "1.14 1.14 2.3 2.3",
     "MEAN": "1.6 1.14 2.4",
-    "MIRROR_PAD": "1.13.1 2.3 2.12",
+    "MIRROR_PAD": "1.13.1 2.3 2.13",
     "MUL": "1.5 1.14 1.15 2.3 2.6 2.11 2.13 2.23",
     "NOT_EQUAL": "1.14 1.14 2.3 2.21",
     "PACK": "1.11 1.14 2.3 2.13",
@@ -58,7 +62,7 @@ _HISTORY = {
     "QUANTIZE": "1.14 1.15 2.7 2.21 2.21 2.21",
     "RANGE": "1.13 2.14",
     "REDUCE_MAX REDUCE_MIN": "1.11 1.14 2.5",
-    "REDUCE_PROD": "1.11 2.6",
+    "REDUCE_PROD": "1.11 2.7",
     "RELU": "1.5 2.1 2.5",
     "RELU6": "1.5 1.14 2.5",
     "RESIZE_BILINEAR": "1.7 1.14 2.2 2.5",
@@ -138,8 +142,28 @@ def version_of(node: Node) -> int:
     return int(node.op.code.version) if isinstance(node.op, ops.Opaque) else operator_version(node)
 
 
+def release_of_version(name: str, version: int) -> Release | None:
+    return _RELEASES.get((name, version))
+
+
+class Requirement(NamedTuple):
+    # None for an operator or a version that is not on record.
+    release: Release | None
+    # What needs it, such as "GELU version 1".
+    form: str
+
+
+def requirement(node: Node) -> Requirement:
+    """The release from which on every release computes the node, and why no earlier one does."""
+    name, version = tflite_name(node), version_of(node)
+    is_custom = isinstance(node.op, ops.Opaque) and builtin_name(node.op.code) == "CUSTOM"
+    release = FIRST if is_custom else release_of_version(name, version)  # An app brings its own.
+    form = f"{name} version {version}"
+    for late in late_forms_of(node):
+        if release and parse_release(late.release) > release:
+            release, form = parse_release(late.release), f"{name} {late.describe(node)}".strip()
+    return Requirement(release, form)
+
+
 def first_release(node: Node) -> Release | None:
-    """None for an operator or a version that is not on record. An app brings its custom ones."""
-    if isinstance(node.op, ops.Opaque) and builtin_name(node.op.code) == "CUSTOM":
-        return FIRST
-    return _RELEASES.get((tflite_name(node), version_of(node)))
+    return requirement(node).release

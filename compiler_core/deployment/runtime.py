@@ -1,19 +1,22 @@
-"""The oldest runtime that loads a file, and making a file that an old one loads."""
+"""The oldest runtime that computes a file, and making a file that an old one computes."""
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from compiler_core.backends.tflite.container import BY_OFFSET_SINCE, stores_weights_by_offset
 from compiler_core.backends.tflite.legalize import legalize
-from compiler_core.deployment.older_forms import OLDER_FORMS, is_plain_float
+from compiler_core.deployment.lower_ranks import LOWER_RANKS
+from compiler_core.deployment.older_forms import EXACT_FORMS, FLOAT_FORMS, is_plain_float
 from compiler_core.deployment.releases import (
     FIRST,
     Release,
+    Requirement,
     first_release,
     parse_release,
+    requirement,
     spell_release,
-    tflite_name,
-    version_of,
 )
 from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.ir import Module, Node
@@ -21,14 +24,18 @@ from compiler_core.passlog import PassLog
 from compiler_core.rewrite import Declined, Rewriter, Rule, run_rules
 
 _METADATA, _METADATA_BYTES = "min_runtime_version", 16
+_LARGE_FILE = "a file over 2 GiB"
 
 
 def fit_runtime(module: Module, min_runtime: str | None, log: PassLog) -> None:
-    """Call before writing `module`. Raises CompileError if that release could not load it."""
+    """Call before writing `module`. Raises CompileError if that release could not run it."""
     if min_runtime is not None:
         target = parse_release(min_runtime)
         legalize(module, log)
-        if run_rules(module, [_only_before(target, rule) for rule in OLDER_FORMS], log, "emit"):
+        rules = [*LOWER_RANKS, *EXACT_FORMS, *map(_only_in_float, FLOAT_FORMS)]
+        rules = [_only_before(target, rule) for rule in rules]
+        # Legalizing an older form can bring in an operator that is too new in its turn.
+        while run_rules(module, rules, log, "emit"):
             legalize(module, log)
         _refuse_newer(module, target)
     if stated := dict(module.metadata).get(_METADATA):
@@ -39,8 +46,13 @@ def fit_runtime(module: Module, min_runtime: str | None, log: PassLog) -> None:
 
 def _only_before(target: Release, rule: Rule) -> Rule:
     def apply(node: Node, edit: Rewriter) -> Declined | None:
-        if (first_release(node) or target) <= target:
-            return None
+        return rule.apply(node, edit) if (first_release(node) or target) > target else None
+
+    return replace(rule, apply=apply)
+
+
+def _only_in_float(rule: Rule) -> Rule:
+    def apply(node: Node, edit: Rewriter) -> Declined | None:
         return rule.apply(node, edit) if is_plain_float(node) else Declined("it is not float32")
 
     return replace(rule, apply=apply)
@@ -49,9 +61,10 @@ def _only_before(target: Release, rule: Rule) -> Rule:
 def _refuse_newer(module: Module, target: Release) -> None:
     late: dict[str, list[str]] = {}
     for node in module.nodes():
-        if (release := first_release(node)) is None or release > target:
+        release, form = requirement(node)
+        if release is None or release > target:
             need = f"needs {spell_release(release)}" if release else "is of no known release"
-            late.setdefault(f"{_spell(node)} {need}", []).append(node.name)
+            late.setdefault(f"{form} {need}", []).append(node.name)
     if late:
         faults = "; ".join(f"{fault}, at {listed(names, 2)}" for fault, names in late.items())
         raise CompileError(
@@ -61,8 +74,17 @@ def _refuse_newer(module: Module, target: Release) -> None:
         )
 
 
-def _spell(node: Node) -> str:
-    return f"{tflite_name(node)} version {version_of(node)}"
+def refuse_if_too_large(path: Path, min_runtime: str | None) -> None:
+    """Only the written file tells, and only the final one counts: quantization may shrink it."""
+    if min_runtime is None or not stores_weights_by_offset(path):
+        return
+    if parse_release(min_runtime) < BY_OFFSET_SINCE:
+        raise CompileError(
+            ErrorCode.UNSUPPORTED_OPERATOR,
+            f"`min_runtime` is {min_runtime}, and {_LARGE_FILE} needs "
+            f"{spell_release(BY_OFFSET_SINCE)}. Raise `min_runtime`, or shrink the weights with "
+            "`quantization`.",
+        )
 
 
 def _restated(stated: bytes, module: Module) -> bytes:
@@ -74,13 +96,14 @@ def _restated(stated: bytes, module: Module) -> bytes:
     return spell_release(oldest).encode().ljust(_METADATA_BYTES, b"\0")
 
 
-def describe_runtime(module: Module) -> dict[str, Any]:
-    releases = {_spell(node): first_release(node) for node in module.nodes()}
-    is_known = None not in releases.values()
-    oldest = max([FIRST, *filter(None, releases.values())]) if is_known else None
+def describe_runtime(module: Module, path: Path) -> dict[str, Any]:
+    """`path` is the file that `module` was written to."""
+    needs = {requirement(node) for node in module.nodes()}
+    if stores_weights_by_offset(path):
+        needs.add(Requirement(BY_OFFSET_SINCE, _LARGE_FILE))
+    releases = [need.release for need in needs]
+    oldest = None if None in releases else max([FIRST, *filter(None, releases)])
     return {
         "oldest_runtime": spell_release(oldest) if oldest else None,
-        "oldest_runtime_set_by": sorted(
-            op for op, release in releases.items() if release == oldest
-        ),
+        "oldest_runtime_set_by": sorted(need.form for need in needs if need.release == oldest),
     }

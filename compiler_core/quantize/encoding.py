@@ -56,6 +56,13 @@ class Encoding:
             return Encoding(dtype, self.scale, self.zero_point + shift)
         return Encoding.covering(self.limits, dtype)
 
+    def symmetric(self) -> "Encoding":
+        """At least the same range, with a zero point of 0."""
+        if not self.zero_point:
+            return self
+        largest = max(map(abs, self.limits))
+        return Encoding(self.dtype, _float32(largest / np.iinfo(self.dtype.numpy).max))
+
     def no_finer_than(self, scale: float) -> "Encoding":
         return self if self.scale >= scale else replace(self, scale=_float32(scale))
 

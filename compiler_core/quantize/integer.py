@@ -106,7 +106,7 @@ class IntegerScheme:
         }
         module, io_type = self.module.clone(), DType(self._rules.settings.io_type)
         for graph in _entry_graphs(module):
-            plan = Plan(dtypes, self._encoding, self._weights)
+            plan = Plan(dtypes, self._encoding, self._weights, self._rules.target)
             lower(graph, plan, None if io_type is _FLOAT else io_type)
         return module
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.capabilities import Capabilities, Feature
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.ir import Array, Builder, DType, Graph, Node, Quantization, Value
 from compiler_core.quantize.encoding import Encoding, Range, encode
@@ -27,6 +28,7 @@ class Plan:
     encoding: Callable[[str, DType], Encoding | None]
     # A layer's weights, by the key of its output.
     weights: Callable[[str], Rounded]
+    target: Capabilities
 
 
 def lower(graph: Graph, plan: Plan, io_type: DType | None = None) -> None:
@@ -103,6 +105,9 @@ class _Lowering:
             return
         positions = [at for at, value in enumerate(node.inputs) if value in self._real]
         forms = [self._input_form(node.inputs[at], dtype) for at in positions]
+        has_offset_product = self._plan.target.has(Feature.ASYMMETRIC_SECOND_FACTOR)
+        if isinstance(op, ops.BatchMatMul) and not has_offset_product:
+            forms[1] = forms[1].symmetric()
         if isinstance(op, SAME_SCALE):
             if len(set(forms)) > 1:
                 forms = [self._wanted(node.output, dtype)] * len(forms)

@@ -75,7 +75,10 @@ class WeightScheme:
         op, data, position = node.op, weights.data, node.inputs.index(weights)
         assert data is not None
         if self._dtype is DType.FLOAT16:
-            node.set_input(position, build(ops.Dequantize(), data.astype(np.float16)))
+            for constant in (weights, *_convolution_bias(node)):
+                assert constant.data is not None
+                halves = build(ops.Dequantize(), constant.data.astype(np.float16))
+                node.set_input(node.inputs.index(constant), halves)
             return
         axis = op.channel_axis if isinstance(op, ops.Linear) else 0
         # A scale and a zero point take 12 bytes, which a short row of a table does not earn back.
@@ -92,11 +95,14 @@ class WeightScheme:
 
     def _per_channel_feature(self, node: Node, weights: Value) -> Feature:
         """The layer reads int8 weights if it has a fast kernel for them; else DEQUANTIZE does."""
-        if constant_weights(node) is weights.data and self._rules.target.has(Feature.HYBRID_LAYERS):
+        target = self._rules.target
+        if constant_weights(node) is weights.data and target.has(Feature.HYBRID_LAYERS):
             if isinstance(node.op, ops.FullyConnected):
                 return Feature.PER_CHANNEL_HYBRID_DENSE
             if isinstance(node.op, ops.Conv2D) and _is_ungrouped(node):
-                return Feature.PER_CHANNEL_HYBRID_CONVOLUTION
+                is_dilated = node.op.dilation != (1, 1)
+                if not is_dilated or target.has(Feature.DILATED_HYBRID_CONVOLUTION):
+                    return Feature.PER_CHANNEL_HYBRID_CONVOLUTION
         return Feature.PER_CHANNEL_DEQUANTIZE
 
 
@@ -129,6 +135,16 @@ def _weights_of(node: Node) -> Value | None:
         return None
     constants = [v for v in node.inputs[:2] if v.data is not None and v.data.size and is_real(v)]
     return max(constants, key=lambda value: byte_size(value), default=None)
+
+
+def _convolution_bias(node: Node) -> list[Value]:
+    """It goes to float16 with the weights, if it fits: XNNPACK 2.19 miscomputes a mixture."""
+    if not isinstance(node.op, ops.Conv2D | ops.DepthwiseConv2D):
+        return []
+    bias = node.op.bias_of(node)
+    if bias is None or bias.data is None or np.abs(bias.data).max() > np.finfo(np.float16).max:
+        return []
+    return [bias]
 
 
 def _is_ungrouped(node: Node) -> bool:

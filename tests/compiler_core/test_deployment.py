@@ -2,23 +2,34 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
+from compiler_core.backends.tflite import container
 from compiler_core.deployment.facts import describe_deployment
-from compiler_core.deployment.releases import first_release
-from compiler_core.deployment.runtime import describe_runtime, fit_runtime
+from compiler_core.deployment.releases import first_release, parse_release
+from compiler_core.deployment.runtime import fit_runtime
 from compiler_core.errors import CompileError
-from compiler_core.ir import DType
+from compiler_core.ir import DType, Symbol
 from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.passes import PASSES
 from compiler_core.passlog import PassLog
 from compiler_core.settings import parse_settings
 from tests.helpers import litert
-from tests.helpers.compiling import assert_close, compile_file, refusal
+from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.nets import BATCH, Net, Optimized, run_module, write_module
+from tests.helpers.old_runtimes import forms
 from tests.helpers.rewrites import ADD, DIV, MUL, RELU, chain, int8
+
+WIDTH = Symbol.named("width")
 
 
 def vectors(n):
     return n.input(BATCH, 2, 4)
+
+
+def sliced_at_rank_6(n):
+    """x[:, 1, 1:, :, ::-1, :3]"""
+    bounds = [0, 1, 1, 0, 0, 0], [0, 2, 0, 0, 0, 3], [1, 1, 1, 1, -1, 1]
+    op = ops.StridedSlice(0b111001, 0b011101, 0b10)
+    return n(op, n.input(BATCH, 2, WIDTH, 2, 3, 4), *map(n.ints, bounds))
 
 
 @pytest.mark.parametrize(
@@ -37,6 +48,12 @@ def vectors(n):
             "2.9.0",
         ),
         (lambda n: n.linear("transposed", activation=RELU), "2.13.0"),
+        (lambda n: n(MUL, n.input(BATCH, 2, 3, 2, 4), n.weights(4)), "2.15.0"),
+        (lambda n: n(ADD, n.input(BATCH, 1, WIDTH, 1, 4), n.input(2, 1, 5, 1)), "2.13.0"),
+        (lambda n: n(ADD, n.input(WIDTH, 2, 1, 2, 1), n.input(BATCH, 1, 3, 1, 4)), "2.13.0"),
+        (lambda n: n(ops.Softmax(), n.input(BATCH, 2, WIDTH, 2, 4)), "2.3.0"),
+        (lambda n: n.node(ops.Split(2, 2), [vectors(n)]).outputs[1], "2.19.0"),
+        (sliced_at_rank_6, "2.22.0"),
     ],
 )
 def test_an_older_form_computes_the_same(build, release):
@@ -44,7 +61,7 @@ def test_an_older_form_computes_the_same(build, release):
     module = net.module(build(net))
     kept, older, inputs = module.clone(), module.clone(), net.sample_inputs()
     fit_runtime(kept, release, PassLog())
-    assert describe_runtime(kept)["oldest_runtime"] == release
+    assert max(map(first_release, kept.nodes())) == parse_release(release)
     fit_runtime(older, "1.14", PassLog())
     assert max(map(first_release, older.nodes())) <= (1, 14, 0)
     assert_close(run_module(older, inputs)["y0"], run_module(module, inputs)["y0"], 1e-5)
@@ -92,6 +109,43 @@ def test_the_files_own_claim_stays_true(upload, settings, release):
 def test_a_runtime_before_the_first_is_refused(upload):
     message = refusal(upload, "unsupported_operator", min_runtime="1.0").error.message
     assert "FULLY_CONNECTED version 1 needs 1.5.0" in message
+
+
+@pytest.mark.parametrize(
+    ("mode", "newest", "form"),
+    [
+        ("int8", "2.10.0", "FULLY_CONNECTED of int8 with a scale for each channel"),
+        ("dynamic", "2.17.0", "FULLY_CONNECTED version 12"),
+    ],
+)
+def test_a_dense_layer_has_one_scale_for_an_old_runtime(tmp_path, mode, newest, form):
+    net = Net()
+    upload = write_module(net.module(forms.dense(net, BATCH)), tmp_path / "upload.tflite")
+    samples, settings = {"x0": normal(40, 1, 48)}, {"quantization": {"mode": mode}}
+    facts = compile_file(upload, samples, **settings).report["deployment"]
+    assert (facts["oldest_runtime"], facts["oldest_runtime_set_by"]) == (newest, [form])
+    older = compile_file(upload, samples, min_runtime="2.3", **settings)
+    tensors = litert.tables(older.model).subgraphs[0].tensors
+    (weights,) = (tensor for tensor in tensors if list(tensor.shape) == [32, 48])
+    assert len(weights.quantization.scale) == 1
+
+
+def test_a_file_over_2_gib_says_what_it_needs(upload, tmp_path, monkeypatch):
+    def metadata(path):
+        tables = litert.tables(path)
+        return {e.name: bytes(tables.buffers[e.buffer].data).rstrip(b"\0") for e in tables.metadata}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(container, "MAX_FLATBUFFER_BYTES", 100)
+        large = compile_file(upload)
+        message = refusal(upload, "unsupported_operator", min_runtime="2.13").error.message
+    assert "a file over 2 GiB needs 2.14.0" in message
+    assert large.report["deployment"]["oldest_runtime"] == "2.14.0"
+    assert metadata(large.model) == {
+        b"min_runtime_version": b"2.14.0",
+        b"buffer_location": b"outside flatbuffers",
+    }
+    assert metadata(compile_file(large.model).model) == {b"min_runtime_version": b"1.15.0"}
 
 
 def test_latency_is_measured_on_request(upload):

@@ -7,7 +7,7 @@ that is too low lets an old runtime compute something wrong.
 from collections.abc import Iterator
 
 from compiler_core import ops
-from compiler_core.ir import DType, Node
+from compiler_core.ir import DType, Node, Value
 
 # The version that added each dtype of the data input.
 _BY_DTYPE: dict[str, dict[str, int]] = {
@@ -55,7 +55,7 @@ _BY_DTYPE: dict[str, dict[str, int]] = {
     "UNPACK": {"int8": 2, "uint8": 2, "bool": 3, "int16": 4, "float16": 5},
     "WHERE": dict.fromkeys(("float32", "int32", "int64", "int8", "uint8", "uint32"), 2),
 }
-_DTYPE_VERSIONS = {name: row for names, row in _BY_DTYPE.items() for name in names.split()}
+DTYPE_VERSIONS = {name: row for names, row in _BY_DTYPE.items() for name in names.split()}
 
 # The version that added rank 5; and for TRANSPOSE, ranks 6 and 7.
 _HIGH_RANK = {"PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4, "TRANSPOSE": 4}
@@ -74,9 +74,16 @@ def operator_version(node: Node) -> int:
     return max(1, *_for_types(node, name), *_for_attributes(node, name))
 
 
+def data_input(node: Node) -> Value:
+    """The input whose type selects the kernel."""
+    if isinstance(node.op, ops.ScatterNd):
+        return node.inputs[1]
+    return node.inputs[-1 if isinstance(node.op, ops.Fill | ops.Select) else 0]
+
+
 def _for_types(node: Node, name: str) -> Iterator[int]:
-    x = node.inputs[-1 if isinstance(node.op, ops.Fill | ops.Select) else 0]
-    by_dtype = _DTYPE_VERSIONS.get(name, {})
+    x = data_input(node)
+    by_dtype = DTYPE_VERSIONS.get(name, {})
     yield by_dtype.get(x.dtype, 1)
     if x.dtype is DType.INT16 and x.type.quantization is None:
         yield _UNQUANTIZED_INT16.get(name, 1)
