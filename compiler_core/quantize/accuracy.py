@@ -16,6 +16,8 @@ DEFAULT_SNR_DB = 20.0
 _AIM_DB, _AIM_DISAGREEMENT = 6.0, 0.2
 # Values are lost if their error is more than half of what they vary by, whatever their mean.
 _LEAST_VARIATION_DB = 6.0
+# An output with more channels is an embedding or the like, whose quiet channels matter less.
+_MOST_NAMED_VALUES = 64
 _DEFAULT_AGREEMENT = QuantizationSettings().min_top1_agreement
 _RUNNERS_UP = 4
 _BEST_DB = 200.0
@@ -39,6 +41,8 @@ class Score:
     # The same, with each channel's mean left out of the signal.
     flattest_slice: str | None = None
     variation_snr_db: float | None = None
+    # The worst octave of a wide output, which the search aims to keep, but which has no floor.
+    aimed_snr_db: float = _BEST_DB
     agreement: float | None = None
     # The agreement to expect on many samples: steadier than the count on a few.
     expected_agreement: float | None = None
@@ -52,7 +56,7 @@ class Score:
         if self.usual_error is not None:
             return self.usual_error**2
         if self.worst_snr_db is not None:
-            snr = self.worst_snr_db
+            snr = min(self.worst_snr_db, self.aimed_snr_db)
             if self.variation_snr_db is not None:  # Shifted, so that the two floors coincide.
                 snr = min(snr, self.variation_snr_db + DEFAULT_SNR_DB - _LEAST_VARIATION_DB)
             return float(10 ** (-snr / 10))
@@ -132,7 +136,8 @@ class Output:
 
     def is_comfortable(self, score: Score) -> bool:
         """Whether the score is so far above the floor that lifting more is not worth its cost."""
-        if self.min_snr_db and (score.worst_snr_db or 0) < self.min_snr_db + _AIM_DB:
+        snr = min(score.worst_snr_db or 0, score.aimed_snr_db)
+        if self.min_snr_db and snr < self.min_snr_db + _AIM_DB:
             return False
         if self._is_flattened(score, margin_db=_AIM_DB):
             return False
@@ -177,11 +182,14 @@ class Output:
             ratio, mask = min(ratios, key=lambda pair: pair[0])
             return channels.spell(mask), ratio
 
-        label, ratio = worst(signal, [*channels.kinds, *channels.octaves])
+        is_wide = len(signal) > _MOST_NAMED_VALUES
+        label, ratio = worst(signal, channels.kinds + ([] if is_wide else channels.octaves))
         if ratio is None or ratio > whole:
             label, ratio = None, whole
         varying = channels.octaves if self._min_variation_db else []
-        return Score(whole, label, ratio, *worst(variation, varying))
+        _, aimed = worst(signal, varying)
+        flattest = worst(variation, varying)
+        return Score(whole, label, ratio, *flattest, _BEST_DB if aimed is None else aimed)
 
     def _powers(self, expected: Array, actual: Array) -> tuple[Array, Array, Array]:
         """By channel: of the signal, of the signal about its mean, and of the error."""

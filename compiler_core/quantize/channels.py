@@ -1,6 +1,7 @@
 """Splits an output into slices of like scale, so that large values cannot hide the loss of small
 ones. A slice is a mask over the channels."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ _GAP = 10.0
 _KINDS, _SMALLEST_KIND = 4, 0.01
 # With fewer values than this, a channel's deviation is a guess.
 _FEWEST_VALUES = 8
+# A few channels beside many are the tail of those, and may be near 0 by chance.
+_FEW_CHANNELS, _MANY_CHANNELS = 8, 32
 # A deviation below this share of a channel's size is float32's own noise.
 _CONSTANT = 1e-4
 
@@ -84,8 +87,14 @@ def _octaves(deviations: Array, counted: Array) -> list[Array]:
     if not counted.any():
         return []
     largest = deviations[counted].max()
-    octaves = np.floor(np.log2(largest / np.where(counted, deviations, largest)))
-    return [counted & (octaves == octave) for octave in np.unique(octaves[counted])]
+    octaves = np.log2(largest / np.where(counted, deviations, largest)).astype(int)
+    sizes = Counter(octaves[counted].tolist())
+    joined = octaves.copy()
+    for octave, size in sizes.items():
+        neighbour = max(octave - 1, octave + 1, key=lambda other: sizes[other])
+        if size < _FEW_CHANNELS and sizes[neighbour] >= _MANY_CHANNELS:
+            joined[octaves == octave] = neighbour
+    return [counted & (joined == octave) for octave in np.unique(joined[counted])]
 
 
 def _holds_probabilities(output: Value) -> bool:

@@ -15,6 +15,7 @@ _MANY_CLASSES = 10
 _MOST_WINS_OF_PROBABILITIES, _MOST_WINS_OF_SCORES = 0.7, 0.5
 # The most by which the deviations of one classifier's scores differ.
 _LIKE_SPREAD = 6
+_FEW_SAMPLES = 16
 # Each score must vary by a step of int8's, or the shared scale would flatten it.
 _STEPS = 255
 # How much further the best score must lie from the median one than the worst does.
@@ -73,7 +74,9 @@ def _are_alike(rows: Array) -> bool:
     # Among hundreds of classes, a few were never trained, such as a background.
     odd = len(spreads) // 100
     least, most = spreads[odd], spreads[-1 - odd]
-    return bool(most <= _LIKE_SPREAD * least and np.ptp(rows) <= _STEPS * least)
+    # A class that has won among few samples seems to vary far more than one that has not.
+    like = _LIKE_SPREAD * (1 + _FEW_SAMPLES / len(rows))
+    return bool(most <= like * least and np.ptp(rows) <= _STEPS * least)
 
 
 def _winner_stands_out(rows: Array) -> bool:

@@ -3,13 +3,15 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Signature, Value
+from compiler_core.ir import Array, Node, Signature, Value
 from compiler_core.quantize.spec import constant_weights
 from compiler_core.raw_inputs import LARGEST_OFFSET, is_uneven
 from compiler_core.verify.normalization import Normalization, input_normalizations
 
 # Generated inputs reach this far from 0 as they are.
 _USUAL_REACH = 2
+# A bias that inputs of this size would outweigh is an ordinary one.
+_LEAST_MEAN = 1 / 3
 _MOST_WEIGHTS_TO_SOLVE = 2**20
 
 
@@ -24,6 +26,27 @@ def input_ranges(optimized: Signature, imported: Signature) -> dict[str, Normali
         elif found := _implied_by_weights(value):
             ranges[name] = found
     return ranges
+
+
+def cancelled_offset(layer: Node) -> float:
+    """How many deviations from 0 a first layer's inputs seem to lie.
+
+    Its results are about 1 in size, so a far larger bias must cancel an offset, unless the weights
+    are just as large.
+    """
+    weights = constant_weights(layer)
+    bias = layer.op.bias_of(layer) if isinstance(layer.op, ops.Linear) else None
+    if weights is None or bias is None or bias.data is None or not np.isfinite(bias.data).all():
+        return 0
+    size = float(np.sqrt(np.square(bias.data, dtype=float).mean()))
+    # The upper quartile, since features that are always 0 keep tiny weights.
+    return size if size > _LEAST_MEAN * np.quantile(_gains(weights), 0.75) else 0
+
+
+def _gains(weights: Array) -> Array:
+    """For each input feature: the size of the results, if all features had weights like its own."""
+    squares = np.square(weights, dtype=float).reshape(-1, weights.shape[-1]).mean(0)
+    return np.asarray(np.sqrt(squares * weights[0].size))
 
 
 def _is_unusual(found: Normalization) -> bool:
@@ -46,13 +69,11 @@ def _implied_by_weights(value: Value) -> Normalization | None:
     weights, bias = constant_weights(layer), layer.op.bias_of(layer)
     if weights is None or value.shape[-1:] != weights.shape[-1:] or not np.isfinite(weights).all():
         return None
-    gains = np.sqrt(np.square(weights, dtype=float).mean(0) * weights.shape[1])
-    offsets = bias.data.ravel() if bias and bias.data is not None else np.zeros(len(weights))
-    has_offset = LARGEST_OFFSET < np.sqrt(np.square(offsets, dtype=float).mean()) < np.inf
-    if not (has_offset or is_uneven(gains)):
+    gains, offset = _gains(weights), cancelled_offset(layer)
+    if not (offset > LARGEST_OFFSET or is_uneven(gains)):
         return None
     spread = 1 / np.where(gains > 1e-20, gains, 1)
     centre = np.zeros_like(spread)
-    if weights.size <= _MOST_WEIGHTS_TO_SOLVE:
-        centre = spread * np.linalg.lstsq(weights * spread, -offsets, rcond=0.05)[0]
+    if offset and bias and bias.data is not None and weights.size <= _MOST_WEIGHTS_TO_SOLVE:
+        centre = spread * np.linalg.lstsq(weights * spread, -bias.data.ravel(), rcond=0.05)[0]
     return Normalization(centre, spread)

@@ -31,7 +31,7 @@ from compiler_core.quantize.search import Outcome, search
 from compiler_core.quantize.settings import QuantizationSettings
 from compiler_core.quantize.trials import Bench, Data
 from compiler_core.quantize.tuning import tune
-from compiler_core.quantize.weight_only import WeightScheme
+from compiler_core.quantize.weight_only import WeightScheme, layers_with_offset
 from compiler_core.rewrite import Rule
 from compiler_core.running import CannotRun, Tensors
 from compiler_core.samples import Samples
@@ -125,10 +125,11 @@ def _scheme(
 ) -> Scheme:
     if rules.settings.mode == "none":
         return IntegerScheme(Calibration(module, budget.bench), rules, Techniques())
+    with_offset = set() if typical else layers_with_offset(module, rules)
     for layer in unfold_normalizations(module, rules, budget.bench, typical):
         log.summary("quantize", "unfold_normalization", layer=layer.name)
     if not rules.settings.is_calibrated:
-        return WeightScheme(module, rules, typical)
+        return WeightScheme(module, rules, with_offset)
     if rules.settings.integer_only:
         for graph in module.graphs:
             write_as_products(graph)

@@ -9,6 +9,7 @@ from compiler_core import ops
 from compiler_core.capabilities import Feature
 from compiler_core.costs import byte_size
 from compiler_core.ir import Array, Builder, DType, Module, Node, Value
+from compiler_core.quantize.input_ranges import cancelled_offset
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.rounding import round_to_nearest
 from compiler_core.quantize.scheme import EXCLUDED, Placement, Unit, lift_reasons
@@ -26,8 +27,8 @@ _READS_WEIGHTS = (ops.Linear, ops.BatchMatMul, ops.Gather, ops.Arithmetic, ops.P
 class WeightScheme:
     """A `Scheme`."""
 
-    def __init__(self, module: Module, rules: Constraints, typical: bool) -> None:
-        self.module, self._rules, self._typical = module, rules, typical
+    def __init__(self, module: Module, rules: Constraints, with_offset: Collection[Node]) -> None:
+        self.module, self._rules, self._with_offset = module, rules, with_offset
         self._dtype = _stored_type(rules)
         self._placed = {
             node: self._placement(node, weights)
@@ -67,7 +68,7 @@ class WeightScheme:
             reason = "its weights are too large"
         elif _normalizes(node, weights.data):
             reason = "it normalizes an input, whose features may differ in scale"
-        elif not self._typical and _cancels_an_offset(node, _LARGEST_BIAS[self._dtype]):
+        elif node in self._with_offset:
             reason = "its bias cancels an offset of the input, which only `samples` could measure"
         return Placement(DType.FLOAT32 if reason else self._dtype, reason)
 
@@ -110,6 +111,13 @@ def is_worth_shrinking(weights: Array, rules: Constraints) -> bool:
     return weights.size >= _FEWEST_ELEMENTS[_stored_type(rules)]
 
 
+def layers_with_offset(module: Module, rules: Constraints) -> set[Node]:
+    """The first layers whose inputs seem to lie too far from 0 for the weights to be rounded."""
+    largest = _LARGEST_BIAS[_stored_type(rules)]
+    layers = (node for node in module.nodes() if isinstance(node.op, ops.Linear))
+    return {node for node in layers if is_raw(node.inputs[0]) and cancelled_offset(node) > largest}
+
+
 def _stored_type(rules: Constraints) -> DType:
     return DType.FLOAT16 if rules.settings.mode == "float16" else DType.INT8
 
@@ -118,15 +126,6 @@ def _normalizes(node: Node, constant: Array) -> bool:
     """Whether it shifts or scales each raw feature by a number of its own."""
     is_vector = constant.size in constant.shape
     return isinstance(node.op, ops.Arithmetic) and is_vector and is_raw(node.output)
-
-
-def _cancels_an_offset(node: Node, largest_bias: float) -> bool:
-    """A first layer's results are about 1 in size, so a far larger bias must cancel something."""
-    bias = node.op.bias_of(node) if isinstance(node.op, ops.Linear) else None
-    if bias is None or bias.data is None:
-        return False
-    size = np.sqrt(np.square(bias.data, dtype=float).mean())
-    return bool(size > largest_bias) and is_raw(node.inputs[0])
 
 
 def _weights_of(node: Node) -> Value | None:

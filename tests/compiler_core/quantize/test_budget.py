@@ -149,6 +149,7 @@ def test_what_counts_as_a_classifier():
     rows = logits()
     assert classes(rows).is_classifier and classes(rows[:, :3], softmax=True).is_classifier
     assert classes(np.exp(rows) / np.exp(rows).sum(1, keepdims=True)).is_classifier
+    assert classes(logits(5, 100)).is_classifier
     assert not classes(rows[:, :3]).is_classifier
     assert not classes(rows[..., None]).is_classifier
     # A model that ignored its input would agree on these.
@@ -209,6 +210,21 @@ def test_no_value_may_be_lost_whatever_the_scales_between(width):
     rows = np.random.default_rng(0).normal(size=(40, width)) * np.geomspace(100, 1, width)
     assert shortfall(rows, 1.01 * rows) is None
     assert f"{width - 1} of axis 1" in shortfall(rows, np.round(rows / 3) * 3)
+
+
+def test_the_tail_of_many_like_values_is_no_slice():
+    random = np.random.default_rng(0)
+    rows = random.choice([-1.0, 1.0], (40, 100)) * np.append(np.ones(99), 0.4)
+    assert shortfall(rows, rows + 0.25, min_snr_db=10) is None
+    assert "indices 4 of" in shortfall(rows[:, -5:], rows[:, -5:] + 0.25, min_snr_db=10)
+
+
+def test_the_quiet_half_of_an_embedding_is_aimed_at_but_has_no_floor():
+    rows = np.random.default_rng(0).normal(size=(40, 200)) * np.geomspace(20, 1, 200)
+    output = classes(rows)
+    score = output.score(dict(enumerate(rows[:, None] + 0.3)))
+    assert score.snr_db > 26 and output.shortfall(score) is None
+    assert not output.is_comfortable(score)
 
 
 def test_a_value_may_not_be_flattened_to_its_mean():

@@ -81,6 +81,16 @@ def test_the_reported_ratio_is_that_on_real_inputs(tmp_path, first):
     assert result.report["outputs"][0]["snr_db"] == pytest.approx(real, abs=4)
 
 
+def test_a_bias_as_large_as_the_weights_is_no_offset(tmp_path):
+    net = Net()
+    # As in a classifier of digits, the border's weights were never trained.
+    weights = net.weights(10, 128).data * np.float32(np.repeat([1e-3, 8], [16, 112]))
+    bias = 10 * net.weights(10).data
+    module = net.module(net(ops.FullyConnected(), net.input(BATCH, 128), weights, bias))
+    result = quantize(module, tmp_path, mode="dynamic")
+    assert result.report["int8_mac_share"] == 1 and result.snr(noise(module)) > 35
+
+
 def test_a_folded_rescaling_sets_the_range_of_generated_inputs(tmp_path):
     """Near 0 the biases are all of the signal, and the rounding would seem free."""
     net = Net()
