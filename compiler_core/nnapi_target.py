@@ -14,7 +14,7 @@ from compiler_core.ir import Module
 from compiler_core.passlog import PassLog
 from compiler_core.running import Runner
 from compiler_core.samples import Samples
-from compiler_core.verify.judge import Mismatch
+from compiler_core.verify.cases import Mismatch
 from compiler_core.verify.nnapi import (
     FirstOfBatch,
     computes_in_integers,
@@ -94,6 +94,7 @@ def _failure(mismatch: Mismatch) -> CompileError:
     what = "does not run" if mismatch.tensor is None else f"is wrong at {mismatch.tensor!r}"
     return CompileError(
         ErrorCode.VERIFICATION_FAILED,
-        f"On the case {mismatch.case.label!r}, the NNAPI program {what}: {mismatch.fault}. This is "
-        "a fault in Graphkiln. Please report it; the `tflite` target is not affected.",
+        f"On the case {mismatch.trial.case.label!r}, the NNAPI program {what}: "
+        f"{mismatch.fault}. This is a fault in Graphkiln. "
+        "Please report it; the `tflite` target is not affected.",
     )

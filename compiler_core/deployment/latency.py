@@ -21,7 +21,8 @@ from compiler_core.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from compiler_core.running import CannotRun, Tensors
 from compiler_core.samples import Samples
-from compiler_core.verify.inputs import RECIPES, InputMaker, size_choices
+from compiler_core.verify.inputs.maker import InputMaker
+from compiler_core.verify.inputs.recipes import CENTRED
 
 _SECONDS, _LEAST_RUNS, _MOST_RUNS = 1.0, 3, 1000
 _SIZES_TRIED = 8
@@ -60,8 +61,9 @@ def _input_sets(signature: Signature, samples: Samples | None) -> Iterator[Tenso
     if samples and samples.covers(signature):
         yield from islice(samples.sets(signature), 1)
     else:
-        for sizes in islice(size_choices(signature), _SIZES_TRIED):
-            yield InputMaker(signature).make(RECIPES[0], sizes)
+        maker = InputMaker(signature)
+        for layout in islice(maker.sizer.candidates(), _SIZES_TRIED):
+            yield maker.make(CENTRED, maker.sizer.shapes(layout))
 
 
 def _stored_as(signature: Signature, inputs: Tensors) -> Tensors:

@@ -21,6 +21,8 @@ class Source:
     framework_seconds: float = 0.0
     # Judges where `reference` cannot run the model, or disagrees with the artifact.
     second_opinion: Runner | None = None
+    # Whether it may read its inputs' shapes, though the import has turned those into constants.
+    reads_shapes: bool = False
     # Signatures that did not convert, with the reason for each.
     dropped_signatures: dict[str, str] = field(default_factory=dict)
     # Anything else of the source that the artifact lacks.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ from compiler_core.quantize.weight_only import WeightScheme, layers_with_offset
 from compiler_core.rewrite import Rule
 from compiler_core.running import CannotRun, Tensors
 from compiler_core.samples import Samples
-from compiler_core.verify.inputs import RECIPES, InputMaker, size_choices
+from compiler_core.verify.inputs.maker import typical_inputs
 
 _ENOUGH_SAMPLES = 100
 _GENERATED_SAMPLES, _GENERATED_IF_SMALL = 12, 60
@@ -161,8 +162,7 @@ def _data(signature: Signature, imported: Signature, samples: Samples | None) ->
     if samples and samples.covers(signature):
         read = partial(_finite_sets, samples, signature)
         return Data.split(read, samples.count(signature), signature)
-    maker, sizes = InputMaker(signature), next(iter(size_choices(signature)))
-    made = [maker.make(RECIPES[index % 2], sizes) for index in range(_generated_count(signature))]
+    made = list(islice(typical_inputs(signature), _generated_count(signature)))
     for name, expected in input_ranges(signature, imported).items():
         for inputs in made:
             inputs[name] = expected.denormalize(inputs[name])

@@ -9,8 +9,10 @@ from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.ir import Module, Signature
 from compiler_core.rewrite import Rewrite
 from compiler_core.running import CannotRun, Runner
+from compiler_core.verify.cases import Mismatch
 from compiler_core.verify.compare import compare
-from compiler_core.verify.judge import Judge, Mismatch, ProvesNothing
+from compiler_core.verify.judge import judge
+from compiler_core.verify.pair import Pair
 from compiler_core.verify.references import Viewing
 
 # The module after that many rewrites, and its artifact.
@@ -30,14 +32,13 @@ def blame(
 ) -> Blame:
     def fails_after(count: int) -> bool:
         module, artifact = replay(count)
+        pair = Pair(_signature(module, mismatch), reference, artifact, mismatch.context)
         try:
-            Judge(_signature(module, mismatch), reference, artifact, mismatch.context).check(
-                mismatch.case, mismatch.kernels
-            )
+            judge(pair, mismatch.trial)
         except Mismatch as found:
             # A half-optimized graph may not run at all, which says nothing about wrong values.
             return (found.tensor is None) == (mismatch.tensor is None)
-        except (CannotRun, ProvesNothing):
+        except CannotRun:
             pass
         return False
 
@@ -58,9 +59,15 @@ def blame(
     message = (
         f"The model differs from its source before any pass runs; the first tensor to diverge is "
         f"{tensor!r}. {symptom} Either the import or a LiteRT kernel is at fault; cutting the "
-        "graph before that tensor with `outputs` avoids it."
+        f"graph before that tensor with `outputs` avoids it.{_if_made_up(mismatch)}"
     )
     return Blame(CompileError(ErrorCode.VERIFICATION_FAILED, message), None, tensor)
+
+
+def _if_made_up(mismatch: Mismatch) -> str:
+    if not mismatch.trial.case.is_generated:
+        return ""
+    return " These inputs were generated: if the model never gets such ones, upload `samples`."
 
 
 def _signature(module: Module, mismatch: Mismatch) -> Signature:
@@ -68,8 +75,11 @@ def _signature(module: Module, mismatch: Mismatch) -> Signature:
 
 
 def _symptom(mismatch: Mismatch) -> str:
-    case = f"the case {mismatch.case.label!r} of {mismatch.signature!r}"
-    where = f"With {mismatch.kernels} kernels, on {case}"
+    trial = mismatch.trial
+    where = f"With {trial.kernels} kernels, on the case {trial.case.label!r}"
+    where += f" of {mismatch.signature!r}"
+    if trial.after:
+        where += ", in an interpreter that had run a smaller one"
     if mismatch.tensor is None:
         return f"{where}, it does not run: {mismatch.fault}."
     return f"{where}, {mismatch.tensor!r} is wrong: {mismatch.fault}."
@@ -84,7 +94,8 @@ def _no_kernel(mismatch: Mismatch, module: Module) -> CompileError:
     return CompileError(
         ErrorCode.UNSUPPORTED_OPERATOR,
         f"LiteRT cannot run {what}. {_symptom(mismatch)} Its kernels mostly take float32 and "
-        "int32, at rank 5 or less; export the model so, or cut the graph before this node.",
+        "int32, at rank 5 or less; export the model so, or cut the graph before this node."
+        + _if_made_up(mismatch),
     )
 
 
@@ -93,11 +104,10 @@ def _first_divergence(
 ) -> str | None:
     nodes = _signature(module, mismatch).graph.ordered()
     values = {v.source: v for n in nodes for v in n.outputs if v.source and v.dtype.in_numpy}
+    case, kernels = mismatch.trial.case, mismatch.trial.kernels
     try:
         expected, actual = (
-            runner.run(mismatch.signature, mismatch.case.calls, mismatch.kernels, list(values))[
-                -1
-            ].taps
+            runner.run(mismatch.signature, case.calls, kernels, list(values), case.forced)[-1].taps
             for runner in (Viewing(reference), artifact)
         )
     except CannotRun:

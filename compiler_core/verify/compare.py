@@ -17,6 +17,8 @@ _FLOOR, _FLOOR_OF_FEW, _FEW = 1e-6, 1e-5, 16
 _OF_RESPONSE, _RESPONSE_FLOOR = 0.02, 3e-5
 # Our rounding may exceed by this much what the source's own does when its inputs move by an ulp.
 _NOISE_MARGIN = 16
+# Masked positions hold numbers such as -1e9: at least this large, and this many times the rest.
+_MASK_SIZE, _MASK_GAP = 1e3, 100
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,16 @@ class Difference:
 
 
 def compare(
-    expected: Array, actual: Array, noise: Array | None = None, response: float | None = None
+    expected: Array,
+    actual: Array,
+    noise: Array | None = None,
+    response: float | None = None,
+    floor: float = 0.0,
 ) -> Difference:
     """Floats agree within tolerance, and all else exactly.
 
     `noise` widens each slice's bound. `response`, how far the inputs move the tensor, narrows it.
+    An error of `floor` is always allowed.
     """
     if (expected.dtype.kind, expected.shape) != (actual.dtype.kind, actual.shape) or (
         expected.dtype != actual.dtype and expected.dtype.kind in "biufc"
@@ -47,19 +54,23 @@ def compare(
 
     errors = _errors(expected, actual)
     magnitudes = np.where(np.isfinite(expected), np.abs(expected), 0)
-    # The lowest float marks masked positions, and says nothing about the range of the rest.
-    magnitudes = np.where(magnitudes < np.finfo(expected.dtype).max / 2, magnitudes, 0)
-    peak, precision = float(magnitudes.max()), np.finfo(expected.dtype)
+    precision = np.finfo(expected.dtype)
     share = max(TOLERANCE, 2 * float(precision.eps))
+    # A masked position is held to its own size, which says nothing about the range of the rest.
+    is_masked = _masked(expected, magnitudes)
+    errors = np.where(is_masked & (errors <= share * magnitudes), 0, errors)
+    magnitudes = np.where(is_masked, 0, magnitudes)
+    peak = float(magnitudes.max())
     allowed = np.asarray(share * peak)
     for peaks in _slice_peaks(magnitudes):
-        floor = peak * (_FLOOR if expected.size >= _FEW * peaks.size else _FLOOR_OF_FEW)
-        allowed = np.minimum(allowed, np.maximum(share * peaks, floor))
+        least = peak * (_FLOOR if expected.size >= _FEW * peaks.size else _FLOOR_OF_FEW)
+        allowed = np.minimum(allowed, np.maximum(share * peaks, least))
     if response is not None:
-        floor = peak * max(_RESPONSE_FLOOR, 2 * float(precision.eps))
-        allowed = np.minimum(allowed, max(_OF_RESPONSE * response, floor))
-    allowed = np.maximum(allowed, precision.tiny)
+        least = peak * max(_RESPONSE_FLOOR, 2 * float(precision.eps))
+        allowed = np.minimum(allowed, max(_OF_RESPONSE * response, least))
+    allowed = np.maximum(allowed, max(floor, float(precision.tiny)))
     if noise is not None:
+        noise = np.where(is_masked, 0, noise)
         allowed = allowed + _NOISE_MARGIN * reduce(np.minimum, _slice_peaks(noise), noise.max())
     worst = float(errors.max()) / peak if peak else float(errors.max())
     if (errors <= allowed).all():
@@ -73,7 +84,7 @@ def compare_whole(expected: Array, actual: Array, noise: Array | None = None) ->
         with np.errstate(all="ignore"):
             gaps = expected - actual
             peak, error = (max(a.max(initial=0), -a.min(initial=0)) for a in (expected, gaps))
-        if 0 < peak < np.finfo(np.float32).max / 2 and error <= TOLERANCE * peak:
+        if 0 < peak < _MASK_SIZE and error <= TOLERANCE * peak:
             return Difference(float(error / peak))
     return compare(expected, actual, noise)
 
@@ -83,6 +94,22 @@ def spread(first: Array, second: Array) -> Array | None:
     if first.shape != second.shape or first.dtype.kind not in "fc":
         return None
     return np.nan_to_num(_errors(first, second), posinf=0)
+
+
+def _masked(expected: Array, magnitudes: Array) -> Array:
+    """The elements above the first wide gap in magnitude, if they are as large as masks are."""
+    is_largest_float = np.asarray(magnitudes >= np.finfo(expected.dtype).max / 2)
+    large = np.sort(magnitudes[magnitudes >= _MASK_SIZE], axis=None)
+    if not large.size:
+        return is_largest_float
+    rest = magnitudes[magnitudes < _MASK_SIZE]
+    below = np.concatenate([[rest.max() if rest.size else np.inf], large[:-1]])
+    if not (starts := large[large / _MASK_GAP >= below]).size:
+        return is_largest_float
+    is_above = np.asarray(magnitudes >= starts[0])
+    # Beside nothing but zeros, positive numbers may just be a ReLU's results.
+    is_rectified = not magnitudes[~is_above].any() and (expected[is_above].real > 0).any()
+    return is_largest_float if is_rectified else is_above
 
 
 def _errors(expected: Array, actual: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from compiler_core.ir import Array, Value
 from compiler_core.running import Run
-from compiler_core.verify.judge import Tensor, read
+from compiler_core.verify.cases import Tensor, read
 from compiler_core.verify.probes import Probes
 
 _SAMPLED = 2**16
@@ -21,6 +21,8 @@ class _Trace:
     extremes: set[Any] = field(default_factory=set)
     # The most that an element differed between runs of one shape; None if no two had one.
     response: float | None = None
+    # In the first run, the magnitude that nine elements in ten reach.
+    usual_size: float | None = None
     firsts: dict[tuple[int, ...], Array] = field(default_factory=dict)
 
     def add(self, array: Array) -> None:
@@ -35,6 +37,8 @@ class _Trace:
         sample = sample.astype(np.float64)
         if (numbers := sample[np.isfinite(sample)]).size:
             self.extremes |= {numbers.min(), numbers.max()}
+            if self.usual_size is None:
+                self.usual_size = float(np.percentile(np.abs(numbers[:1024]), 10))
         if (first := self.firsts.setdefault(array.shape, sample)) is not sample:
             with np.errstate(all="ignore"):
                 moves = np.abs(sample - first)
@@ -56,7 +60,7 @@ class _Trace:
 class Evidence:
     def __init__(self, probes: Probes, inner: Sequence[Tensor], outputs: dict[str, Value]) -> None:
         self._probes, self.runs_seen = probes, 0
-        self._moving = [name for name, value in outputs.items() if value in probes.moving]
+        self._varying = [name for name, value in outputs.items() if value in probes.varying]
         tensors: list[Tensor] = [*inner, *outputs]
         self._traces = {tensor: _Trace() for tensor in tensors}
 
@@ -68,12 +72,16 @@ class Evidence:
 
     @property
     def responses(self) -> dict[str, float]:
-        found = ((name, self._traces[name].response) for name in self._moving)
+        found = ((name, self._traces[name].response) for name in self._varying)
         return {name: response for name, response in found if response is not None}
 
     @property
+    def usual_sizes(self) -> dict[str, float]:
+        return {name: self._traces[name].usual_size or 0.0 for name in self._varying}
+
+    @property
     def still_outputs(self) -> list[str]:
-        return [name for name in self._moving if not self._traces[name].responds]
+        return [name for name in self._varying if not self._traces[name].responds]
 
     @property
     def unproven_outputs(self) -> list[str]:
@@ -84,6 +92,6 @@ class Evidence:
         return [
             name
             for name in self.still_outputs
-            if not any(self._traces[value].responds for value in self._probes.evidence[name])
+            if not any(self._traces[value].responds for value in self._probes.before_outputs[name])
             and not (is_alive and not self._traces[name].is_blank)
         ]

@@ -1,288 +1,228 @@
-"""Judges an artifact on one set of inputs."""
+"""Judges an artifact in one trial."""
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field, replace
-from functools import reduce
-from weakref import WeakKeyDictionary
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 
-from compiler_core import ops
-from compiler_core.ir import Array, Signature, Value
-from compiler_core.running import CannotRun, Kernels, Run, Runner, Tensors
-from compiler_core.verify.compare import TOLERANCE, Difference, compare, compare_whole, spread
-from compiler_core.verify.probes import Probes
-from compiler_core.verify.references import AfterPrelude, Prelude, Viewing
+from compiler_core.ir import Array, Value
+from compiler_core.running import CannotRun, Run, Tensors
+from compiler_core.verify.cases import Mismatch, Tensor, Trial, keys, name_of, read
+from compiler_core.verify.compare import TOLERANCE, spread
+from compiler_core.verify.domain import undefined_values, watched_values
+from compiler_core.verify.pair import Differences, Pair
 
-# An output by its name, or an inner tensor.
-Tensor = str | Value
-Differences = dict[Tensor, Difference]
-
-_JITTER = 2.0**-22
-_JITTERED_RUNS = 3
-# Attempts at a case with its own inputs. Those from 0 on seed a jitter of them.
-_FIRST, _AGAIN = -2, -1
+_JITTER, _JITTERED_RUNS = 2.0**-22, 3
 # What one operator's rounding can explain, as a share of its result's peak.
 _STEP_ERROR = 1e-4
 _MAX_STEPS = 4000
 
 
-@dataclass(eq=False)
-class Case:
-    label: str
-    # Consecutive calls; several for a model with state.
-    calls: list[Tensors]
-    is_generated: bool = True
-    reads_inner: bool = True
+class Excuse(StrEnum):
+    """Why a difference proves nothing, either way."""
 
-
-@dataclass
-class Context:
-    """What a judgement depends on besides its case, so that it can be made again."""
-
-    prelude: Prelude = ()
-    # For each output, the most that any element differed between cases.
-    responses: dict[str, float] = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class Mismatch(Exception):
-    """The artifact is wrong on this case, or does not run on it."""
-
-    signature: str
-    case: Case
-    kernels: Kernels
-    # None if it does not run.
-    tensor: str | None
-    fault: str
-    context: Context = field(default_factory=Context)
-
-
-class ProvesNothing(Exception):
-    """The two differ on this case, but the source's own answer is not defined. Says why."""
+    UNDEFINED = "it leads to NaN, or out of range, inside the source"
+    INFINITE = "it leads to an infinity, which LiteRT clamps"
+    NOISY = "the source's own results swing with the last bit of its input"
+    MAGNIFIED = "each step agrees, but the model magnifies their rounding"
 
 
 @dataclass
 class Agreement:
+    # The largest error of each tensor that agreed, as a share of its peak.
     errors: dict[Tensor, float]
-    had_ties: bool = False
+    excused: dict[Tensor, Excuse]
+    had_ties: bool
 
 
-class Judge:
-    def __init__(
-        self, signature: Signature, reference: Runner, artifact: Runner, context: Context
-    ) -> None:
-        """`signature` is the artifact's."""
-        self.signature, self.key, self.probes = signature, signature.key, Probes.of(signature)
-        if context.prelude:
-            reference, artifact = (AfterPrelude(r, context.prelude) for r in (reference, artifact))
-        self.reference, self.artifact, self.context = Viewing(reference), artifact, context
-        self.inner = list(dict.fromkeys([*self.probes.checkpoints, *self.probes.witnesses]))
-        # Tensors for which two runs of the source on one input differ. They are not compared.
-        self.random: set[Tensor] = set()
-        self._whole = set(self.probes.checkpoints) - set(self.probes.witnesses)
-        # The source's runs, by case and then by `attempt`.
-        self._expected: WeakKeyDictionary[Case, dict[int, list[Run]]] = WeakKeyDictionary()
-        self._started: dict[tuple[Case, Kernels], Future[list[Run]]] = {}
+def judge(pair: Pair, trial: Trial) -> Agreement:
+    """Raises Mismatch, unless something explains each difference."""
+    return _Inquiry(pair, trial).conclude()
 
-    def expect(
-        self, case: Case, kernels: Kernels = Kernels.BUILTIN, attempt: int = _FIRST
-    ) -> list[Run]:
-        """The source's results. Raises CannotRun if it refuses the case."""
-        if kernels is not Kernels.BUILTIN and self.reference.follows_kernels:
-            return self.reference.run(self.key, _calls(case, attempt), kernels)
-        if attempt not in (known := self._expected.setdefault(case, {})):
-            calls, taps = _calls(case, attempt), keys(self.inner)
-            known[attempt] = self.reference.run(self.key, calls, kernels, taps)
-        return known[attempt]
 
-    def untapped(self, case: Case) -> Case:
-        """The same case for the very file: keeping inner tensors changes how memory is shared."""
-        twin = replace(case, reads_inner=False)
-        self._expected[twin] = self._expected.setdefault(case, {})
-        return twin
+class _Inquiry:
+    """Looks for an innocent cause of each difference in one trial. Each stage explains what it
+    can, and the next runs only while a difference is left."""
 
-    def forget(self, case: Case) -> None:
-        self._expected.pop(case, None)
+    def __init__(self, pair: Pair, trial: Trial) -> None:
+        self.pair, self.trial, self.case, self.inner = (
+            pair,
+            trial,
+            trial.case,
+            pair.inner_for(trial),
+        )
+        self.expected, self.actual = pair.results(trial)
+        self.differences = pair.differences(self.expected, self.actual, self.inner)
+        # Our values that the source is handed, once ties have been cut.
+        self.overrides: Tensors = {}
+        self.excused: dict[Tensor, Excuse] = {}
+        self.undefined: set[Value] = set()
 
-    def start(self, case: Case, kernels: Kernels, pool: Executor) -> None:
-        """Run the artifact in the background, for `check` to find."""
-        run = pool.submit(self._run_artifact, case, kernels, self._inner_for(case, kernels))
-        self._started[case, kernels] = run
+    @property
+    def faults(self) -> dict[Tensor, str]:
+        return {t: fault for t, fault in _faults(self.differences).items() if t not in self.excused}
 
-    def check(self, case: Case, kernels: Kernels) -> Agreement:
-        """Raises Mismatch, unless randomness, a tie or rounding explains what differs."""
-        inner, started = self._inner_for(case, kernels), self._started.pop((case, kernels), None)
-        expected = self.expect(case, kernels)
-        actual = started.result() if started else self._run_artifact(case, kernels, inner)
-        differences = self._differences(expected, actual, inner)
-        if _faults(differences):
-            again = self.expect(case, kernels, _AGAIN)
-            self.random.update(_faults(self._differences(expected, again, inner)))
-            differences = self._differences(expected, actual, inner)
-        if not _faults(differences):
-            return Agreement(_errors(differences))
+    def conclude(self) -> Agreement:
+        stages = (
+            self._leave_out_random_tensors,
+            self._excuse_undefined_results,
+            self._cut_at_ties,
+            self._allow_the_sources_own_noise,
+            self._excuse_magnified_rounding,
+        )
+        for stage in stages:
+            if self.faults:
+                stage()
+        for tensor, fault in self.faults.items():
+            raise Mismatch(self.pair.key, self.trial, name_of(tensor), fault, self.pair.context)
+        errors = {t: d.error for t, d in self.differences.items() if t not in self.excused}
+        return Agreement(errors, self.excused, had_ties=bool(self.overrides))
 
-        overrides: Tensors = {}
-        if self.probes.thresholds and len(case.calls) == 1:
-            inner = list(dict.fromkeys([*self.probes.thresholds, *inner]))
-            try:
-                expected, actual, overrides = self._run_in_stretches(
-                    case, kernels, self.probes.thresholds, inner, actual
-                )
-            except CannotRun:
-                raise self._mismatch(case, kernels, differences) from None
-            if not _faults(differences := self._differences(expected, actual, inner)):
-                return Agreement(_errors(differences), had_ties=True)
+    def _leave_out_random_tensors(self) -> None:
+        pair = self.pair
+        again = pair.run_source(self.trial, self.inner)
+        pair.random.update(_faults(pair.differences(self.expected, again, self.inner)))
+        self.differences = pair.differences(self.expected, self.actual, self.inner)
 
-        jittered: list[list[Run]] = []
-        for seed in range(_JITTERED_RUNS):
-            if runs := self._run_jittered(case, kernels, inner, overrides, seed):
-                jittered.append(runs)
-            # More runs could only widen the bounds.
-            if not _faults(differences := self._differences(expected, actual, inner, jittered)):
-                break
-        else:
-            if case.is_generated and self._leaves_the_domain(case, kernels):
-                raise ProvesNothing("it leads to NaN, or to a cast out of range, inside the source")
-            if self._is_right_step_by_step(case, kernels, actual):
-                raise ProvesNothing("each step agrees, but the model magnifies their rounding")
-            raise self._mismatch(case, kernels, differences)
-        if max(difference.error for difference in differences.values()) > TOLERANCE:
-            raise ProvesNothing("the source's own results swing with the last bit of its input")
-        return Agreement(_errors(differences))
-
-    def _inner_for(self, case: Case, kernels: Kernels) -> list[Value]:
-        # XNNPACK gets the very file that users download; reading inner tensors takes a copy.
-        return self.inner if kernels is Kernels.BUILTIN and case.reads_inner else []
-
-    def _run_artifact(self, case: Case, kernels: Kernels, inner: Sequence[Value]) -> list[Run]:
+    def _excuse_undefined_results(self) -> None:
+        """Only what is computed from the undefined tensor is excused, and only for inputs that we
+        made up."""
+        pair, nodes = self.pair, self.pair.probes.nodes
+        if not self.case.is_generated:
+            return
+        inputs = {value: name for name, value in pair.signature.input_values.items()}
+        watched = watched_values(nodes)
+        tapped = [value for value in watched if value.producer and value.source]
         try:
-            return self.artifact.run(self.key, case.calls, kernels, keys(inner))
-        except CannotRun as error:
-            raise Mismatch(self.key, case, kernels, None, str(error), self.context) from error
+            runs = pair.run_source(self.trial, tapped) if watched else []
+        except CannotRun:
+            return
+        for run, call in zip(runs, self.case.calls, strict=False):
+            seen = {value: call[name] for value, name in inputs.items() if value.dtype.is_float}
+            seen |= {value: read(run, value) for value in tapped}
+            self.undefined |= undefined_values(nodes, seen)
+        if self.undefined and len(self.case.calls) > 1:  # State carries it to any later result.
+            self.undefined |= {y for node in nodes for y in node.outputs}
+        for tensor in self.faults:
+            if pair.value_of(tensor) in self.undefined:
+                self.excused[tensor] = Excuse.UNDEFINED
+            elif self._differs_only_at_infinities(tensor):
+                self.excused[tensor] = Excuse.INFINITE
 
-    def _run_in_stretches(
-        self,
-        case: Case,
-        kernels: Kernels,
-        cuts: Sequence[Value],
-        inner: Sequence[Value],
-        doubted: list[Run],
-    ) -> tuple[list[Run], list[Run], Tensors]:
-        """Hand the source our value at each cut, so that no difference carries past one."""
-        actual = self._run_artifact(case, kernels, inner)
-        if _faults(self._differences(doubted, actual, [])):
-            raise CannotRun("reading more tensors changes the results, so it explains nothing")
-        (theirs,) = self.reference.run(self.key, case.calls, kernels, keys(inner))
-        overrides = {
-            key: _rounded_like(theirs.taps[key], actual[0].taps[key]) for key in keys(cuts)
-        }
-        expected = self.reference.run(self.key, case.calls, kernels, keys(inner), overrides)
-        return expected, actual, overrides
+    def _differs_only_at_infinities(self, tensor: Tensor) -> bool:
+        for wanted, got in zip(self.expected, self.actual, strict=True):
+            theirs, ours = read(wanted, tensor), read(got, tensor)
+            if theirs.dtype.kind != "f" or theirs.shape != ours.shape:
+                return False
+            is_clamped = np.isinf(theirs) & (np.sign(theirs) == np.sign(ours))
+            if self.pair.compare(tensor, theirs, np.where(is_clamped, theirs, ours)).fault:
+                return False
+        return True
 
-    def _is_right_step_by_step(self, case: Case, kernels: Kernels, doubted: list[Run]) -> bool:
-        results = (value for node in self.signature.graph.ordered() for value in node.outputs)
-        cuts = [v for v in results if v.source and v.dtype.is_float and v in self.probes.moving]
-        if len(case.calls) > 1 or not 0 < len(cuts) <= _MAX_STEPS:
-            return False
+    def _cut_at_ties(self) -> None:
+        """A last bit may flip an argmax. Handed our values before each such operator, the source
+        must agree from one to the next."""
+        if not (cuts := [cut for cut in self.pair.probes.cuts if cut not in self.undefined]):
+            return
+        inner = list(dict.fromkeys([*cuts, *self.inner]))
+        if runs := self._run_with_our_values(cuts, inner):
+            self.expected, self.actual, self.overrides = runs
+            self.inner = inner
+            self.differences = self.pair.differences(self.expected, self.actual, inner)
+
+    def _allow_the_sources_own_noise(self) -> None:
+        """The source's results move when its inputs change in the last bits; ours may as well."""
+        doubted = self.faults
+        noise = self._noise(self.inner, self.overrides)
+        self.differences = self.pair.differences(self.expected, self.actual, self.inner, noise)
+        for tensor in doubted.keys() - self.faults.keys():
+            if self.differences[tensor].error > TOLERANCE:
+                self.excused[tensor] = Excuse.NOISY
+
+    def _excuse_magnified_rounding(self) -> None:
+        """Handed our value after every operator, the source must agree closely on each."""
+        probes = self.pair.probes
+        results = (value for node in probes.nodes for value in node.outputs)
+        cuts = [v for v in results if v.source and v.dtype.is_float and v in probes.varying]
+        cuts = [v for v in cuts if v not in probes.exact and v not in self.undefined]
+        if not 0 < len(cuts) <= _MAX_STEPS or not (runs := self._run_with_our_values(cuts, cuts)):
+            return
+        expected, actual, overrides = runs
+        steps = self.pair.differences(expected, actual, cuts)
+        doubted = {t for t, step in steps.items() if step.fault or step.error > _STEP_ERROR}
+        doubted = {tensor for tensor in doubted if not self._is_beyond_judging(tensor, steps)}
+        if doubted:
+            # One operator can be ill-conditioned too, as a normalization of equal numbers is.
+            noise = self._noise(cuts, overrides, jitters_overrides=True)
+            doubted = {t for t in doubted if not _is_within_noise(t, expected, actual, noise)}
+        if not doubted:
+            self.excused |= dict.fromkeys(self.faults, Excuse.MAGNIFIED)
+
+    def _is_beyond_judging(self, tensor: Tensor, steps: Differences) -> bool:
+        value = self.pair.value_of(tensor)
+        is_fine_tail = value in self.pair.probes.vanishing and steps[tensor].fault is None
+        return is_fine_tail or value in self.undefined
+
+    def _run_with_our_values(
+        self, cuts: Sequence[Value], taps: Sequence[Value]
+    ) -> tuple[list[Run], list[Run], Tensors] | None:
+        """The source's runs, ours, and what the source was handed; None if that shows nothing."""
+        pair = self.pair
+        if len(self.case.calls) > 1:
+            return None
         try:
-            expected, actual, _ = self._run_in_stretches(case, kernels, cuts, cuts, doubted)
+            actual = pair.run_artifact(self.trial, taps)
+            if _faults(pair.differences(self.actual, actual, [])):
+                return None  # Reading more tensors changes the results.
+            (theirs,) = pair.run_source(self.trial, taps)
+            ours = actual[0].taps
+            overrides = {key: _rounded_like(theirs.taps[key], ours[key]) for key in keys(cuts)}
+            return pair.run_source(self.trial, taps, overrides), actual, overrides
         except (CannotRun, Mismatch):
-            return False
-        steps = self._differences(expected, actual, cuts)
-        return not _faults(steps) and all(step.error <= _STEP_ERROR for step in steps.values())
+            return None
 
-    def _run_jittered(
-        self, case: Case, kernels: Kernels, inner: Sequence[Value], overrides: Tensors, seed: int
-    ) -> list[Run]:
-        try:
-            if not overrides:
-                return self.expect(case, kernels, seed)
-            return self.reference.run(self.key, _calls(case, seed), kernels, keys(inner), overrides)
-        except CannotRun:
-            return []
+    def _noise(
+        self, taps: Sequence[Value], overrides: Tensors, jitters_overrides: bool = False
+    ) -> list[list[Run]]:
+        """The source's runs on inputs that are changed in their last bits."""
+        inputs = self.pair.signature.input_values
+        exact = {name for name, value in inputs.items() if value in self.pair.probes.exact}
+        runs = []
+        for seed in range(_JITTERED_RUNS):
+            random = np.random.default_rng(seed)
+            calls = [
+                {name: x if name in exact else _jittered(x, random) for name, x in call.items()}
+                for call in self.case.calls
+            ]
+            handed = overrides
+            if jitters_overrides:
+                handed = {key: _jittered(x, random) for key, x in overrides.items()}
+            try:
+                runs.append(self.pair.run_source(self.trial, taps, handed, calls))
+            except CannotRun:
+                continue
+        return runs
 
-    def _leaves_the_domain(self, case: Case, kernels: Kernels) -> bool:
-        """Kernels disagree on what follows a NaN, and C leaves such casts undefined."""
-        nodes = [
-            n
-            for n in self.signature.graph
-            if isinstance(n.op, _PARTIAL) and n.inputs[0].dtype.is_float
-        ]
-        watched = {
-            node: node.inputs[0] if isinstance(node.op, ops.Cast) else node.output for node in nodes
-        }
-        inputs = {value: name for name, value in self.signature.input_values.items()}
-        taps = keys([value for value in watched.values() if value.producer])
-        try:
-            runs = self.reference.run(self.key, case.calls, kernels, taps) if watched else []
-        except CannotRun:
-            return False
-        for run, call in zip(runs, case.calls, strict=False):
-            for node, value in watched.items():
-                array = call[inputs[value]] if value in inputs else run.taps.get(str(value.source))
-                if array is not None and not _is_defined(array, node.op):
-                    return True
+
+def _is_within_noise(
+    tensor: Tensor, expected: list[Run], actual: list[Run], jittered: list[list[Run]]
+) -> bool:
+    """Whether the source moves at least as far as we are off, when only last bits change."""
+    theirs, ours = read(expected[0], tensor), read(actual[0], tensor)
+    if (error := spread(theirs, ours)) is None or not np.isfinite(ours[np.isfinite(theirs)]).all():
         return False
-
-    def _differences(
-        self,
-        expected: list[Run],
-        actual: list[Run],
-        inner: Sequence[Value],
-        jittered: Sequence[list[Run]] = (),
-    ) -> Differences:
-        """The worst over the calls, for each inner tensor and then each output."""
-        worst: Differences = {}
-        for call, (wanted, got) in enumerate(zip(expected, actual, strict=True)):
-            tensors: list[Tensor] = [*inner, *wanted.outputs]
-            for tensor in (tensor for tensor in tensors if tensor not in self.random):
-                array = read(wanted, tensor)
-                spreads = (spread(array, read(runs[call], tensor)) for runs in jittered)
-                swings = [swing for swing in spreads if swing is not None]
-                noise = reduce(np.maximum, swings) if swings else None
-                if tensor in self._whole:
-                    difference = compare_whole(array, read(got, tensor), noise)
-                else:
-                    response = (
-                        self.context.responses.get(tensor) if isinstance(tensor, str) else None
-                    )
-                    difference = compare(array, read(got, tensor), noise, response)
-                pair = worst.get(tensor, difference), difference
-                worst[tensor] = max(pair, key=lambda d: (d.fault is not None, d.error))
-        return worst
-
-    def _mismatch(self, case: Case, kernels: Kernels, differences: Differences) -> Mismatch:
-        tensor, fault = next(iter(_faults(differences).items()))
-        name = tensor if isinstance(tensor, str) else tensor.name
-        return Mismatch(self.key, case, kernels, name, fault, self.context)
+    swings = [spread(theirs, read(runs[0], tensor)) for runs in jittered]
+    return any(swing is not None and error.max() <= swing.max() for swing in swings)
 
 
-def _calls(case: Case, attempt: int) -> list[Tensors]:
-    if attempt in (_FIRST, _AGAIN):
-        return case.calls
-    random = np.random.default_rng(attempt)
-
-    def jitter(array: Array) -> Array:
-        if array.dtype != np.float32:
-            return array
-        factors = random.uniform(1 - _JITTER, 1 + _JITTER, array.shape)
-        return np.asarray(array * factors, array.dtype)
-
-    return [{name: jitter(array) for name, array in call.items()} for call in case.calls]
-
-
-# Operators that are not defined for every float.
-_PARTIAL = (ops.Sqrt, ops.Rsqrt, ops.Log, ops.Pow, ops.Div, ops.Cast)
-
-
-def _is_defined(array: Array, op: object) -> bool:
-    if isinstance(op, ops.Cast) and op.to.is_integer:
-        limits = np.iinfo(op.to.numpy)
-        return bool(((array > limits.min - 1.0) & (array < limits.max + 1.0)).all())
-    return not np.isnan(array).any()
+def _jittered(array: Array, random: np.random.Generator) -> Array:
+    if array.dtype not in (np.float32, np.float64):
+        return array
+    with np.errstate(over="ignore"):
+        return np.asarray(
+            array * random.uniform(1 - _JITTER, 1 + _JITTER, array.shape), array.dtype
+        )
 
 
 def _rounded_like(theirs: Array, ours: Array) -> Array:
@@ -290,17 +230,5 @@ def _rounded_like(theirs: Array, ours: Array) -> Array:
     return np.where(np.isfinite(theirs), ours, theirs) if theirs.shape == ours.shape else ours
 
 
-def keys(values: Sequence[Value]) -> list[str]:
-    return list(dict.fromkeys(value.source for value in values if value.source is not None))
-
-
-def read(run: Run, tensor: Tensor) -> Array:
-    return run.outputs[tensor] if isinstance(tensor, str) else run.taps[str(tensor.source)]
-
-
-def _faults(differences: Mapping[Tensor, Difference]) -> dict[Tensor, str]:
+def _faults(differences: Differences) -> dict[Tensor, str]:
     return {tensor: d.fault for tensor, d in differences.items() if d.fault is not None}
-
-
-def _errors(differences: Mapping[Tensor, Difference]) -> dict[Tensor, float]:
-    return {tensor: difference.error for tensor, difference in differences.items()}

@@ -17,9 +17,10 @@ from compiler_core.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from compiler_core.running import CannotRun, Kernels, Runner, Tensors
 from compiler_core.samples import Samples
+from compiler_core.verify.cases import Case, Mismatch, Trial
 from compiler_core.verify.compare import TOLERANCE, compare
-from compiler_core.verify.judge import Case, Mismatch
-from compiler_core.verify.verifier import Finding, verify
+from compiler_core.verify.findings import Finding
+from compiler_core.verify.verifier import verify
 
 _BUILTIN = (Kernels.BUILTIN,)
 
@@ -59,7 +60,7 @@ def verify_floats(
 ) -> Finding:
     """As any artifact is verified. Raises Mismatch."""
     runner = NnapiRunner(lowered.program, prepared, lowered.module)
-    (finding,) = verify(lowered.module, reference, runner, samples, _BUILTIN)
+    (finding,) = verify(lowered.module, reference, runner, samples, kernels=_BUILTIN)
     return finding
 
 
@@ -98,7 +99,9 @@ def verify_stepwise(
     program gets the inputs that it had in LiteRT, and must come within one step of that result.
     """
     exact = prepared.clone()
-    (finding,) = verify(exact, reference, _in_litert(exact, scratch / "exact"), samples, _BUILTIN)
+    (finding,) = verify(
+        exact, reference, _in_litert(exact, scratch / "exact"), samples, kernels=_BUILTIN
+    )
     finding.errors.clear()
     result, twin = Stepwise(finding), keyed.clone()
     litert = _in_litert(twin, scratch / "keyed")
@@ -116,7 +119,7 @@ def verify_stepwise(
             (theirs,) = litert.run(signature.key, case.calls, Kernels.BUILTIN, keys)
             (ours,) = runner.run(signature.key, case.calls, Kernels.BUILTIN, keys, theirs.taps)
         except CannotRun as error:
-            raise Mismatch(signature.key, case, Kernels.BUILTIN, None, str(error)) from error
+            raise Mismatch(signature.key, Trial(case, Kernels.BUILTIN), None, str(error)) from error
         for key, value in values.items():
             _compare(result, case, value, theirs.taps[key], ours.taps[key])
         for name, value in signature.output_values.items():
@@ -148,4 +151,4 @@ def _compare(result: Stepwise, case: Case, value: Value, expected: Array, actual
         if difference.fault is None or difference.error <= TOLERANCE:
             return difference.error
         fault = difference.fault
-    raise Mismatch(result.finding.signature, case, Kernels.BUILTIN, value.name, fault)
+    raise Mismatch(result.finding.signature, Trial(case, Kernels.BUILTIN), value.name, fault)

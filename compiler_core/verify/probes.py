@@ -1,16 +1,35 @@
 """Chooses the inner tensors that verification reads besides the outputs."""
 
-from dataclasses import dataclass
-
 from compiler_core import ops
 from compiler_core.ir import Node, Signature, Value
 
-# Their results can hide a wrong input: they saturate.
-_HIDING = (ops.Softmax, ops.LogSoftmax, ops.Logistic, ops.Tanh, ops.Clamp, ops.Maximum, ops.Minimum)
+# Their results can hide a wrong input.
+_SATURATING = (
+    ops.Softmax,
+    ops.LogSoftmax,
+    ops.Logistic,
+    ops.Tanh,
+    ops.Clamp,
+    ops.Maximum,
+    ops.Minimum,
+)
+# Kernels compute their tails to an absolute precision only: one gives 1e-21 where another gives 0.
+_VANISHING = (ops.Softmax, ops.LogSoftmax, ops.Logistic, ops.Gelu, ops.Elu, ops.Erfc)
 # A rounding error in their input can flip their result.
-_JUMPING = (ops.ArgExtreme, ops.TopK, ops.Comparison, ops.FloorDiv, ops.FloorMod, ops.Sign)
-_ROUNDING = (ops.Floor, ops.Ceil, ops.Round, ops.Quantize)
-_SELECTING = (ops.Where, ops.NonMaxSuppression, ops.SoftNonMaxSuppression)
+_TO_WHOLE_NUMBERS = (ops.Floor, ops.Ceil, ops.Round, ops.FloorDiv, ops.FloorMod, ops.Cast)
+_DISCONTINUOUS = (
+    *_TO_WHOLE_NUMBERS,
+    ops.ArgExtreme,
+    ops.TopK,
+    ops.Comparison,
+    ops.Sign,
+    ops.Quantize,
+    ops.Where,
+    ops.NonMaxSuppression,
+    ops.SoftNonMaxSuppression,
+    ops.Opaque,
+)
+_MOVING_DATA = (ops.Reshaping, ops.Identity, ops.Transpose, ops.Slice, ops.StridedSlice)
 _JOINING = (ops.Concat, ops.Pack)
 _LAYERS = (ops.Linear, ops.BatchMatMul)
 
@@ -20,36 +39,53 @@ _MAX_PER_OUTPUT = 24
 _MAX_CHECKPOINTS = 24
 
 
-@dataclass
 class Probes:
-    # For each output, earlier tensors that still tell right from wrong when it does not.
-    evidence: dict[str, list[Value]]
-    # Results of layers, spread over the depth: a signal can fade before it reaches an output.
-    checkpoints: list[Value]
-    # Float inputs of operators that jump, in the order of running.
-    thresholds: list[Value]
-    # The tensors that the inputs' elements, and not just their shapes, can change.
-    moving: set[Value]
+    def __init__(self, signature: Signature) -> None:
+        self.nodes = nodes = signature.graph.ordered()
+        # The tensors that the inputs' elements, and not just their shapes, can change.
+        self.varying = varying_values(signature)
+        # For each output, earlier tensors that still tell right from wrong when it does not.
+        self.before_outputs = {
+            name: self._before(value) for name, value in signature.output_values.items()
+        }
+        self.near_outputs = list(
+            dict.fromkeys(v for vs in self.before_outputs.values() for v in vs)
+        )
 
-    @staticmethod
-    def of(signature: Signature) -> "Probes":
-        nodes = signature.graph.ordered()
-        probes = Probes({}, [], [], _moving(signature, nodes))
-        for name, value in signature.output_values.items():
-            probes.evidence[name] = probes._evidence_for(value)
-        jumps = (v for node in nodes if _jumps(node) for v in node.inputs if v.dtype.is_float)
-        probes.thresholds = [value for value in dict.fromkeys(map(probes._named, jumps)) if value]
+        # Results of layers, spread over the depth: a signal can fade before it reaches an output.
         results = (node.outputs[0] for node in nodes if isinstance(node.op, _LAYERS))
         outputs = set(signature.graph.outputs)
-        layers = [v for v in results if v.source and v in probes.moving and v not in outputs]
-        probes.checkpoints = layers[:: -(-len(layers) // _MAX_CHECKPOINTS) or 1]
-        return probes
+        layers = [v for v in results if v.source and v in self.varying and v not in outputs]
+        self.checkpoints = layers[:: -(-len(layers) // _MAX_CHECKPOINTS) or 1]
 
-    @property
-    def witnesses(self) -> list[Value]:
-        return list(dict.fromkeys(value for values in self.evidence.values() for value in values))
+        # Tensors that may be empty at any size, as a list of detections is.
+        self.sized_by_values: set[Value] = set()
+        for node in nodes:
+            follows = not self.sized_by_values.isdisjoint(node.inputs)
+            if follows or _takes_sizes_from_values(node, self.varying):
+                self.sized_by_values.update(node.outputs)
 
-    def _evidence_for(self, output: Value) -> list[Value]:
+        self.vanishing: set[Value] = set()
+        for node in nodes:
+            is_moved = isinstance(node.op, _MOVING_DATA) and node.inputs[0] in self.vanishing
+            if is_moved or isinstance(node.op, _VANISHING):
+                self.vanishing.add(node.output)
+
+        # Rounded to whole numbers right after an input, as in `x // 0.1`. IEEE arithmetic gives
+        # these to the bit, so no difference in them is a matter of rounding.
+        self.exact: set[Value] = set()
+        for node in nodes:
+            if isinstance(node.op, _TO_WHOLE_NUMBERS) and _is_discontinuous(node):
+                self.exact.update(_one_step_from_an_input(node.inputs[0], signature))
+
+        # Where the source is handed our value, so that a last bit's difference goes no further.
+        operands = (x for node in nodes if _is_discontinuous(node) for x in node.inputs)
+        tails = (node.output for node in nodes if isinstance(node.op, _VANISHING))
+        cuts = [self._in_source(x) for x in operands if x.dtype.is_float]
+        cuts += [value for value in tails if value.source and value in self.varying]
+        self.cuts = [v for v in dict.fromkeys(cuts) if v and v not in self.exact]
+
+    def _before(self, output: Value) -> list[Value]:
         found: dict[Value, None] = {}
         seen, frontier = {output}, [output]
         for _ in range(_REACH):
@@ -58,22 +94,23 @@ class Probes:
             for node in nodes[:_MAX_PER_OUTPUT]:
                 if isinstance(node.op, _LAYERS):
                     # The search ends here, but integer results saturate as an activation does.
-                    if node.output.type.quantization and (named := self._named(node.inputs[0])):
+                    is_quantized = node.output.type.quantization is not None
+                    if is_quantized and (named := self._in_source(node.inputs[0])):
                         found[named] = None
                     continue
                 # The parts of a join may have ranges too different to judge together.
-                hides = isinstance(node.op, (*_HIDING, *_JOINING)) or _jumps(node)
+                hides = isinstance(node.op, (*_SATURATING, *_JOINING)) or _is_discontinuous(node)
                 for value in (value for value in node.inputs if value not in seen):
                     seen.add(value)
                     frontier.append(value)
-                    if hides and (named := self._named(value)):
+                    if hides and (named := self._in_source(value)):
                         found[named] = None
         return list(found)[:_MAX_PER_OUTPUT]
 
-    def _named(self, value: Value) -> Value | None:
+    def _in_source(self, value: Value) -> Value | None:
         """The nearest computed tensor, at or before this one, that the source has too."""
         for _ in range(_REACH):
-            if value.producer is None or value not in self.moving or not value.dtype.in_numpy:
+            if value.producer is None or value not in self.varying or not value.dtype.in_numpy:
                 break
             if value.source is not None:
                 return value
@@ -83,16 +120,34 @@ class Probes:
         return None
 
 
-def _jumps(node: Node) -> bool:
+def _is_discontinuous(node: Node) -> bool:
     if isinstance(node.op, ops.Cast):
         return not node.op.to.is_float
-    return isinstance(node.op, (*_JUMPING, *_ROUNDING, *_SELECTING, ops.Opaque))
+    return isinstance(node.op, _DISCONTINUOUS)
 
 
-def _moving(signature: Signature, nodes: list[Node]) -> set[Value]:
-    moving = set(signature.graph.inputs)
-    for node in nodes:
-        reads = not isinstance(node.op, ops.Shape) and not moving.isdisjoint(node.inputs)
+def _takes_sizes_from_values(node: Node, varying: set[Value]) -> bool:
+    if isinstance(node.op, ops.Slice | ops.StridedSlice | ops.TopK | ops.Tile | ops.Reshape):
+        return not varying.isdisjoint(node.inputs[1:])
+    selects = isinstance(node.op, ops.Where | ops.Range | ops.Opaque | ops.If | ops.While)
+    return selects and not varying.isdisjoint(node.inputs)
+
+
+def _one_step_from_an_input(value: Value, signature: Signature) -> list[Value]:
+    """`value` and the input, if at most one operation with a constant lies between them."""
+    if value in signature.graph.inputs:
+        return [value]
+    if value.producer and isinstance(value.op, ops.Arithmetic):
+        computed = [x for x in value.producer.inputs if x.data is None]
+        if len(computed) == 1 and computed[0] in signature.graph.inputs:
+            return [value, *computed]
+    return []
+
+
+def varying_values(signature: Signature) -> set[Value]:
+    varying = set(signature.graph.inputs)
+    for node in signature.graph.ordered():
+        reads = not isinstance(node.op, ops.Shape) and not varying.isdisjoint(node.inputs)
         if reads or node.op.has_effects:
-            moving.update(value for value in node.outputs if value.content is None)
-    return moving
+            varying.update(value for value in node.outputs if value.content is None)
+    return varying

@@ -97,7 +97,8 @@ class LiteRtRunner:
             # XNNPACK packs all weights anew for each interpreter. Taking this one out of the
             # table keeps other threads off it.
             idle = self._idle.pop(kernels, None)
-            if idle and idle[0] == path:
+            # Consecutive calls may be meant to show how a fresh interpreter grows.
+            if idle and idle[0] == path and len(calls) == 1:
                 with suppress(RuntimeError, ValueError):  # A fresh one has the last word.
                     return run_in(idle[1])
             del idle

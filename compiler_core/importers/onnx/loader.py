@@ -44,12 +44,14 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
         ) from error
     module = Module([Signature.of(SIGNATURE, graph)])
     _drop_scaffolding(module)
+    read = {name for node in model.graph.node for name in node.input}
     judged = cut(read_for_reference(found.path, model.weights), settings.inputs, settings.outputs)
     return Source(
         "onnx",
         module,
         onnxruntime_runner(judged),
         second_opinion=reference_runner(judged),
+        reads_shapes=any(slot.name in read for slot in model.graph.input),
         notes=list(dict.fromkeys(notes)),
     )
 

@@ -38,3 +38,11 @@ def test_masked_positions_do_not_widen_the_tolerance():
 )
 def test_differences(expected, actual):
     assert compare(expected, actual).fault
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, 1e9])
+def test_a_mask_is_held_to_its_own_size(fill):
+    expected = np.float32([[fill, 1], [2, fill]])
+    assert compare(expected, expected * np.float32(1 + 1e-5)).fault is None
+    assert compare(expected, expected * np.float32([[1, -1], [1, 1]])).fault
+    assert compare(expected, expected * np.float32([[1.1, 1], [1, 1]])).fault

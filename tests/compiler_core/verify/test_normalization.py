@@ -3,7 +3,7 @@ import pytest
 
 from compiler_core import ops
 from compiler_core.ir import Symbol
-from compiler_core.verify.normalization import input_normalizations
+from compiler_core.verify.inputs.normalization import input_normalizations
 from tests.helpers.nets import BATCH, Net, run_module
 
 MEAN, STD = np.float32([5e4, 0.3, -40]), np.float32([3e4, 0.2, 11])

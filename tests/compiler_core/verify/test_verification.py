@@ -7,32 +7,10 @@ import tensorflow as tf
 from compiler_core import ops
 from compiler_core.backends.tflite import legalize
 from compiler_core.importers.tensorflow.lowerings import LOWERINGS
-from compiler_core.passes import PASSES
-from compiler_core.rewrite import rule
+from compiler_core.verify.inputs.recipes import FIRST
 from tests.helpers.compiling import compile_file, normal, refusal
+from tests.helpers.planting import nudged
 from tests.helpers.tf_models import concrete, conv_chain, convert_with_google, save_graph
-
-
-@pytest.fixture
-def plant(monkeypatch):
-    """Installs a pass that replaces each sine by `wrong(edit, x)`."""
-
-    def install(wrong):
-        @rule(ops.Sin)
-        def planted(node, edit):
-            edit.replace(node.output, wrong(edit, node.inputs[0]))
-
-        monkeypatch.setitem(PASSES, "planted", planted)
-
-    return install
-
-
-def nudged(factor):
-    def sine(edit, x):
-        shifted = edit(ops.Sub(), x, edit.like(x, np.pi / 2))
-        return edit(ops.Mul(), edit(ops.Cos(), shifted), edit.like(x, factor))
-
-    return sine
 
 
 def wave(x):
@@ -92,9 +70,9 @@ def test_a_fault_that_needs_a_second_batch_size(tmp_path, plant):
 
 def test_a_fault_that_only_the_users_samples_reach(tmp_path, plant):
     plant(lambda edit, x: nudged(1)(edit, edit(ops.Minimum(), x, edit.like(x, 1))))
-    path = save_graph(tmp_path, lambda x: tf.sin(x / 300), (None, 3))
+    path = save_graph(tmp_path, lambda x: tf.sin(tf.abs(x) / 3000), (None, 3))
     assert compile_file(path).finding["inputs"] == "generated"
-    refusal(path, "verification_failed", samples={"x0": np.full((2, 3), 900)})
+    refusal(path, "verification_failed", samples={"x0": np.full((2, 3), 9000)})
 
 
 def test_samples_are_taken_from_all_over_the_file_and_in_a_larger_batch(tmp_path):
@@ -169,7 +147,7 @@ def test_a_loop_on_floats_gets_no_input_on_which_it_never_ends(tmp_path):
     ],
 )
 def test_sizes_are_found_that_the_graph_demands(tmp_path, model, shape):
-    assert len(compile_file(save_graph(tmp_path, model, shape)).finding["cases"]) == 3
+    assert len(compile_file(save_graph(tmp_path, model, shape)).finding["cases"]) >= 4
 
 
 def test_rounding_that_the_model_magnifies_is_neither_a_fault_nor_a_proof(tmp_path, plant):
@@ -235,5 +213,5 @@ def test_generated_indices_are_in_range_and_sizes_suit_the_model(tmp_path):
 
     path = save_graph(tmp_path, model, tf.TensorSpec((None, 50), tf.int64), (None, None, None, 1))
     cases = compile_file(path).finding["cases"]
-    assert [case["label"][-4:] for case in cases] == [", 2]", ", 1]", "255]"]
-    assert len({tuple(case["shapes"]["x1"]) for case in cases}) == 2
+    assert [case["label"] for case in cases[:4]] == [recipe.label for recipe in FIRST]
+    assert len({tuple(case["shapes"]["x1"]) for case in cases}) >= 2

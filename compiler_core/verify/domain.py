@@ -1,0 +1,84 @@
+"""Where a source's own answer is undefined: kernels disagree on what follows a NaN or an
+overflow, and C leaves a cast out of range open."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.ir import Array, Node, Value
+
+# They can make a NaN of numbers, or hold operators that can.
+_PARTIAL = (
+    ops.Sqrt,
+    ops.Rsqrt,
+    ops.Log,
+    ops.Pow,
+    ops.Div,
+    ops.FloorDiv,
+    ops.FloorMod,
+    ops.Softmax,
+    ops.L2Normalization,
+    ops.If,
+    ops.While,
+)
+_OVERFLOWING = (ops.Exp, ops.Square, ops.ReduceProd)
+
+
+def watched_values(nodes: Sequence[Node]) -> list[Value]:
+    """The tensors that `undefined_values` wants to see."""
+    watched: list[Value] = []
+    for node in nodes:
+        if isinstance(node.op, (*_PARTIAL, *_OVERFLOWING, ops.Select)):
+            watched += [_named_result(value) for value in node.outputs]
+        if isinstance(node.op, (*_PARTIAL[:-2], ops.Cast)):
+            watched.append(node.inputs[0])
+    return [value for value in dict.fromkeys(watched) if value.dtype.is_float]
+
+
+def undefined_values(nodes: Sequence[Node], seen: Mapping[Value, Array]) -> set[Value]:
+    """Those computed from a tensor that left the domain. `seen` are the source's values."""
+    undefined: set[Value] = set()
+    for node in nodes:
+        follows = not isinstance(node.op, ops.Shape) and not undefined.isdisjoint(node.inputs)
+        if (follows and not _is_guard(node, seen, undefined)) or _leaves_domain(node, seen):
+            undefined.update(node.outputs)
+    return undefined
+
+
+def _named_result(value: Value) -> Value:
+    """One source operator may be several of ours, of which only the last has its name."""
+    later = value
+    while later.source is None and len(later.users) == 1 and len(later.users[0].outputs) == 1:
+        later = later.users[0].output
+    return later
+
+
+def _leaves_domain(node: Node, seen: Mapping[Value, Array]) -> bool:
+    op = node.op
+    operand = seen.get(node.inputs[0]) if node.inputs else None
+    if isinstance(op, ops.Cast):
+        if operand is None or not op.to.is_integer:
+            return False
+        limits = np.iinfo(op.to.numpy)
+        return not ((operand > limits.min - 1.0) & (operand < limits.max + 1.0)).all()
+    if not isinstance(op, (*_PARTIAL, *_OVERFLOWING)):
+        return False
+    if (
+        isinstance(op, ops.Sqrt | ops.Rsqrt | ops.Log)
+        and operand is not None
+        and (operand < 0).any()
+    ):
+        return True
+    results = [seen[named] for named in map(_named_result, node.outputs) if named in seen]
+    # An infinity from a division by 0 is defined, and models guard against it.
+    may_overflow = isinstance(op, _OVERFLOWING)
+    return any(np.isnan(y).any() or (may_overflow and np.isinf(y).any()) for y in results)
+
+
+def _is_guard(node: Node, seen: Mapping[Value, Array], undefined: set[Value]) -> bool:
+    """As `where(x > 0, sqrt(x), 0)`, which drops every NaN."""
+    if not isinstance(node.op, ops.Select) or node.inputs[0] in undefined:
+        return False
+    result = seen.get(node.output)
+    return result is not None and bool(np.isfinite(result).all())

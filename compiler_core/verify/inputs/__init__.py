@@ -1,0 +1,1 @@
+"""Inputs that are valid by construction, and then awkward on purpose."""
