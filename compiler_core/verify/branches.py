@@ -74,7 +74,7 @@ class Branches:
     def forces_several(self, case: Case) -> bool:
         """A pass may have merged equal conditions, of which the source is forced on only one."""
         forced = [value for value in self.computed_conditions if value.source in case.forced]
-        return any(len(value.uses) > 1 for value in forced)
+        return any(len(value.users) > 1 for value in forced)
 
     def untaken(self, artifact: Runner, cases: Sequence[Case]) -> list[str]:
         notes = []

@@ -113,7 +113,7 @@ class _Inquiry:
     def _differs_only_at_infinities(self, tensor: Tensor) -> bool:
         for wanted, got in zip(self.expected, self.actual, strict=True):
             theirs, ours = read(wanted, tensor), read(got, tensor)
-            if theirs.dtype.kind != "f" or theirs.shape != ours.shape:
+            if theirs.dtype.kind != "f" or (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):
                 return False
             is_clamped = np.isinf(theirs) & (np.sign(theirs) == np.sign(ours))
             if self.pair.compare(tensor, theirs, np.where(is_clamped, theirs, ours)).fault:

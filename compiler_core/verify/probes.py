@@ -4,16 +4,9 @@ from compiler_core import ops
 from compiler_core.ir import Node, Signature, Value
 
 # Their results can hide a wrong input.
-_SATURATING = (
-    ops.Softmax,
-    ops.LogSoftmax,
-    ops.Logistic,
-    ops.Tanh,
-    ops.Clamp,
-    ops.Maximum,
-    ops.Minimum,
-)
-# Kernels compute their tails to an absolute precision only: one gives 1e-21 where another gives 0.
+_SATURATING = (ops.Tanh, ops.Clamp, ops.Maximum, ops.Minimum)
+# So can theirs, and kernels compute their tails to an absolute precision only: one gives 1e-21
+# where another gives 0.
 _VANISHING = (ops.Softmax, ops.LogSoftmax, ops.Logistic, ops.Gelu, ops.Elu, ops.Erfc)
 # A rounding error in their input can flip their result.
 _TO_WHOLE_NUMBERS = (ops.Floor, ops.Ceil, ops.Round, ops.FloorDiv, ops.FloorMod, ops.Cast)
@@ -99,7 +92,9 @@ class Probes:
                         found[named] = None
                     continue
                 # The parts of a join may have ranges too different to judge together.
-                hides = isinstance(node.op, (*_SATURATING, *_JOINING)) or _is_discontinuous(node)
+                hides = isinstance(
+                    node.op, (*_SATURATING, *_VANISHING, *_JOINING)
+                ) or _is_discontinuous(node)
                 for value in (value for value in node.inputs if value not in seen):
                     seen.add(value)
                     frontier.append(value)

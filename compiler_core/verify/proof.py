@@ -9,12 +9,14 @@ from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.source import Source
 from compiler_core.ir import Module, Signature
 from compiler_core.rewrite import Rewrite
-from compiler_core.running import Kernels, Runner
+from compiler_core.running import CannotRun, Kernels, Runner
 from compiler_core.samples import Samples
 from compiler_core.verify.blame import Replay, blame
 from compiler_core.verify.cases import Mismatch
 from compiler_core.verify.compare import TOLERANCE
 from compiler_core.verify.findings import Finding
+from compiler_core.verify.judge import judge
+from compiler_core.verify.pair import Pair
 from compiler_core.verify.probes import varying_values
 from compiler_core.verify.verifier import verify
 
@@ -46,7 +48,12 @@ def prove(
             return mismatch
 
     reference, outcome = source.reference, judged_by(source.reference)
-    if source.second_opinion and (doubt := _doubt(outcome)):
+    doubt = _doubt(outcome)
+    if (
+        source.second_opinion
+        and doubt
+        and _may_overrule(source.second_opinion, outcome, module, artifact)
+    ):
         second = judged_by(source.second_opinion)
         if _outranks(second, outcome):
             verdict["first_reference"] = {"name": reference.name, "reason": doubt}
@@ -107,6 +114,17 @@ def _doubt(outcome: Outcome) -> str | None:
     if isinstance(outcome, Mismatch):
         return None if outcome.tensor is None else f"{outcome.tensor!r}: {outcome.fault}"
     return next((finding.obstacle for finding in outcome if not finding.cases), None)
+
+
+def _may_overrule(second: Runner, first: Outcome, module: Module, artifact: Runner) -> bool:
+    """A mismatch stands unless the second reference runs that very case, and agrees with us."""
+    if not isinstance(first, Mismatch):
+        return True
+    signature = next(each for each in module.signatures if each.key == first.signature)
+    try:
+        return not judge(Pair(signature, second, artifact, first.context), first.trial).excused
+    except (CannotRun, Mismatch):
+        return False
 
 
 def _outranks(second: Outcome, first: Outcome) -> bool:

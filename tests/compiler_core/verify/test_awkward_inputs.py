@@ -169,7 +169,7 @@ def test_a_last_bit_is_no_tie_right_after_an_input(tmp_path, monkeypatch):
         x, divisor = node.inputs
         edit.replace(node.output, edit(ops.Mul(), x, np.float32(1) / divisor.data))
 
-    path = saved(tmp_path, "q = Div(x, step) y = Floor(q)", "float[500] x", {"step": 0.7})
+    path = saved(tmp_path, "q = Div(x, step) y = Floor(q)", "float[500] x", {"step": 0.3})
     compile_file(path)
     monkeypatch.setitem(PASSES, "planted", planted)
     refusal(path, "verification_failed")
@@ -191,7 +191,12 @@ def test_a_shape_is_not_ignorant_of_its_tensor(tmp_path):
 
 
 def test_timestamps_in_float64_ask_for_samples(tmp_path):
-    path = saved(tmp_path, "y = Sub(later, earlier)", "double[4] later, double[4] earlier")
+    path = saved(
+        tmp_path,
+        "y = Sub(later, earlier)",
+        "double[4] later, double[4] earlier",
+        outputs="double[4] y",
+    )
     assert "upload `samples`" in refusal(path, "unverified").error.message
     small = {"later": np.arange(12.0).reshape(3, 4), "earlier": np.ones((3, 4))}
     assert compile_file(path, small).run(later=np.ones(4), earlier=np.ones(4))["y"].dtype == float
@@ -200,16 +205,17 @@ def test_timestamps_in_float64_ask_for_samples(tmp_path):
 
 
 def test_float64_without_a_small_difference_needs_no_samples(tmp_path):
-    path = saved(tmp_path, "y = Add(x, x)", "double[4] x")
+    path = saved(tmp_path, "y = Add(x, x)", "double[4] x", outputs="double[4] y")
     assert "timestamps" in [case["label"] for case in compile_file(path).finding["cases"]]
 
 
-def test_integers_that_are_narrowed_ask_for_samples(tmp_path, plant):
-    def through_32_bits(edit, x):
-        ids = x.producer.inputs[0]
-        narrow = edit(ops.Cast(DType.FLOAT32), edit(ops.Cast(DType.INT32), ids))
-        return nudged(1)(edit, narrow)
+def test_integers_that_are_narrowed_ask_for_samples(tmp_path, monkeypatch):
+    @rule(ops.Cast)
+    def planted(node, edit):
+        if node.inputs[0].dtype is DType.INT64 and node.op.to is DType.FLOAT32:
+            edit.rebuild(node, inputs=[edit(ops.Cast(DType.INT32), node.inputs[0])])
 
-    path = saved(tmp_path, "f = Cast<to=1>(x) y = Sin(f)", "int64[9] x")
-    plant(through_32_bits)
+    path = saved(tmp_path, "y = Cast<to=1>(x)", "int64[9] x")
+    compile_file(path)
+    monkeypatch.setitem(PASSES, "planted", planted)
     assert "'timestamps'" in refusal(path, "unverified").error.message

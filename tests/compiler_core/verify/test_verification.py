@@ -70,7 +70,7 @@ def test_a_fault_that_needs_a_second_batch_size(tmp_path, plant):
 
 def test_a_fault_that_only_the_users_samples_reach(tmp_path, plant):
     plant(lambda edit, x: nudged(1)(edit, edit(ops.Minimum(), x, edit.like(x, 1))))
-    path = save_graph(tmp_path, lambda x: tf.sin(tf.abs(x) / 3000), (None, 3))
+    path = save_graph(tmp_path, lambda x: tf.sin(tf.abs(x) / 3000 + 0.5), (None, 3))
     assert compile_file(path).finding["inputs"] == "generated"
     refusal(path, "verification_failed", samples={"x0": np.full((2, 3), 9000)})
 
