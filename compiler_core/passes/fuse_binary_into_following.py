@@ -4,6 +4,7 @@ from compiler_core import ops
 from compiler_core.ir import Array, Node, Use, Value
 from compiler_core.passes._affine import LARGEST_MOVED_SHIFT, Affine, affine_before, per_channel
 from compiler_core.passes._matching import float_weights, is_float
+from compiler_core.passes._rounding import refusal_to_overflow, refusal_to_round
 from compiler_core.raw_inputs import LARGEST_OFFSET, is_raw, is_uneven
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
@@ -58,6 +59,8 @@ def fuse_binary_into_following(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("dividing the shift by so uneven a scale would spoil quantization")
     if _evens_out(step) and is_raw(x):
         return Declined("it normalizes inputs that are uneven or far from 0, as quantization needs")
+    if refusal := refusal_to_round(node.output) or refusal_to_overflow(weights):
+        return refusal
 
     if kept_shift is not None:
         x = edit(ops.Add(), x, np.asarray(kept_shift))

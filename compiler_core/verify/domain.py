@@ -1,5 +1,5 @@
 """Where a source's own answer is undefined: kernels disagree on what follows a NaN or an
-overflow, and C leaves a cast out of range open."""
+overflow, C leaves a cast out of range open, and soft suppression takes equal scores in any order."""
 
 from collections.abc import Mapping, Sequence
 
@@ -31,8 +31,10 @@ def watched_values(nodes: Sequence[Node]) -> list[Value]:
     for node in nodes:
         if isinstance(node.op, (*_PARTIAL, *_OVERFLOWING, ops.Select)):
             watched += [_named_result(value) for value in node.outputs]
-        if isinstance(node.op, (*_PARTIAL[:-2], ops.Cast)):
+        if isinstance(node.op, ops.Sqrt | ops.Rsqrt | ops.Log | ops.Cast):
             watched.append(node.inputs[0])
+        if isinstance(node.op, ops.SoftNonMaxSuppression):
+            watched.append(node.inputs[1])
     return [value for value in dict.fromkeys(watched) if value.dtype.is_float]
 
 
@@ -57,6 +59,9 @@ def _named_result(value: Value) -> Value:
 def _leaves_domain(node: Node, seen: Mapping[Value, Array]) -> bool:
     op = node.op
     operand = seen.get(node.inputs[0]) if node.inputs else None
+    if isinstance(op, ops.SoftNonMaxSuppression):
+        scores = seen.get(node.inputs[1])
+        return scores is not None and np.unique(scores).size < scores.size
     if isinstance(op, ops.Cast):
         if operand is None or not op.to.is_integer:
             return False

@@ -1,6 +1,7 @@
 """Judges an artifact in one trial."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -13,7 +14,9 @@ from compiler_core.verify.compare import TOLERANCE, spread
 from compiler_core.verify.domain import undefined_values, watched_values
 from compiler_core.verify.pair import Differences, Pair
 
-_JITTER, _JITTERED_RUNS = 2.0**-22, 3
+# Ranges of factors for the inputs. The last two push every tie to each of its sides.
+_DOWN, _UP = 1 - 2.0**-22, 1 + 2.0**-22
+_JITTERS = [*[(_DOWN, _UP)] * 3, (_DOWN, _DOWN), (_UP, _UP)]
 # What one operator's rounding can explain, as a share of its result's peak.
 _STEP_ERROR = 1e-4
 _MAX_STEPS = 4000
@@ -134,8 +137,12 @@ class _Inquiry:
     def _allow_the_sources_own_noise(self) -> None:
         """The source's results move when its inputs change in the last bits; ours may as well."""
         doubted = self.faults
-        noise = self._noise(self.inner, self.overrides)
-        self.differences = self.pair.differences(self.expected, self.actual, self.inner, noise)
+        noise = []
+        for runs in self._noise(self.inner, self.overrides):
+            noise.append(runs)
+            self.differences = self.pair.differences(self.expected, self.actual, self.inner, noise)
+            if not self.faults:
+                break
         for tensor in doubted.keys() - self.faults.keys():
             if self.differences[tensor].error > TOLERANCE:
                 self.excused[tensor] = Excuse.NOISY
@@ -154,7 +161,7 @@ class _Inquiry:
         doubted = {tensor for tensor in doubted if not self._is_beyond_judging(tensor, steps)}
         if doubted:
             # One operator can be ill-conditioned too, as a normalization of equal numbers is.
-            noise = self._noise(cuts, overrides, jitters_overrides=True)
+            noise = list(self._noise(cuts, overrides, jitters_overrides=True))
             doubted = {t for t in doubted if not _is_within_noise(t, expected, actual, noise)}
         if not doubted:
             self.excused |= dict.fromkeys(self.faults, Excuse.MAGNIFIED)
@@ -184,25 +191,24 @@ class _Inquiry:
 
     def _noise(
         self, taps: Sequence[Value], overrides: Tensors, jitters_overrides: bool = False
-    ) -> list[list[Run]]:
+    ) -> Iterator[list[Run]]:
         """The source's runs on inputs that are changed in their last bits."""
         inputs = self.pair.signature.input_values
         exact = {name for name, value in inputs.items() if value in self.pair.probes.exact}
-        runs = []
-        for seed in range(_JITTERED_RUNS):
-            random = np.random.default_rng(seed)
+        random = np.random.default_rng(0)
+        for span in _JITTERS:
             calls = [
-                {name: x if name in exact else _jittered(x, random) for name, x in call.items()}
+                {
+                    name: x if name in exact else _jittered(x, span, random)
+                    for name, x in call.items()
+                }
                 for call in self.case.calls
             ]
             handed = overrides
             if jitters_overrides:
-                handed = {key: _jittered(x, random) for key, x in overrides.items()}
-            try:
-                runs.append(self.pair.run_source(self.trial, taps, handed, calls))
-            except CannotRun:
-                continue
-        return runs
+                handed = {key: _jittered(x, span, random) for key, x in overrides.items()}
+            with suppress(CannotRun):
+                yield self.pair.run_source(self.trial, taps, handed, calls)
 
 
 def _is_within_noise(
@@ -216,13 +222,11 @@ def _is_within_noise(
     return any(swing is not None and error.max() <= swing.max() for swing in swings)
 
 
-def _jittered(array: Array, random: np.random.Generator) -> Array:
+def _jittered(array: Array, span: tuple[float, float], random: np.random.Generator) -> Array:
     if array.dtype not in (np.float32, np.float64):
         return array
     with np.errstate(over="ignore"):
-        return np.asarray(
-            array * random.uniform(1 - _JITTER, 1 + _JITTER, array.shape), array.dtype
-        )
+        return np.asarray(array * random.uniform(*span, array.shape), array.dtype)
 
 
 def _rounded_like(theirs: Array, ours: Array) -> Array:

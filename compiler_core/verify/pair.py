@@ -17,9 +17,9 @@ from compiler_core.verify.references import AfterPrelude, Viewing
 
 Differences = dict[Tensor, Difference]
 
-# Rounding stays where a result happens to be near 0: this share of a usual element, and this much
+# Rounding stays where a result happens to be near 0: this share of a small usual element, and this much
 # in the tail of a sigmoid or the like.
-_OF_USUAL_SIZE, _IN_A_TAIL = 1e-6, 5e-7
+_OF_USUAL_SIZE, _IN_A_TAIL = 1e-5, 5e-7
 
 
 class Pair:

@@ -157,12 +157,15 @@ class Sizer:
 
     def _relations(self, occurring: Iterable[Dim]) -> Iterator[tuple[Dim, Symbol]]:
         """Sizes that the graph computes from open ones, which another open one may have to be."""
+        # A mask has few axes, and a decoder has many caches.
+        by_rank = sorted(self._signature.graph.inputs, key=lambda value: value.rank)
+        lengths = dict.fromkeys(d for x in by_rank for d in x.shape if self._axes.get(d))
         for formula in occurring:
             if isinstance(formula, int) or formula in self._axes:
                 continue
             used = {Symbol.named(name) for names, _ in formula.terms for name in names}
             if used <= self._axes.keys():
-                others = (dim for dim, axis in self._axes.items() if axis and dim not in used)
+                others = islice((dim for dim in lengths if dim not in used), 4)
                 yield from ((dim, formula) for dim in others)
 
     def _thresholds(self) -> list[int]:

@@ -126,6 +126,7 @@ INEXACT = {
     "fuse_bias_across_split": lambda n: chain(n, gate(n), (ADD, 0.1)),
     "fuse_bias_across_sum": lambda n: chain(n, dense(n), (ADD, n.input(4)), (ADD, 0.1)),
     "fuse_bias_add": lambda n: chain(n, dense(n), (ADD, 0.1)),
+    "fuse_binary_into_following": lambda n: dense(n, chain(n, n.input(2, 4), (DIV, 41))),
     "fuse_binary_into_preceding": lambda n: chain(n, dense(n), (DIV, 3)),
     "fuse_hard_swish": hard_swish,
     "fuse_mean": lambda n: chain(n, n.input(3, 7), ops.Sum((1,)), (DIV, 7)),

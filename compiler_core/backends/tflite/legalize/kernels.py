@@ -9,7 +9,7 @@ from compiler_core.ir import DType, Node, Value, product
 from compiler_core.ops.compose import reshape_like, shape_of
 from compiler_core.rewrite import Declined, Rewriter, rule
 
-_LONG_SUM = 2**16
+_LONG_SUM = 2**14
 # Past the range of every quantized type.
 _MANY_STEPS = 2**17
 _UNBOUNDED = (ops.Div, ops.Exp, ops.Log, ops.Pow, ops.Rsqrt)
@@ -40,7 +40,7 @@ def split_long_sum(node: Node, edit: Rewriter) -> Declined | None:
     assert isinstance(node.op, ops.Reduce)
     (x,), axes = node.inputs, node.op.axes
     count = product(x.shape[axis] for axis in axes)
-    is_long = isinstance(count, int) and count > _LONG_SUM and len(axes) > 1
+    is_long = isinstance(count, int) and count >= _LONG_SUM and len(axes) > 1
     if is_long and x.dtype.is_float and node.output.carried is None:
         inner = edit(replace(node.op, axes=axes[-1:]), x)
         edit.replace(node.output, edit(replace(node.op, axes=axes[:-1]), inner))

@@ -191,7 +191,7 @@ def truncated_remainder(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
 
 @lowers("ApproximateEqual")
 def approximately_equal(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
-    return b(ops.Less(), b(ops.Abs(), b(ops.Sub(), x, y)), b.like(x, node["tolerance"]))
+    return b(ops.LessEqual(), b(ops.Abs(), b(ops.Sub(), x, y)), b.like(x, node["tolerance"]))
 
 
 @lowers("Bucketize")
