@@ -17,6 +17,8 @@ _FLOOR, _FLOOR_OF_FEW, _FEW = 1e-6, 1e-5, 16
 _OF_RESPONSE, _RESPONSE_FLOOR = 0.02, 3e-5
 # Our rounding may exceed by this much what the source's own does when its inputs move by an ulp.
 _NOISE_MARGIN = 16
+# Kernels flush results near the smallest float32 to 0.
+_FLUSHED = 1e-37
 # Masked positions hold numbers such as -1e9: at least this large, and this many times the rest.
 _MASK_SIZE, _MASK_GAP = 1e3, 100
 
@@ -35,11 +37,13 @@ def compare(
     noise: Array | None = None,
     response: float | None = None,
     floor: float = 0.0,
+    usual_size: float = 0.0,
 ) -> Difference:
     """Floats agree within tolerance, and all else exactly.
 
     `noise` widens each slice's bound. `response`, how far the inputs move the tensor, narrows it.
-    An error of `floor` is always allowed.
+    An error of `floor` is always allowed. `usual_size` is that of an element in other cases: its
+    rounding stays where all elements happen to be near 0.
     """
     if (expected.dtype.kind, expected.shape) != (actual.dtype.kind, actual.shape) or (
         expected.dtype != actual.dtype and expected.dtype.kind in "biufc"
@@ -61,14 +65,15 @@ def compare(
     errors = np.where(is_masked & (errors <= share * magnitudes), 0, errors)
     magnitudes = np.where(is_masked, 0, magnitudes)
     peak = float(magnitudes.max())
-    allowed = np.asarray(share * peak)
+    reach = max(peak, usual_size)
+    allowed = np.asarray(max(share * peak, _FLOOR_OF_FEW * reach))
     for peaks in _slice_peaks(magnitudes):
-        least = peak * (_FLOOR if expected.size >= _FEW * peaks.size else _FLOOR_OF_FEW)
+        least = reach * (_FLOOR if expected.size >= _FEW * peaks.size else _FLOOR_OF_FEW)
         allowed = np.minimum(allowed, np.maximum(share * peaks, least))
     if response is not None:
         least = peak * max(_RESPONSE_FLOOR, 2 * float(precision.eps))
         allowed = np.minimum(allowed, max(_OF_RESPONSE * response, least))
-    allowed = np.maximum(allowed, max(floor, float(precision.tiny)))
+    allowed = np.maximum(allowed, max(floor, float(precision.tiny), _FLUSHED))
     if noise is not None:
         noise = np.where(is_masked, 0, noise)
         allowed = allowed + _NOISE_MARGIN * reduce(np.minimum, _slice_peaks(noise), noise.max())

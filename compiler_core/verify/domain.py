@@ -1,5 +1,6 @@
 """Where a source's own answer is undefined: kernels disagree on what follows a NaN or an
-overflow, C leaves a cast out of range open, and soft suppression takes equal scores in any order."""
+overflow, C leaves a cast out of range open, and soft suppression takes tied scores in any order.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,13 +24,20 @@ _PARTIAL = (
     ops.While,
 )
 _OVERFLOWING = (ops.Exp, ops.Square, ops.ReduceProd)
+# An infinity becomes NaN in arithmetic such as 0 · ∞, which is watched for this many steps.
+_STEPS_AFTER = 4
 
 
 def watched_values(nodes: Sequence[Node]) -> list[Value]:
     """The tensors that `undefined_values` wants to see."""
     watched: list[Value] = []
+    steps_left: dict[Value, int] = {}
     for node in nodes:
-        if isinstance(node.op, (*_PARTIAL, *_OVERFLOWING, ops.Select)):
+        left = max((steps_left.get(x, 0) for x in node.inputs), default=0)
+        is_partial = isinstance(node.op, (*_PARTIAL, *_OVERFLOWING))
+        steps_left |= dict.fromkeys(node.outputs, _STEPS_AFTER if is_partial else left - 1)
+        meets_infinity = left > 0 and isinstance(node.op, ops.Arithmetic)
+        if is_partial or meets_infinity or isinstance(node.op, ops.Select):
             watched += [_named_result(value) for value in node.outputs]
         if isinstance(node.op, ops.Sqrt | ops.Rsqrt | ops.Log | ops.Cast):
             watched.append(node.inputs[0])
@@ -67,7 +75,7 @@ def _leaves_domain(node: Node, seen: Mapping[Value, Array]) -> bool:
             return False
         limits = np.iinfo(op.to.numpy)
         return not ((operand > limits.min - 1.0) & (operand < limits.max + 1.0)).all()
-    if not isinstance(op, (*_PARTIAL, *_OVERFLOWING)):
+    if not isinstance(op, (*_PARTIAL, *_OVERFLOWING, ops.Arithmetic)):
         return False
     if (
         isinstance(op, ops.Sqrt | ops.Rsqrt | ops.Log)
@@ -82,7 +90,9 @@ def _leaves_domain(node: Node, seen: Mapping[Value, Array]) -> bool:
 
 
 def _is_guard(node: Node, seen: Mapping[Value, Array], undefined: set[Value]) -> bool:
-    """As `where(x > 0, sqrt(x), 0)`, which drops every NaN."""
+    """As `where(x > 0, sqrt(x), 0)`, which drops every NaN, and the test `x != x`."""
+    if isinstance(node.op, ops.Equal | ops.NotEqual):
+        return node.inputs[0] is node.inputs[1]
     if not isinstance(node.op, ops.Select) or node.inputs[0] in undefined:
         return False
     result = seen.get(node.output)

@@ -12,6 +12,8 @@ from compiler_core.verify.cases import Tensor, read
 from compiler_core.verify.probes import Probes
 
 _SAMPLED = 2**16
+# A tensor may consist mostly of masked positions.
+_MASK_SIZE = 1e3
 
 
 @dataclass
@@ -21,7 +23,7 @@ class _Trace:
     extremes: set[Any] = field(default_factory=set)
     # The most that an element differed between runs of one shape; None if no two had one.
     response: float | None = None
-    # In the first run, the magnitude that nine elements in ten reach.
+    # The median magnitude in the first run.
     usual_size: float | None = None
     firsts: dict[tuple[int, ...], Array] = field(default_factory=dict)
 
@@ -38,7 +40,7 @@ class _Trace:
         if (numbers := sample[np.isfinite(sample)]).size:
             self.extremes |= {numbers.min(), numbers.max()}
             if self.usual_size is None:
-                self.usual_size = float(np.percentile(np.abs(numbers[:1024]), 10))
+                self.usual_size = float(np.median(np.abs(numbers[:1024])))
         if (first := self.firsts.setdefault(array.shape, sample)) is not sample:
             with np.errstate(all="ignore"):
                 moves = np.abs(sample - first)
@@ -77,7 +79,8 @@ class Evidence:
 
     @property
     def usual_sizes(self) -> dict[str, float]:
-        return {name: self._traces[name].usual_size or 0.0 for name in self._varying}
+        sizes = {name: self._traces[name].usual_size or 0.0 for name in self._varying}
+        return {name: size for name, size in sizes.items() if size < _MASK_SIZE}
 
     @property
     def still_outputs(self) -> list[str]:

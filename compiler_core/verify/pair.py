@@ -17,9 +17,8 @@ from compiler_core.verify.references import AfterPrelude, Viewing
 
 Differences = dict[Tensor, Difference]
 
-# Rounding stays where a result happens to be near 0: this share of a small usual element, and this much
-# in the tail of a sigmoid or the like.
-_OF_USUAL_SIZE, _IN_A_TAIL = 1e-5, 5e-7
+# The error that is always allowed in the tail of a sigmoid or the like.
+_IN_A_TAIL = 5e-7
 
 
 class Pair:
@@ -125,8 +124,8 @@ class Pair:
         floor = _IN_A_TAIL if self.value_of(tensor) in self.probes.vanishing else 0.0
         if not isinstance(tensor, str):
             return compare(expected, actual, noise, floor=floor)
-        floor = max(floor, _OF_USUAL_SIZE * self.context.usual_sizes.get(tensor, 0.0))
-        return compare(expected, actual, noise, self.context.responses.get(tensor), floor)
+        response, usual = self.context.responses.get(tensor), self.context.usual_sizes.get(tensor)
+        return compare(expected, actual, noise, response, floor, usual or 0.0)
 
     def inner_for(self, trial: Trial) -> list[Value]:
         return self.inner if trial.reads_inner else []

@@ -59,7 +59,7 @@ class Sizer:
         }
         if layout.relation:
             dim, formula = layout.relation
-            sizes[dim] = max(_evaluate(formula, sizes), 1)
+            sizes[dim] = max(_evaluate(formula, sizes, layout.length), 1)
         return {
             name: tuple(dim if isinstance(dim, int) else sizes[dim] for dim in value.shape)
             for name, value in self._signature.input_values.items()
@@ -164,7 +164,7 @@ class Sizer:
             if isinstance(formula, int) or formula in self._axes:
                 continue
             used = {Symbol.named(name) for names, _ in formula.terms for name in names}
-            if used <= self._axes.keys():
+            if len(formula.terms) > 1 and not used.isdisjoint(self._axes):
                 others = islice((dim for dim in lengths if dim not in used), 4)
                 yield from ((dim, formula) for dim in others)
 
@@ -179,8 +179,9 @@ class Sizer:
         return sorted(number for number in found if 2 < number <= _MAX_THRESHOLD)[-2:]
 
 
-def _evaluate(formula: Symbol, sizes: dict[Dim, int]) -> int:
+def _evaluate(formula: Symbol, sizes: dict[Dim, int], length: int) -> int:
+    """A size that the graph has lost track of is taken for one more length."""
     return sum(
-        factor * math.prod(sizes[Symbol.named(name)] for name in names)
+        factor * math.prod(sizes.get(Symbol.named(name), length) for name in names)
         for names, factor in formula.terms
     )

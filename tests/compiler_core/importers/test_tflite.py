@@ -64,7 +64,7 @@ def test_every_storage_survives_with_its_versions(tmp_path, storage):
     assert [op for op in litert.versions(compiled.model) if op[1] > theirs[op[0]]] == []
 
 
-def test_control_flow_survives_and_an_untaken_branch_is_forced(tmp_path):
+def test_control_flow_survives_and_a_rare_branch_is_reached(tmp_path):
     def model(x):
         grown = tf.while_loop(
             lambda i, y: i < 3,
@@ -77,7 +77,9 @@ def test_control_flow_survives_and_an_untaken_branch_is_forced(tmp_path):
     compiled = compile_file(convert_with_google(tmp_path, [concrete(model, (2,))]))
     assert_close(compiled.run(x=normal(2))["output_0"], model(tf.constant(normal(2))))
     assert compiled.finding["untaken_branches"] == []
-    assert "the then branch" in compiled.finding["cases"][-1]["label"]
+    assert_close(
+        compiled.run(x=(large := np.float32([2e6, 1])))["output_0"][1:2], np.sin(large[1:])
+    )
 
 
 def test_variables_keep_their_state_and_order(tmp_path):

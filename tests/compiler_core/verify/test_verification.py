@@ -195,8 +195,10 @@ def test_a_tie_does_not_excuse_a_fault_behind_it(tmp_path, plant):
     refusal(save_graph(tmp_path, lambda x: wave(tied(x)), (200, 16)), "verification_failed")
 
 
-def test_an_infinity_that_litert_saturates_is_no_tie(tmp_path):
+def test_an_infinity_that_litert_saturates_is_no_tie(tmp_path, monkeypatch):
     path = save_graph(tmp_path, lambda x: tf.math.is_inf(1 / tf.nn.relu(x)), (9,))
+    compile_file(path)
+    monkeypatch.setitem(LOWERINGS, "IsInf", lambda b, _, x: b(ops.Equal(), x, b.like(x, np.inf)))
     assert "before any pass runs" in refusal(path, "verification_failed").error.message
 
 
