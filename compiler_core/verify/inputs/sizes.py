@@ -150,8 +150,9 @@ class Sizer:
             for batch in (1, 2):
                 yield Layout(batch, length, stretch=length)
                 yield Layout(batch, length)
-                if batch == 1:
-                    yield from (Layout(batch, length, relation=each) for each in relations)
+                for relation in relations if batch == 1 else ():
+                    yield Layout(batch, length, stretch=length, relation=relation)
+                    yield Layout(batch, length, relation=relation)
         # Last, a first axis that is no batch.
         yield from (Layout(length, length) for length in lengths)
 
