@@ -207,7 +207,8 @@ class Client:
             try:
                 for line in response.iter_lines():
                     if line.startswith("data:"):
-                        yield (event := JobEvent.model_validate_json(line.removeprefix("data:")))
+                        event = JobEvent.model_validate_json(line.removeprefix("data:"))
+                        yield event
                         seen = event.number
                         if event.status not in ("queued", "running"):
                             return

@@ -62,7 +62,8 @@ class FormReader:
         try:
             parser = parts.parser(options[b"boundary"])
             async for chunk in request.stream():
-                self._check_size(received := received + len(chunk))
+                received += len(chunk)
+                self._check_size(received)
                 pending += chunk
                 if len(pending) >= CHUNK or not chunk:  # The stream ends with an empty chunk.
                     await run_in_threadpool(parser.write, bytes(pending))

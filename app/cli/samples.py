@@ -79,7 +79,8 @@ def samples_file(
     images = _find_images(samples)
     layout = _layout(_input_shape(settings, inspect))
     with tempfile.TemporaryDirectory(prefix="graphkiln-") as folder:
-        _stack(images, layout, pixels, path := Path(folder, "samples.npy"))
+        path = Path(folder, "samples.npy")
+        _stack(images, layout, pixels, path)
         yield path
 
 

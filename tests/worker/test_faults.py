@@ -59,7 +59,7 @@ def cluster(shared_cluster):
     assert all(hashlib.sha256(content).hexdigest() == digest for digest, content in artifacts)
     wait_for(lambda: not cluster.stored_files())
     for worker in cluster.workers:
-        wait_for(lambda worker=worker: len(worker.run.process.children(recursive=True)) == 1)
+        wait_for(lambda worker=worker: len(worker.process.children(recursive=True)) == 1)
         sandboxes = worker.log.parent / "data" / "work"
         wait_for(lambda sandboxes=sandboxes: not list(sandboxes.glob("*/job-*")))
 
@@ -103,7 +103,7 @@ def test_a_killed_process_is_tried_again_and_a_crash_is_not(cluster, model):
     job, _, process = caught_running(cluster, model)
     process.kill()
     assert ending(cluster, job) == ("succeeded", 2)
-    wait_for(lambda: not any(job_processes(worker.run.process) for worker in cluster.workers))
+    wait_for(lambda: not any(job_processes(worker.process) for worker in cluster.workers))
     job, _, process = caught_running(cluster, model)
     process.send_signal(signal.SIGSEGV)
     process.resume()
@@ -114,9 +114,9 @@ def test_a_killed_process_is_tried_again_and_a_crash_is_not(cluster, model):
 @pytest.mark.parametrize(("how", "attempts"), [(signal.SIGKILL, 2), (signal.SIGTERM, 1)])
 def test_a_worker_is_stopped(cluster, model, how, attempts):
     job, worker, _ = caught_running(cluster, model)
-    family = worker.run.process.children(recursive=True)
-    worker.run.process.send_signal(how)
-    assert worker.run.process.wait(60) == (0 if how == signal.SIGTERM else -how)
+    family = worker.process.children(recursive=True)
+    worker.process.send_signal(how)
+    assert worker.process.wait(60) == (0 if how == signal.SIGTERM else -how)
     worker.launch()
     wait_for(lambda: not any(map(is_alive, family)))
     assert ending(cluster, job) == ("succeeded", attempts)
@@ -125,13 +125,13 @@ def test_a_worker_is_stopped(cluster, model, how, attempts):
 
 def test_a_worker_paused_beyond_its_lease_changes_nothing(cluster, model):
     job, worker, process = caught_running(cluster, model)
-    worker.run.process.suspend()
+    worker.process.suspend()
     try:
         process.resume()  # So that it wakes up to a finished result.
         result = cluster.apis[1].finished(job)
         wait_for(lambda: not is_alive(process))
     finally:
-        worker.run.process.resume()
+        worker.process.resume()
     assert (result["status"], result["attempts"]) == ("succeeded", 2)
     wait_for(lambda: worker.output().count(job["id"]) >= 2)
     assert cluster.apis[1].poll(job) == result
@@ -174,7 +174,7 @@ def test_redis_is_down_and_comes_back_empty(cluster, model, quick_model):
     assert [ending(cluster, job) for job in waiting] == [("succeeded", 1)] * 4
     process.resume()
     assert ending(cluster, running) == ("succeeded", 1)
-    assert all(worker.run.process.poll() is None for worker in cluster.workers)
+    assert all(worker.process.poll() is None for worker in cluster.workers)
 
 
 @pytest.mark.parametrize(("part", "name"), [("postgres", "database"), ("s3", "storage")])
@@ -192,7 +192,7 @@ def test_a_store_restarts_as_a_job_ends(cluster, model, quick_model, part, name)
     status, attempts = ending(cluster, job)
     # SeaweedFS takes longer to start than a job waits for it.
     assert status == "succeeded" and (attempts == 1 or part == "s3")
-    assert all(worker.run.process.poll() is None for worker in cluster.workers)
+    assert all(worker.process.poll() is None for worker in cluster.workers)
 
 
 def test_everything_is_killed_at_once(cluster, model, quick_model):
