@@ -18,8 +18,8 @@ from benchmarks.onnx_operators import agrees
 from compiler_core.importers.onnx.model import read_model
 from compiler_core.importers.onnx.runner import onnxruntime_runner
 from compiler_core.pipeline import TFLITE, compile_model
-from compiler_core.running import Kernels, Tensors
 from compiler_core.settings import Settings
+from compiler_core.verify.running import Kernels, Tensors
 
 _VOCABULARY = 30522
 

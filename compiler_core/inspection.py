@@ -12,9 +12,9 @@ from compiler_core.importers.detection import Format, Found, find_model
 from compiler_core.importers.loading import LOADERS
 from compiler_core.importers.outline import Outline
 from compiler_core.importers.source import UnsupportedOperators
-from compiler_core.limits import Limits
-from compiler_core.report import describe_interface
+from compiler_core.reporting.report import describe_interface
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
 
 INSPECTION = "inspection.json"
 

@@ -10,27 +10,25 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from compiler_core.backends.capabilities import NNAPI_CAPABILITIES
+from compiler_core.backends.nnapi.backend import NNAPI, NnapiTarget
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.backends.tflite.runner import LiteRtRunner
-from compiler_core.capabilities import NNAPI_CAPABILITIES
-from compiler_core.costs import measure
-from compiler_core.deployment.facts import describe_deployment
-from compiler_core.deployment.latency import measure_latency
-from compiler_core.deployment.quantized_forms import capabilities_of
-from compiler_core.deployment.runtime import fit_runtime, refuse_if_too_large
+from compiler_core.devices.cpu.latency import measure_latency
+from compiler_core.devices.facts import describe_deployment
+from compiler_core.devices.old_runtimes.quantized_forms import capabilities_of
+from compiler_core.devices.old_runtimes.runtime import fit_runtime, refuse_if_too_large
 from compiler_core.errors import CompileError, ErrorCode, as_compile_error, listed
-from compiler_core.gates import check_gates
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.source import Source
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Module
+from compiler_core.ir.costs import measure
 from compiler_core.ir.views import trace_through_transpose
-from compiler_core.limits import Limits
-from compiler_core.nnapi_target import NNAPI, NnapiTarget
 from compiler_core.passes import enabled_passes
-from compiler_core.passlog import PassLog
 from compiler_core.quantize import stage as quantization
-from compiler_core.report import (
+from compiler_core.reporting.passlog import PassLog
+from compiler_core.reporting.report import (
     Report,
     describe_interface,
     framework_versions,
@@ -39,10 +37,12 @@ from compiler_core.report import (
     write_report,
 )
 from compiler_core.rewrite import Rewrite, protect_shared_weights, run_rules
-from compiler_core.running import Runner
-from compiler_core.samples import Samples
 from compiler_core.settings import Settings
+from compiler_core.settings.gates import check_gates
+from compiler_core.uploads.limits import Limits
 from compiler_core.verify.proof import prove
+from compiler_core.verify.running import Runner
+from compiler_core.verify.samples import Samples
 
 TFLITE = "model.tflite"
 

@@ -8,8 +8,8 @@ from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, ValidationInfo,
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.limits import Limits
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
 
 ENV_PREFIX = "GRAPHKILN_"
 GIB = 2**30

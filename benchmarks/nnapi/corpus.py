@@ -15,8 +15,8 @@ from benchmarks.nnapi.vectors import forms_in
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.ir import Array
 from compiler_core.pipeline import compile_model
-from compiler_core.running import Tensors
 from compiler_core.settings import parse_settings
+from compiler_core.verify.running import Tensors
 from tests.helpers.nnapi import Bundle
 
 TOLERANCE = 1e-3

@@ -30,11 +30,11 @@ from compiler_core.errors import CompileError
 from compiler_core.importers.loading import load_source
 from compiler_core.ir import Module, ShapeError
 from compiler_core.ir.views import trace_through_transpose
-from compiler_core.limits import Limits
 from compiler_core.passes import enabled_passes
-from compiler_core.passlog import PassLog
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from compiler_core.settings import parse_settings
+from compiler_core.uploads.limits import Limits
 from compiler_core.verify.cases import Mismatch
 from compiler_core.verify.verifier import verify
 from tests.helpers.random_onnx import random_inputs, random_model

@@ -9,8 +9,8 @@ import numpy as np
 
 from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.importers import wire
-from compiler_core.importers.archives import Unpacker, is_archive, is_litter
-from compiler_core.limits import Limits
+from compiler_core.uploads.archives import Unpacker, is_archive, is_litter
+from compiler_core.uploads.limits import Limits
 
 
 class Format(StrEnum):

@@ -8,7 +8,7 @@ from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.source import Source, check_names
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Array, Builder, Graph, Node, Origin, Value
-from compiler_core.running import Kernels, Run, Runner
+from compiler_core.verify.running import Kernels, Run, Runner
 
 Perm = tuple[int, ...]
 # By signature, and then by the name of the input or output.

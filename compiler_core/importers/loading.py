@@ -6,8 +6,8 @@ from pathlib import Path
 from compiler_core.importers.detection import Format, find_model
 from compiler_core.importers.layouts import apply_layouts
 from compiler_core.importers.source import Source
-from compiler_core.limits import Limits
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
 
 # Each has `load(found, settings, limits, scratch) -> Source`.
 LOADERS = {

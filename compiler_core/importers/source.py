@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from compiler_core.errors import CompileError, ErrorCode, listed, suggest
 from compiler_core.ir import Dim, Dims, Module, Symbol
-from compiler_core.running import Runner
+from compiler_core.verify.running import Runner
 
 _CUT_THEM_OFF = "Cut them off with `inputs` and `outputs`, or export the model without them."
 

@@ -7,11 +7,17 @@ from typing import Literal
 
 from compiler_core.rewrite import Rule
 
-PASSES: dict[str, Rule] = {
-    found.name: getattr(importlib.import_module(f"{__name__}.{found.name}"), found.name)
-    for found in pkgutil.iter_modules(__path__)
-    if not found.name.startswith("_")
-}
+_FOLDERS = ("cleanup", "fold", "fuse", "layout", "schedule")
+
+
+def _rules_in(folder: str) -> list[Rule]:
+    package = importlib.import_module(f"{__name__}.{folder}")
+    names = [found.name for found in pkgutil.iter_modules(package.__path__)]
+    return [getattr(importlib.import_module(f"{package.__name__}.{name}"), name) for name in names]
+
+
+_RULES = [rule for folder in _FOLDERS for rule in _rules_in(folder)]
+PASSES: dict[str, Rule] = {rule.name: rule for rule in sorted(_RULES, key=lambda rule: rule.name)}
 
 
 Preset = Literal["none", "portable", "default"]

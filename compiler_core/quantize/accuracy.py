@@ -9,7 +9,7 @@ import numpy as np
 from compiler_core.ir import Array, Value
 from compiler_core.quantize.channels import Channels, by_channel
 from compiler_core.quantize.classifiers import Evidence, weigh_evidence
-from compiler_core.quantize.settings import QuantizationSettings
+from compiler_core.settings.quantization import QuantizationSettings
 
 DEFAULT_SNR_DB = 20.0
 # The search aims this far above the SNR floor, and at this share of the allowed disagreement.

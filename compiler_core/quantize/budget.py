@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from compiler_core.ir import Module
 from compiler_core.quantize.accuracy import Output, Score
-from compiler_core.quantize.settings import QuantizationSettings
 from compiler_core.quantize.trials import Bench, Data, Loaded
-from compiler_core.running import Kernels, Tensors
+from compiler_core.settings.quantization import QuantizationSettings
+from compiler_core.verify.running import Kernels, Tensors
 
 Scores = dict[Output, Score]
 # Which of a signature's samples to run.

@@ -9,14 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.costs import peak_memory
 from compiler_core.ir import ABSENT, Array, Builder, Graph, Module, Node, Signature, Value
+from compiler_core.ir.costs import peak_memory
 from compiler_core.quantize.encoding import decode, encode
 from compiler_core.quantize.spec import constant_weights, key
 from compiler_core.quantize.statistics import Moments, channel_sums, window_indices
 from compiler_core.quantize.trials import Bench, as_input
 from compiler_core.quantize.visibility import Bounds, visible_bounds
-from compiler_core.running import Kernels
+from compiler_core.verify.running import Kernels
 
 _MAX_SAMPLES, _MAX_BYTES = 48, 2**29
 # With fewer rows than this, a mean says more about the samples than about the rounding.

@@ -12,12 +12,12 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, Builder, Graph, Module, Node, Signature
+from compiler_core.passes.analysis.raw_inputs import is_raw
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.rounding import round_to_nearest
 from compiler_core.quantize.spec import constant_weights, key
 from compiler_core.quantize.trials import Bench
 from compiler_core.quantize.weight_only import is_worth_shrinking
-from compiler_core.raw_inputs import is_raw
 
 # The added operators must divide the noise from rounding the weights by this much (12 dB).
 _WORTH_UNFOLDING = 16

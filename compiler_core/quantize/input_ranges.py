@@ -4,8 +4,8 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, Node, Signature, Value
+from compiler_core.passes.analysis.raw_inputs import LARGEST_OFFSET, is_uneven
 from compiler_core.quantize.spec import constant_weights
-from compiler_core.raw_inputs import LARGEST_OFFSET, is_uneven
 from compiler_core.verify.inputs.normalization import Normalization, input_normalizations
 
 # Generated inputs reach this far from 0 as they are.

@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.capabilities import Feature
-from compiler_core.costs import macs
+from compiler_core.backends.capabilities import Feature
 from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, Value
+from compiler_core.ir.costs import macs
 from compiler_core.quantize.calibration import Calibration
 from compiler_core.quantize.encoding import Encoding
 from compiler_core.quantize.lowering import Plan, lower

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.capabilities import Capabilities, Feature
+from compiler_core.backends.capabilities import Capabilities, Feature
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.ir import Array, Builder, DType, Graph, Node, Quantization, Value
 from compiler_core.quantize.encoding import Encoding, Range, encode

@@ -8,18 +8,18 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.backends.capabilities import Capabilities, Feature
 from compiler_core.backends.tflite.legalize import legalize
-from compiler_core.capabilities import Capabilities, Feature
 from compiler_core.errors import CompileError, ErrorCode, suggest
 from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, Value
 from compiler_core.ir.pool import ArrayPool
-from compiler_core.passlog import PassLog
 from compiler_core.quantize.encoding import Encoding, decode, encode
-from compiler_core.quantize.settings import QuantizationSettings
 from compiler_core.quantize.spec import constant_weights, is_real, key
 from compiler_core.quantize.trials import Bench
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import Rule, run_rules
-from compiler_core.running import Kernels
+from compiler_core.settings.quantization import QuantizationSettings
+from compiler_core.verify.running import Kernels
 
 
 @dataclass

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from compiler_core.costs import macs
 from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.ir import Module, Node
+from compiler_core.ir.costs import macs
 from compiler_core.quantize.accuracy import decibels
 from compiler_core.quantize.budget import shortfalls
 from compiler_core.quantize.scheme import Placement, Scheme
 from compiler_core.quantize.search import Outcome
-from compiler_core.quantize.settings import QuantizationSettings
 from compiler_core.quantize.spec import is_real, key
 from compiler_core.quantize.trials import Bench
 from compiler_core.quantize.visibility import visible_bounds
+from compiler_core.settings.quantization import QuantizationSettings
 
 _LAYER_SAMPLES = 4
 _RANKED_SHOWN = 12

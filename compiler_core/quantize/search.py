@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
-from compiler_core.costs import byte_size, macs
 from compiler_core.ir import Node
-from compiler_core.passlog import PassLog
+from compiler_core.ir.costs import byte_size, macs
 from compiler_core.quantize.budget import Budget, Scores, shortfalls
 from compiler_core.quantize.scheme import Scheme, Unit
-from compiler_core.running import Kernels
+from compiler_core.reporting.passlog import PassLog
+from compiler_core.verify.running import Kernels
 
 # The work is counted in trials and never in seconds, so that the result is repeatable.
 _FIRST_SPANS, _TRIALS = 10, 64

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from compiler_core.capabilities import UNRESTRICTED, Capabilities
-from compiler_core.costs import byte_size, macs
+from compiler_core.backends.capabilities import UNRESTRICTED, Capabilities
 from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.ir import Module, Signature, is_static
-from compiler_core.passlog import PassLog
+from compiler_core.ir.costs import byte_size, macs
 from compiler_core.quantize.budget import Budget, shortfalls
 from compiler_core.quantize.calibration import Calibration, calibrate
 from compiler_core.quantize.first_layers import unfold_normalizations
@@ -29,14 +28,15 @@ from compiler_core.quantize.prepare import (
 from compiler_core.quantize.reporting import budget_error, describe
 from compiler_core.quantize.scheme import Scheme
 from compiler_core.quantize.search import Outcome, search
-from compiler_core.quantize.settings import QuantizationSettings
 from compiler_core.quantize.trials import Bench, Data
 from compiler_core.quantize.tuning import tune
 from compiler_core.quantize.weight_only import WeightScheme, layers_with_offset
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import Rule
-from compiler_core.running import CannotRun, Tensors
-from compiler_core.samples import Samples
+from compiler_core.settings.quantization import QuantizationSettings
 from compiler_core.verify.inputs.maker import typical_inputs
+from compiler_core.verify.running import CannotRun, Tensors
+from compiler_core.verify.samples import Samples
 
 _ENOUGH_SAMPLES = 100
 _GENERATED_SAMPLES, _GENERATED_IF_SMALL = 12, 60

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from compiler_core.backends.tflite.emit import emit_tflite
-from compiler_core.costs import byte_size
 from compiler_core.ir import Array, Module, Signature, TensorType
-from compiler_core.passlog import PassLog
+from compiler_core.ir.costs import byte_size
 from compiler_core.quantize.encoding import decode, encode
-from compiler_core.running import Kernels, Run, Runner, Tensors
+from compiler_core.reporting.passlog import PassLog
+from compiler_core.verify.running import Kernels, Run, Runner, Tensors
 
 _MAX_CALIBRATION, _MAX_HELD_BACK, _MAX_TUNING = 500, 200, 96
 # For the tensors of one batch of runs, and for the float outputs that are kept to compare with.

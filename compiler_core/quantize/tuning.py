@@ -3,7 +3,6 @@
 from dataclasses import fields, replace
 
 from compiler_core.ir import Module
-from compiler_core.passlog import PassLog
 from compiler_core.quantize.accuracy import decibels
 from compiler_core.quantize.budget import Budget
 from compiler_core.quantize.calibration import Calibration, calibrate
@@ -11,6 +10,7 @@ from compiler_core.quantize.equalize import equalize
 from compiler_core.quantize.integer import IntegerScheme, Techniques
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.spec import constant_weights, key
+from compiler_core.reporting.passlog import PassLog
 
 _SAMPLES = 32
 

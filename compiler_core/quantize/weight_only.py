@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.capabilities import Feature
-from compiler_core.costs import byte_size
+from compiler_core.backends.capabilities import Feature
 from compiler_core.ir import Array, Builder, DType, Module, Node, Value
+from compiler_core.ir.costs import byte_size
+from compiler_core.passes.analysis.raw_inputs import LARGEST_OFFSET, is_raw
 from compiler_core.quantize.input_ranges import cancelled_offset
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.rounding import round_to_nearest
 from compiler_core.quantize.scheme import EXCLUDED, Placement, Unit, lift_reasons
 from compiler_core.quantize.spec import constant_weights, is_real, weights_key
-from compiler_core.raw_inputs import LARGEST_OFFSET, is_raw
 
 # Smaller constants save less than their scales and conversions cost.
 _FEWEST_ELEMENTS = {DType.FLOAT16: 256, DType.INT8: 1024}

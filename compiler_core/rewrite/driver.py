@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from compiler_core.errors import CompileError, ErrorCode, excerpt
 from compiler_core.ir import Graph, Module, Node
 from compiler_core.ir.check import BrokenGraph, check_module
-from compiler_core.passlog import PassLog
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite.rewriter import Change, Rewriter
 from compiler_core.rewrite.rule import Priority, Rule
 

@@ -13,7 +13,7 @@ import numpy as np
 from compiler_core.ir import Array, Module, Value
 from compiler_core.ir.pool import ArrayPool
 from compiler_core.ir.sharing import MAX_GROWTH, Freedom, SharedWeights
-from compiler_core.passlog import PassLog
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite.driver import run_rules
 from compiler_core.rewrite.rule import Rule
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.ir import Module, Signature
 from compiler_core.rewrite import Rewrite
-from compiler_core.running import CannotRun, Runner
 from compiler_core.verify.cases import Mismatch
 from compiler_core.verify.compare import compare
 from compiler_core.verify.judge import judge
 from compiler_core.verify.pair import Pair
 from compiler_core.verify.references import Viewing
+from compiler_core.verify.running import CannotRun, Runner
 
 # The module after that many rewrites, and its artifact.
 Replay = Callable[[int], tuple[Module, Runner]]

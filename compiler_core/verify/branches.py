@@ -7,9 +7,9 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Node, Signature, Value
-from compiler_core.running import CannotRun, Kernels, Run, Runner
 from compiler_core.verify.cases import Case, Claim, keys
 from compiler_core.verify.inputs.roles import nested_nodes
+from compiler_core.verify.running import CannotRun, Kernels, Run, Runner
 
 _CONTROL_FLOW = ("IF", "WHILE", "STABLEHLO_CASE", "STABLEHLO_WHILE")
 _SIDES = {True: "then", False: "else"}

@@ -6,8 +6,8 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from compiler_core.ir import Array, Value
-from compiler_core.running import Kernels, Run, Tensors
 from compiler_core.verify.references import Prelude
+from compiler_core.verify.running import Kernels, Run, Tensors
 
 # An output by its name, or an inner tensor.
 Tensor: TypeAlias = str | Value

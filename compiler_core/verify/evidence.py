@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from compiler_core.ir import Array, Value
-from compiler_core.running import Run
 from compiler_core.verify.cases import Tensor, read
 from compiler_core.verify.probes import Probes
+from compiler_core.verify.running import Run
 
 _SAMPLED = 2**16
 # A tensor may consist mostly of masked positions.

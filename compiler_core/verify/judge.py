@@ -8,11 +8,11 @@ from enum import StrEnum
 import numpy as np
 
 from compiler_core.ir import Array, Value
-from compiler_core.running import CannotRun, Run, Tensors
 from compiler_core.verify.cases import Mismatch, Tensor, Trial, keys, name_of, read
 from compiler_core.verify.compare import TOLERANCE, spread
 from compiler_core.verify.domain import undefined_values, watched_values
 from compiler_core.verify.pair import Differences, Pair
+from compiler_core.verify.running import CannotRun, Run, Tensors
 
 # Ranges of factors for the inputs. The last two push every tie to each of its sides.
 _DOWN, _UP = 1 - 2.0**-22, 1 + 2.0**-22

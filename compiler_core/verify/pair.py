@@ -8,12 +8,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from compiler_core.ir import Array, Signature, Value
-from compiler_core.running import CannotRun, Kernels, Run, Runner, Tensors
 from compiler_core.verify.branches import Branches
 from compiler_core.verify.cases import Case, Context, Mismatch, Tensor, Trial, keys, read
 from compiler_core.verify.compare import Difference, compare, compare_whole, spread
 from compiler_core.verify.probes import Probes
 from compiler_core.verify.references import AfterPrelude, Viewing
+from compiler_core.verify.running import CannotRun, Kernels, Run, Runner, Tensors
 
 Differences = dict[Tensor, Difference]
 

@@ -9,8 +9,6 @@ from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.source import Source
 from compiler_core.ir import Module, Signature
 from compiler_core.rewrite import Rewrite
-from compiler_core.running import CannotRun, Kernels, Runner
-from compiler_core.samples import Samples
 from compiler_core.verify.blame import Replay, blame
 from compiler_core.verify.cases import Mismatch
 from compiler_core.verify.compare import TOLERANCE
@@ -18,6 +16,8 @@ from compiler_core.verify.findings import Finding
 from compiler_core.verify.judge import judge
 from compiler_core.verify.pair import Pair
 from compiler_core.verify.probes import varying_values
+from compiler_core.verify.running import CannotRun, Kernels, Runner
+from compiler_core.verify.samples import Samples
 from compiler_core.verify.verifier import verify
 
 # Each thread holds its own repacked copy of the weights.

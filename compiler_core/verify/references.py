@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from compiler_core.ir import Array
 from compiler_core.ir.views import View
-from compiler_core.running import Kernels, Run, Runner, Tensors
+from compiler_core.verify.running import Kernels, Run, Runner, Tensors
 
 # Calls of other signatures, each with its inputs.
 Prelude = Sequence[tuple[str, Tensors]]

@@ -9,8 +9,6 @@ import numpy as np
 
 from compiler_core.errors import listed
 from compiler_core.ir import Array, DType, Module, Signature, Value
-from compiler_core.running import CannotRun, Kernels, Run, Runner
-from compiler_core.samples import Samples
 from compiler_core.verify.branches import Branching
 from compiler_core.verify.cases import Case, Claim, Context, Mismatch, Tensor, Trial, read
 from compiler_core.verify.evidence import Evidence
@@ -23,6 +21,8 @@ from compiler_core.verify.inputs.tables import suspect_rows
 from compiler_core.verify.judge import Agreement, Excuse, judge
 from compiler_core.verify.pair import Pair
 from compiler_core.verify.references import Prelude, SharesState
+from compiler_core.verify.running import CannotRun, Kernels, Run, Runner
+from compiler_core.verify.samples import Samples
 
 GIVE_SAMPLES = "Upload `samples` that are typical of the model's use, or pin `input_shapes`."
 # Each output must agree on this many generated cases, or on half of the samples.

@@ -1,7 +1,7 @@
 import pytest
 
 from compiler_core.errors import CompileError
-from compiler_core.gates import Gates, check_gates
+from compiler_core.settings.gates import Gates, check_gates
 
 
 def test_fallbacks_are_counted_for_each_delegate_and_zero_is_a_limit():

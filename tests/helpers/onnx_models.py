@@ -10,11 +10,11 @@ from onnx import helper, numpy_helper
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.onnx.runner import onnxruntime
-from compiler_core.limits import Limits
 from compiler_core.passes import enabled_passes
-from compiler_core.passlog import PassLog
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from compiler_core.settings import parse_settings
+from compiler_core.uploads.limits import Limits
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file
 

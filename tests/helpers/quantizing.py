@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.schema_py_generated import TensorType
 
-from compiler_core.capabilities import NNAPI_CAPABILITIES, UNRESTRICTED
-from compiler_core.limits import Limits
+from compiler_core.backends.capabilities import NNAPI_CAPABILITIES, UNRESTRICTED
 from compiler_core.passes import enabled_passes
-from compiler_core.passlog import PassLog
 from compiler_core.quantize import stage
-from compiler_core.quantize.settings import QuantizationSettings
-from compiler_core.samples import Samples
+from compiler_core.reporting.passlog import PassLog
+from compiler_core.settings.quantization import QuantizationSettings
+from compiler_core.uploads.limits import Limits
+from compiler_core.verify.samples import Samples
 from tests.helpers import litert
 from tests.helpers.nets import write_module
 

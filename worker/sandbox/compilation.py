@@ -16,7 +16,7 @@ from typing import IO, Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.report import REPORT, mark_failed, new_report, write_report
+from compiler_core.reporting.report import REPORT, mark_failed, new_report, write_report
 from compiler_core.settings import Settings
 from worker.config import Config
 from worker.report_page import PAGE, render_page

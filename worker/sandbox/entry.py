@@ -7,9 +7,9 @@ from typing import Any
 from compiler_core.errors import CompileError
 from compiler_core.importers.loading import import_frameworks
 from compiler_core.inspection import inspect_model
-from compiler_core.limits import Limits
 from compiler_core.pipeline import compile_model
 from compiler_core.settings import parse_settings
+from compiler_core.uploads.limits import Limits
 
 
 def preload() -> None:

@@ -13,8 +13,8 @@ from compiler_core.backends.nnapi.geometry import quantization_of, shape_of
 from compiler_core.backends.nnapi.options import NnapiSettings
 from compiler_core.backends.nnapi.program import Program
 from compiler_core.backends.nnapi.tables import Tables, harmless
-from compiler_core.costs import byte_size
 from compiler_core.ir import Value
+from compiler_core.ir.costs import byte_size
 
 
 def write_bundle(

@@ -8,9 +8,9 @@ from compiler_core.backends.nnapi.legalize import PHASE, legalize
 from compiler_core.backends.nnapi.partition import Placement, build_program, place
 from compiler_core.backends.nnapi.program import Program
 from compiler_core.backends.nnapi.subnet import SIGNED_LEVEL
-from compiler_core.costs import macs
 from compiler_core.ir import DType, Module, Node
-from compiler_core.passlog import PassLog
+from compiler_core.ir.costs import macs
+from compiler_core.reporting.passlog import PassLog
 
 _USUAL_LEVEL = 29
 

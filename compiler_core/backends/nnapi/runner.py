@@ -10,7 +10,7 @@ from compiler_core.backends.nnapi.geometry import shape_of, size_of
 from compiler_core.backends.nnapi.model import Operand
 from compiler_core.backends.nnapi.program import Program, Subnet
 from compiler_core.ir import Array, Module, TensorType, Value
-from compiler_core.running import CannotRun, Kernels, Run, Tensors
+from compiler_core.verify.running import CannotRun, Kernels, Run, Tensors
 
 
 def types_by_source(module: Module) -> dict[str, TensorType]:

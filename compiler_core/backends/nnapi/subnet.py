@@ -16,8 +16,8 @@ from compiler_core.backends.nnapi.geometry import (
     shape_of,
 )
 from compiler_core.backends.nnapi.model import Model, Operand, Operation, Type
-from compiler_core.costs import byte_size
 from compiler_core.ir import DType, Value
+from compiler_core.ir.costs import byte_size
 
 # Python's numbers stand for scalar constants, and a list for an int32 tensor.
 Argument: TypeAlias = Operand | bool | int | float | list[int] | list[list[int]]

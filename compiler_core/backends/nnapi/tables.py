@@ -11,8 +11,8 @@ from compiler_core.backends.nnapi.geometry import quantization_of, shape_of
 from compiler_core.backends.nnapi.model import Model, Operand
 from compiler_core.backends.nnapi.program import HostCall, Program, Subnet, View
 from compiler_core.backends.nnapi.weights import Weights
-from compiler_core.costs import byte_size
 from compiler_core.ir import Value
+from compiler_core.ir.costs import byte_size
 
 _ARENA_ALIGNMENT = 16
 _FUSED = {

@@ -6,7 +6,7 @@ from compiler_core.backends.tflite.legalize import legalize
 from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.backends.tflite.writer import write_tflite
 from compiler_core.ir import Module
-from compiler_core.passlog import PassLog
+from compiler_core.reporting.passlog import PassLog
 
 
 def emit_tflite(module: Module, path: Path, log: PassLog) -> LiteRtRunner:

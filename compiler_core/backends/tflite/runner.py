@@ -16,7 +16,7 @@ from compiler_core.backends.tflite.container import copy_with_outputs, write_mod
 from compiler_core.backends.tflite.schema import builtin_name, schema, text
 from compiler_core.errors import excerpt
 from compiler_core.ir import Array
-from compiler_core.running import CannotRun, Kernels, Run, Tensors
+from compiler_core.verify.running import CannotRun, Kernels, Run, Tensors
 
 # Tensor indices, by subgraph index and `Value.source`.
 Indices = Mapping[tuple[int, str], int]

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from compiler_core.errors import excerpt
 from compiler_core.ir import Array
-from compiler_core.running import CannotRun, Kernels, Run, Runner, Tensors
+from compiler_core.verify.running import CannotRun, Kernels, Run, Runner, Tensors
 
 # Eager calls are slow. Once a job has called this many layers, the trace
 # answers for the sizes at which it has agreed with Keras.

@@ -25,8 +25,8 @@ from compiler_core.importers.tensorflow.flatten import FlatGraph
 from compiler_core.importers.tensorflow.nodes import Ref
 from compiler_core.importers.tensorflow.program import Entry, Program, cut
 from compiler_core.ir import Array
-from compiler_core.limits import Limits
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
 
 
 def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Source:

@@ -21,9 +21,9 @@ from compiler_core.importers.onnx.ties import forced_ties
 from compiler_core.importers.outline import Outline, SignatureOutline
 from compiler_core.importers.source import Source, unsupported
 from compiler_core.ir import Array, Graph, Module, Origin, Signature, Symbol, Value
-from compiler_core.limits import Limits
 from compiler_core.ops.compose import cast
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
 
 SIGNATURE = "serving_default"
 

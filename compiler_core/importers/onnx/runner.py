@@ -15,7 +15,7 @@ from compiler_core.errors import excerpt
 from compiler_core.importers.onnx.graphs import nested_nodes
 from compiler_core.importers.onnx.model import Model
 from compiler_core.ir import Array
-from compiler_core.running import CannotRun, Kernels, Run, Tensors
+from compiler_core.verify.running import CannotRun, Kernels, Run, Tensors
 
 _FATAL_ONLY = 4
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"

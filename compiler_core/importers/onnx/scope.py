@@ -32,8 +32,8 @@ from compiler_core.importers.onnx.outcomes import InvalidNode, Refused, Tensor, 
 from compiler_core.importers.onnx.tensors import FOUR_BIT, to_array
 from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import Dims, Graph, Origin, ShapeError, Value
-from compiler_core.limits import Limits
 from compiler_core.ops.rules import ALL_INPUTS
+from compiler_core.uploads.limits import Limits
 
 _READ_A_SEQUENCE = {
     "ConcatFromSequence",

@@ -10,7 +10,7 @@ from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.onnx.graphs import invalid_model, name_of, nested_nodes, operator_of
 from compiler_core.importers.onnx.lowerings import LOWERINGS
 from compiler_core.importers.onnx.model import FunctionKey, Model, function_key, opsets_of
-from compiler_core.limits import Limits
+from compiler_core.uploads.limits import Limits
 
 _MAX_CALL_DEPTH = 40
 

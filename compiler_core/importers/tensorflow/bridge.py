@@ -16,7 +16,7 @@ from compiler_core.importers.tflite.parsing import parse_tflite
 from compiler_core.importers.tflite.reader import read_module
 from compiler_core.ir import Builder, Value
 from compiler_core.ir.subgraphs import inline_graph
-from compiler_core.limits import Limits
+from compiler_core.uploads.limits import Limits
 
 # Each computes its outputs from its inputs alone, holds no function, and touches nothing else.
 # Those in the last row do have lowerings, but only for axes that are known at compile time.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.tensorflow.nodes import CALLS, Ref, TfNode, invalid_graph, op_def
 from compiler_core.importers.tensorflow.stubs import expose_stubs
-from compiler_core.limits import Limits
+from compiler_core.uploads.limits import Limits
 
 # What an inlined call becomes. Like IdentityN, its output i is its input i.
 INLINED = "_InlinedCall"

@@ -16,8 +16,8 @@ from compiler_core.importers.tensorflow.program import Entry, Program, find_tens
 from compiler_core.importers.tensorflow.protos import read_proto
 from compiler_core.importers.tensorflow.screening import PLACEHOLDERS
 from compiler_core.ir import Array
-from compiler_core.limits import Limits
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
 
 
 def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Source:

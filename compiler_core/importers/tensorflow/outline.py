@@ -14,7 +14,7 @@ from compiler_core.importers.tensorflow.flatten import INLINED, FlatGraph
 from compiler_core.importers.tensorflow.nodes import Ref, to_shape
 from compiler_core.importers.tensorflow.protos import read_proto, read_saved_model
 from compiler_core.importers.tensorflow.saved_model import serving_graph
-from compiler_core.limits import Limits
+from compiler_core.uploads.limits import Limits
 
 _NOT_OUTPUTS = ("Placeholder", "Const", "NoOp", "Assert")
 

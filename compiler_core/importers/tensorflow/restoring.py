@@ -13,7 +13,7 @@ from compiler_core.importers.tensorflow.flatten import FlatGraph
 from compiler_core.importers.tensorflow.nodes import Ref, TfNode
 from compiler_core.importers.tensorflow.screening import VARIABLES
 from compiler_core.importers.tensorflow.sessions import Session, add_node
-from compiler_core.running import Tensors
+from compiler_core.verify.running import Tensors
 
 _ASSIGNING = frozenset({"Assign", "AssignVariableOp"})
 # An assignment that needs any other operator, such as a random draw, is not run.

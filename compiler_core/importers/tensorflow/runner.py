@@ -15,7 +15,7 @@ from compiler_core.importers.tensorflow.program import Program
 from compiler_core.importers.tensorflow.screening import PLACEHOLDERS, VARIABLES, may_run
 from compiler_core.importers.tensorflow.sessions import Session, add_functions, add_node
 from compiler_core.ir import Array
-from compiler_core.running import CannotRun, Kernels, Run, Tensors
+from compiler_core.verify.running import CannotRun, Kernels, Run, Tensors
 
 v1 = tf.compat.v1
 

@@ -16,8 +16,8 @@ from compiler_core.importers.tensorflow.program import Entry, Program, cut
 from compiler_core.importers.tensorflow.protos import read_saved_model
 from compiler_core.importers.tensorflow.restoring import restore
 from compiler_core.importers.tensorflow.variables import Variables
-from compiler_core.limits import Limits
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
 
 DEFAULT = "serving_default"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")

@@ -13,7 +13,7 @@ from compiler_core.importers.tensorflow.nodes import CALLS, Ref, TfNode, op_def
 from compiler_core.importers.tensorflow.postprocessing_reference import spell_out_postprocessing
 from compiler_core.importers.tensorflow.screening import may_run
 from compiler_core.ir import Array
-from compiler_core.running import Tensors
+from compiler_core.verify.running import Tensors
 
 v1 = tf.compat.v1
 

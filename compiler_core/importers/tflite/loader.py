@@ -19,8 +19,8 @@ from compiler_core.importers.tflite.interface import cut, ensure_signature
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.importers.tflite.parsing import damaged, parse_tflite, read_attachments
 from compiler_core.importers.tflite.reader import Pins, read_module, tensor_key
-from compiler_core.limits import Limits
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
 
 _BY_INDEX = "it refers to tensors or operators by their old positions"
 _STALE_METADATA = {"OfflineMemoryAllocation": _BY_INDEX, "model_control_dependencies": _BY_INDEX}

@@ -19,7 +19,7 @@ from compiler_core.backends.tflite.schema import (
 )
 from compiler_core.errors import CompileError, ErrorCode, excerpt
 from compiler_core.ir import Array
-from compiler_core.limits import Limits
+from compiler_core.uploads.limits import Limits
 
 
 def damaged(fault: str) -> CompileError:

@@ -6,8 +6,8 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from compiler_core import ops
-from compiler_core.costs import byte_size, macs
 from compiler_core.ir import ABSENT, Builder, Graph, Node, ShapeError, Signature, Value
+from compiler_core.ir.costs import byte_size, macs
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 

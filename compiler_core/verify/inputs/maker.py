@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from compiler_core.ir import Array, DType, Signature
-from compiler_core.running import CannotRun, Tensors
 from compiler_core.verify.cases import Claim
 from compiler_core.verify.inputs.fitting import Shapes
 from compiler_core.verify.inputs.normalization import input_normalizations
 from compiler_core.verify.inputs.recipes import CENTRED, FRACTIONS, Recipe
 from compiler_core.verify.inputs.roles import Role, input_roles
 from compiler_core.verify.inputs.sizes import Sizer
+from compiler_core.verify.running import CannotRun, Tensors
 
 _MAX_ELEMENTS = 2**30
 _MAX_SIZE = 255

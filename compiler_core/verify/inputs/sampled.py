@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from compiler_core.ir import Signature
-from compiler_core.running import Tensors
-from compiler_core.samples import Samples
 from compiler_core.verify.cases import Case, Claim
 from compiler_core.verify.inputs.plan import Plan, shapes_of
+from compiler_core.verify.running import Tensors
+from compiler_core.verify.samples import Samples
 
 # The rest, up to 2**_MAX_CASES_LOG2, are used only while evidence is missing.
 _USUAL_CASES, _MAX_CASES_LOG2 = 8, 6

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from compiler_core.ir import Array, Node, Signature
-from compiler_core.running import CannotRun, Kernels, Runner
 from compiler_core.verify.cases import Case, Claim
 from compiler_core.verify.inputs.roles import lookups
+from compiler_core.verify.running import CannotRun, Kernels, Runner
 
 _ROWS_AT_ONCE = 4096
 

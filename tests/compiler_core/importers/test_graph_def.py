@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from compiler_core.limits import Limits
+from compiler_core.uploads.limits import Limits
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.tf_models import conv_chain, graph_def, save_graph

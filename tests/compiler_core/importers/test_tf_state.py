@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.importers.loading import load_source
-from compiler_core.limits import Limits
-from compiler_core.passlog import PassLog
-from compiler_core.running import Kernels
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
+from compiler_core.verify.running import Kernels
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.tf_models import concrete, save_graph

@@ -11,8 +11,8 @@ from ai_edge_litert import schema_py_generated as schema
 from compiler_core.backends.tflite import container
 from compiler_core.errors import CompileError
 from compiler_core.importers.loading import load_source
-from compiler_core.limits import Limits
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.tf_models import concrete, convert_with_google

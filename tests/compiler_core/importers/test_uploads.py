@@ -7,7 +7,7 @@ import zipfile
 import pytest
 import tensorflow as tf
 
-from compiler_core.limits import Limits
+from compiler_core.uploads.limits import Limits
 from tests.helpers.compiling import compile_file, normal, refusal
 from tests.helpers.tf_models import concrete, conv_chain, graph_def, small_cnn
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
-from compiler_core.costs import peak_memory
 from compiler_core.ir import DType, Symbol
+from compiler_core.ir.costs import peak_memory
 from compiler_core.ir.subgraphs import build_subgraph
 from tests.helpers.nets import BATCH, Net
 from tests.helpers.rewrites import (

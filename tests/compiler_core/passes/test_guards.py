@@ -7,7 +7,7 @@ from compiler_core import ops
 from compiler_core.backends.tflite.schema import schema
 from compiler_core.ir import DType, Quantization, Symbol
 from compiler_core.passes import PASSES
-from compiler_core.passlog import PassLog
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from tests.helpers.nets import BATCH, Net, Optimized
 from tests.helpers.rewrites import (

@@ -7,7 +7,7 @@ from compiler_core.ir import Origin
 from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.quantize.accuracy import Output
 from compiler_core.quantize.classifiers import weigh_evidence
-from compiler_core.quantize.settings import QuantizationSettings
+from compiler_core.settings.quantization import QuantizationSettings
 from tests.helpers import litert
 from tests.helpers.nets import BATCH, Net
 from tests.helpers.quantizing import NO_BUDGET, noise, quantize

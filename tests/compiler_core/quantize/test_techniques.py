@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
-from compiler_core.capabilities import UNRESTRICTED
+from compiler_core.backends.capabilities import UNRESTRICTED
 from compiler_core.ir import DType
 from compiler_core.quantize.calibration import calibrate
 from compiler_core.quantize.equalize import equalize
 from compiler_core.quantize.integer import IntegerScheme, Techniques
 from compiler_core.quantize.prepare import prepare
-from compiler_core.quantize.settings import QuantizationSettings
 from compiler_core.quantize.statistics import Spread
 from compiler_core.quantize.trials import Bench, Data
 from compiler_core.quantize.visibility import visible_bounds
+from compiler_core.settings.quantization import QuantizationSettings
 from tests.helpers.nets import BATCH, Net, run_module
 from tests.helpers.quantizing import NO_BUDGET, noise, quantize, snr
 

@@ -10,7 +10,7 @@ from compiler_core.ir import DType
 from compiler_core.ops import compose
 from compiler_core.passes import PASSES
 from compiler_core.rewrite import rule
-from compiler_core.running import Kernels
+from compiler_core.verify.running import Kernels
 from tests.helpers import onnx_models
 from tests.helpers.compiling import compile_file, normal, refusal
 from tests.helpers.planting import nudged, wrong_where

@@ -13,8 +13,8 @@ from compiler_core.backends.nnapi.options import NnapiSettings
 from compiler_core.backends.nnapi.prepare import prepare
 from compiler_core.backends.nnapi.runner import NnapiRunner
 from compiler_core.ir import Module
-from compiler_core.passlog import PassLog
-from compiler_core.running import Kernels
+from compiler_core.reporting.passlog import PassLog
+from compiler_core.verify.running import Kernels
 from tests.helpers.nets import run_module
 from tests.helpers.nnapi import Bundle
 

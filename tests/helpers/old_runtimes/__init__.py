@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_core.deployment.releases import parse_release
+from compiler_core.devices.old_runtimes.releases import parse_release
 from tests.helpers import litert
 
 VARIABLE = "GRAPHKILN_OLD_RUNTIMES"

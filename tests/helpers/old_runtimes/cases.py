@@ -9,15 +9,15 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.backends.tflite.legalize import legalize
-from compiler_core.deployment.quantized_forms import capabilities_of
-from compiler_core.deployment.releases import FIRST, first_release
-from compiler_core.deployment.runtime import fit_runtime
+from compiler_core.devices.old_runtimes.quantized_forms import capabilities_of
+from compiler_core.devices.old_runtimes.releases import FIRST, first_release
+from compiler_core.devices.old_runtimes.runtime import fit_runtime
 from compiler_core.ir import DType, Module, ShapeError
-from compiler_core.limits import Limits
-from compiler_core.passlog import PassLog
 from compiler_core.quantize import spec, stage
-from compiler_core.quantize.settings import QuantizationSettings
-from compiler_core.samples import Samples
+from compiler_core.reporting.passlog import PassLog
+from compiler_core.settings.quantization import QuantizationSettings
+from compiler_core.uploads.limits import Limits
+from compiler_core.verify.samples import Samples
 from tests.helpers.nets import Net, write_module
 from tests.helpers.old_runtimes import Call, forms
 from tests.helpers.quantizing import NO_BUDGET

@@ -15,7 +15,7 @@ from compiler_core.backends.nnapi.legalize import (
 from compiler_core.backends.nnapi.subnet import SIGNED_LEVEL
 from compiler_core.backends.tflite.legalize.error_functions import spell_out_erf, spell_out_erfc
 from compiler_core.ir import DType, Module, Node
-from compiler_core.passlog import PassLog
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import Declined, Rewriter, Rule, run_rules
 
 PHASE = "nnapi"

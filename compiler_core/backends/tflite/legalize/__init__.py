@@ -7,7 +7,7 @@ import pkgutil
 from compiler_core import ops
 from compiler_core.backends.tflite.legalize.control_flow import mark_uploaded_branches
 from compiler_core.ir import Builder, Graph, Module, Origin
-from compiler_core.passlog import PassLog
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import Rewrite, Rule, run_rules
 
 _RULES = [

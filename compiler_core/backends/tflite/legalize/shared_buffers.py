@@ -6,8 +6,8 @@ only, so a tensor in the middle can be overwritten before it is read.
 """
 
 from compiler_core import ops
-from compiler_core.costs import byte_size
 from compiler_core.ir import Node, Value
+from compiler_core.ir.costs import byte_size
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
 _OVERWRITING = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Softmax)

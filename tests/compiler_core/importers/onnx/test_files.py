@@ -10,9 +10,9 @@ import pytest
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.onnx import tensors
 from compiler_core.inspection import inspect_model
-from compiler_core.limits import Limits
-from compiler_core.running import Kernels
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
+from compiler_core.verify.running import Kernels
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.onnx_models import check, model, saved, source_outputs
 

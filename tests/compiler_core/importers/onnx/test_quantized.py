@@ -7,8 +7,8 @@ from onnx import TensorProto, helper
 from compiler_core import ops
 from compiler_core.importers.loading import load_source
 from compiler_core.ir import Quantization
-from compiler_core.limits import Limits
 from compiler_core.settings import Settings
+from compiler_core.uploads.limits import Limits
 from tests.helpers.compiling import normal, refusal
 from tests.helpers.onnx_models import check, model, saved
 

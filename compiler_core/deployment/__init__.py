@@ -1,1 +1,0 @@
-"""Where a TFLite file runs: on which runtimes, on which delegates, and how fast."""

@@ -1,0 +1,1 @@
+"""LiteRT on a CPU, with XNNPACK."""

@@ -1,0 +1,1 @@
+"""Earlier releases of TensorFlow Lite."""

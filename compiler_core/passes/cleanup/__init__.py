@@ -1,0 +1,1 @@
+"""Passes that remove what is redundant, and spell the rest in one way."""

@@ -1,0 +1,42 @@
+from compiler_core import ops
+from compiler_core.ir import Node
+from compiler_core.passes.analysis.matching import (
+    feeds_only_windows,
+    is_float,
+    only_user,
+    refusal_to_grow,
+)
+from compiler_core.passes.analysis.reshaping import reshaped
+from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+
+# With more channels, or fewer pixels, the two reshapes gain next to nothing.
+_MOST_CHANNELS, _LEAST_PIXELS = 32, 2**14
+
+
+@rule(ops.Pad, priority=Priority.FINISH, tunes_for_cpu=True)
+def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
+    """Pad a large image with few channels row by row. XNNPACK would copy it pixel by pixel.
+
+    pad(x[n, h, w, c], width by p)  →  reshape(pad(reshape(x, [n, h, w·c]), last axis by p·c))
+    """
+    x, margins, result = node.inputs[0], node.inputs[1].data, node.output
+    if margins is None or x.rank != 4 or not is_float(x):
+        return None
+    (batch, height, width, depth), margins = x.shape, margins.reshape(4, 2)
+    if not (isinstance(height, int) and isinstance(width, int) and isinstance(depth, int)):
+        return None
+    if margins[3].any() or not margins[2].any() or not 0 < depth <= _MOST_CHANNELS:
+        return None
+    # XNNPACK makes such a padding part of the convolution.
+    if height * width < _LEAST_PIXELS or only_user(result, ops.Conv2D, ops.DepthwiseConv2D):
+        return None
+    # The reshape would only add an axis, and `move_pad_to_convolution` would undo this.
+    if depth == 1 and feeds_only_windows(result):
+        return None
+    if refusal := refusal_to_grow(edit):
+        return refusal
+
+    rows = reshaped(edit, x, (batch, height, width * depth))
+    padded = edit(ops.Pad(), rows, edit.ints([*margins[:2], margins[2] * depth]))
+    edit.replace(result, reshaped(edit, padded, result.shape))
+    return None

@@ -1,0 +1,49 @@
+from dataclasses import replace
+
+from compiler_core import ops
+from compiler_core.ir import Node, is_static
+from compiler_core.passes.analysis.matching import float_weights, refusal_to_grow
+from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+
+# XNNPACK's depthwise kernels end here. Past it, it runs a matrix product for each channel.
+_MOST_TAPS = 25
+_LEAST_DEPTH = 8
+
+
+@rule(ops.DepthwiseConv2D, priority=Priority.FINISH, tunes_for_cpu=True)
+def split_large_depthwise(node: Node, edit: Rewriter) -> Declined | None:
+    """Run a depthwise kernel of more than 25 taps as a sum of smaller ones. That adds operators,
+    but XNNPACK runs them many times faster.
+
+    Each part is a set of rows, evenly spaced around the centre, so SAME padding suits them all:
+
+        depthwise(x, 7×7)  →  rows 2, 3, 4 + rows 1, 5 + rows 0, 6
+    """
+    op, (x, kernel, *_) = node.op, node.inputs
+    assert isinstance(op, ops.DepthwiseConv2D)
+    if not is_static(kernel.shape) or kernel.shape[1] * kernel.shape[2] <= _MOST_TAPS:
+        return None
+    _, height, width, depth = kernel.shape
+    if isinstance(constants := float_weights(node), Declined):
+        return constants
+    if refusal := refusal_to_grow(edit):
+        return refusal
+    if op.padding is not ops.Padding.SAME or op.stride != (1, 1):
+        return Declined("the parts would line up only with SAME padding and no stride")
+    if depth != x.shape[3] or depth < _LEAST_DEPTH:
+        return Declined(f"it has a multiplier, or fewer than {_LEAST_DEPTH} channels")
+    if 2 * width > _MOST_TAPS:
+        return Declined("two rows of the kernel are already too large")
+
+    weights, bias = constants
+    pairs = -(-(height - _MOST_TAPS // width) // 2)
+    total = edit(replace(op, activation=ops.Activation.NONE), x, weights[:, pairs:-pairs], bias)
+    for row in reversed(range(pairs)):
+        gap = height - 1 - 2 * row
+        part = ops.DepthwiseConv2D(
+            padding=op.padding, dilation=(gap * op.dilation[0], op.dilation[1])
+        )
+        add = ops.Add(ops.Activation.NONE if row else op.activation)
+        total = edit(add, total, edit(part, x, weights[:, [row, row + gap]]))
+    edit.replace(node.output, total)
+    return None

@@ -1,0 +1,1 @@
+"""What a job tells of itself: the report and the pass log."""

@@ -1,0 +1,147 @@
+"""A job's settings."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    Field,
+    StrictBool,
+    StrictInt,
+    ValidationError,
+    field_validator,
+)
+
+from compiler_core.backends.nnapi.options import NnapiSettings
+from compiler_core.errors import CompileError, ErrorCode, suggest
+from compiler_core.passes import PASSES, Preset, preset_knobs
+from compiler_core.settings.gates import Gates
+from compiler_core.settings.quantization import QuantizationSettings
+from compiler_core.strict import StrictModel
+
+Name = Annotated[str, Field(min_length=1, max_length=4096)]
+Size = Annotated[StrictInt, Field(ge=-1, lt=2**31)]
+
+_KNOB_SPELLINGS = {
+    spelling: name for name, rule in PASSES.items() for spelling in (name, *rule.aliases)
+}
+
+
+def _describe_knobs(schema: dict[str, Any]) -> None:
+    schema["additionalProperties"] = False
+    schema["properties"] = {
+        spelling: {"type": "boolean", "description": f"Another spelling of `{name}`."}
+        for spelling, name in _KNOB_SPELLINGS.items()
+    } | {
+        name: {"type": "boolean", "default": rule.default, "description": rule.summary}
+        for name, rule in PASSES.items()
+    }
+
+
+class Settings(StrictModel):
+    """Every setting is optional."""
+
+    targets: list[Literal["tflite", "nnapi"]] = Field(default=["tflite"], min_length=1)
+    """The artifacts to make."""
+
+    inputs: list[Name] | None = Field(default=None, min_length=1)
+    """Tensors at which the graph starts, in order. By default, the model's own inputs."""
+
+    outputs: list[Name] | None = Field(default=None, min_length=1)
+    """Tensors at which the graph ends, in order. By default, the model's own outputs."""
+
+    input_shapes: dict[Name, list[Size | None]] = {}
+    """Pins open dimensions of inputs. `null` or `-1` leaves a dimension as it is."""
+
+    signatures: list[Name] | None = Field(default=None, min_length=1)
+    """The SavedModel signatures to keep; each must convert. By default, all that do."""
+
+    bridge: StrictBool = True
+    """Lets TensorFlow's converter import a model with pure operators that Graphkiln lacks."""
+
+    layouts: dict[Name, Literal["NCHW", "NHWC"]] = {}
+    """The layout that an input or output should have in the artifact. `input_shapes` stays in
+    the model's own layout; samples take the new one."""
+
+    optimization: Preset | None = None
+    """Which passes run, before `knobs` apply: `none`, `default`, or `portable`, which leaves out
+    what is tuned to XNNPACK's float kernels. Unless set, it is `portable` for a quantized or NNAPI
+    result, and `default` otherwise."""
+
+    knobs: dict[str, StrictBool] = Field(default={}, json_schema_extra=_describe_knobs)
+    """Turns single passes on or off."""
+
+    quantization: QuantizationSettings = QuantizationSettings()
+
+    nnapi: NnapiSettings = NnapiSettings()
+
+    min_runtime: str | None = Field(
+        default=None, pattern=r"^[0-9]{1,2}\.[0-9]{1,3}(\.[0-9]{1,3})?$"
+    )
+    """The oldest TensorFlow Lite release that must run the file, such as `"2.4"`. Newer operators
+    and quantized forms are written with older ones, or the job fails and names them."""
+
+    measure_latency: StrictBool = False
+    """Times the model before and after, on the worker's CPU."""
+
+    gates: Gates = Gates()
+
+    allow_unverified: StrictBool = False
+    """Lets a job succeed whose result cannot be checked. A result found wrong still fails."""
+
+    timeout_seconds: float | None = Field(default=None, gt=0, allow_inf_nan=False, strict=True)
+    """The job's deadline. By default, and at most, the server's limit."""
+
+    @classmethod
+    def hint(cls, unknown_key: str) -> str:
+        is_knob = unknown_key in _KNOB_SPELLINGS
+        return "It is a knob, and belongs under 'knobs'." if is_knob else super().hint(unknown_key)
+
+    @field_validator("inputs", "outputs", "signatures")
+    @classmethod
+    def _distinct(cls, names: list[str] | None) -> list[str] | None:
+        if names and len(set(names)) < len(names):
+            raise ValueError("A name is listed twice; list each once.")
+        return names
+
+    @field_validator("knobs")
+    @classmethod
+    def _canonical_knobs(cls, given: dict[str, bool]) -> dict[str, bool]:
+        knobs: dict[str, bool] = {}
+        for spelling, value in given.items():
+            name = knob_name(spelling)
+            if knobs.setdefault(name, value) != value:
+                raise ValueError(f"The knob {name!r} is set both on and off, under two spellings.")
+        return knobs
+
+    @property
+    def preset(self) -> Preset:
+        runs_in_float = self.quantization.mode in ("none", "float16")
+        usual: Preset = "default" if runs_in_float and "nnapi" not in self.targets else "portable"
+        return self.optimization or usual
+
+    def in_force(self) -> dict[str, Any]:
+        """With every default written out."""
+        knobs = preset_knobs(self.preset) | self.knobs
+        return self.model_dump(mode="json") | {"optimization": self.preset, "knobs": knobs}
+
+
+def knob_name(spelling: str) -> str:
+    if spelling not in _KNOB_SPELLINGS:
+        raise ValueError(f"Unknown knob {spelling!r}. {suggest(spelling, _KNOB_SPELLINGS)}")
+    return _KNOB_SPELLINGS[spelling]
+
+
+def parse_settings(given: Mapping[str, Any] | str | bytes) -> Settings:
+    """Settings from a mapping or from JSON, with every fault in one message."""
+    try:
+        if isinstance(given, str | bytes):
+            return Settings.model_validate_json(given)
+        return Settings.model_validate(given)
+    except ValidationError as error:
+        faults = (
+            f"{'.'.join(map(str, ('settings', *fault['loc'])))!a}: "
+            + fault["msg"].removeprefix("Value error, ").removesuffix(".")
+            for fault in error.errors()[:10]
+        )
+        message = " ".join(fault if fault.endswith("?") else f"{fault}." for fault in faults)
+        raise CompileError(ErrorCode.INVALID_SETTINGS, message) from None

@@ -1,0 +1,1 @@
+"""Files as users send them: archives, and the bounds on what one may ask."""
