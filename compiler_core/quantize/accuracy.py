@@ -16,6 +16,8 @@ DEFAULT_SNR_DB = 20.0
 _AIM_DB, _AIM_DISAGREEMENT = 6.0, 0.2
 # Values are lost if their error is more than half of what they vary by, whatever their mean.
 _LEAST_VARIATION_DB = 6.0
+# Some of an output's values always fare worse than the whole, so their floor is this much lower.
+_OCTAVE_MARGIN_DB = 5.0
 # An output with more channels is an embedding or the like, whose quiet channels matter less.
 _MOST_NAMED_VALUES = 64
 _DEFAULT_AGREEMENT = QuantizationSettings().min_top1_agreement
@@ -38,11 +40,12 @@ class Score:
     # The channels that fare worst, if some are much quieter than others.
     worst_slice: str | None = None
     worst_snr_db: float | None = None
+    # The worst of the finer slices, whose channels vary by like amounts.
+    octave: str | None = None
+    octave_snr_db: float | None = None
     # The same, with each channel's mean left out of the signal.
-    flattest_slice: str | None = None
+    flattest_octave: str | None = None
     variation_snr_db: float | None = None
-    # The worst octave of a wide output, which the search aims to keep, but which has no floor.
-    aimed_snr_db: float = _BEST_DB
     agreement: float | None = None
     # The agreement to expect on many samples: steadier than the count on a few.
     expected_agreement: float | None = None
@@ -51,12 +54,16 @@ class Score:
     usual_error: float | None = None
 
     @property
+    def least_snr_db(self) -> float:
+        return min((s for s in (self.worst_snr_db, self.octave_snr_db) if s is not None), default=0)
+
+    @property
     def noise(self) -> float:
         """As a share of the signal. It adds up over independent causes."""
         if self.usual_error is not None:
             return self.usual_error**2
         if self.worst_snr_db is not None:
-            snr = min(self.worst_snr_db, self.aimed_snr_db)
+            snr = self.least_snr_db
             if self.variation_snr_db is not None:  # Shifted, so that the two floors coincide.
                 snr = min(snr, self.variation_snr_db + DEFAULT_SNR_DB - _LEAST_VARIATION_DB)
             return float(10 ** (-snr / 10))
@@ -87,6 +94,8 @@ class Output:
         snr = default if settings.min_snr_db is None else settings.min_snr_db
         self.min_snr_db = snr if self._is_real else 0.0
         self._min_variation_db = min(self.min_snr_db, _LEAST_VARIATION_DB) if typical else 0
+        is_narrow = self.channels is not None and len(self.channels.means) <= _MOST_NAMED_VALUES
+        self._min_octave_db = max(0, self.min_snr_db - _OCTAVE_MARGIN_DB) if is_narrow else 0
         # Whoever raises the floor on agreement says that the model chooses.
         is_raised = settings.min_top1_agreement > _DEFAULT_AGREEMENT
         self._chooses = evidence.may_choose or (is_raised and evidence.is_comparable)
@@ -115,14 +124,17 @@ class Output:
 
     def shortfall(self, score: Score) -> str | None:
         """Why the score is below the floor, if it is."""
-        if self.min_snr_db and (snr := score.worst_snr_db or 0) < self.min_snr_db:
-            where = f" in {score.worst_slice}" if score.worst_slice else ""
-            return (
-                f"the output {self.name!r} has a signal-to-noise ratio of {snr:.1f} dB{where}, "
-                f"below the floor of {self.min_snr_db:g} dB"
-            )
+        for where, snr, floor in (
+            (score.worst_slice, score.worst_snr_db, self.min_snr_db),
+            (score.octave, score.octave_snr_db, self._min_octave_db),
+        ):
+            if floor and snr is not None and snr < floor:
+                return (
+                    f"the output {self.name!r} has a signal-to-noise ratio of {snr:.1f} dB"
+                    f"{f' in {where}' if where else ''}, below the floor of {floor:g} dB"
+                )
         if self._is_flattened(score):
-            where = f" in {score.flattest_slice}" if score.flattest_slice else ""
+            where = f" in {score.flattest_octave}" if score.flattest_octave else ""
             return (
                 f"the output {self.name!r} varies by only {score.variation_snr_db:.1f} dB more "
                 f"than its error{where}, below the floor of {self._min_variation_db:g} dB"
@@ -136,8 +148,7 @@ class Output:
 
     def is_comfortable(self, score: Score) -> bool:
         """Whether the score is so far above the floor that lifting more is not worth its cost."""
-        snr = min(score.worst_snr_db or 0, score.aimed_snr_db)
-        if self.min_snr_db and snr < self.min_snr_db + _AIM_DB:
+        if self.min_snr_db and score.least_snr_db < self.min_snr_db + _AIM_DB:
             return False
         if self._is_flattened(score, margin_db=_AIM_DB):
             return False
@@ -156,6 +167,7 @@ class Output:
             "snr_db": rounded(score.snr_db, 1),
             "worst_slice": score.worst_slice,
             "worst_slice_snr_db": rounded(score.worst_snr_db, 1),
+            "worst_octave_snr_db": rounded(score.octave_snr_db, 1),
             "variation_snr_db": rounded(score.variation_snr_db, 1),
             "top1_agreement": rounded(score.agreement, 4),
             "min_snr_db": self.min_snr_db or None,
@@ -182,14 +194,12 @@ class Output:
             ratio, mask = min(ratios, key=lambda pair: pair[0])
             return channels.spell(mask), ratio
 
-        is_wide = len(signal) > _MOST_NAMED_VALUES
-        label, ratio = worst(signal, channels.kinds + ([] if is_wide else channels.octaves))
+        label, ratio = worst(signal, channels.kinds)
         if ratio is None or ratio > whole:
             label, ratio = None, whole
         varying = channels.octaves if self._min_variation_db else []
-        _, aimed = worst(signal, varying)
-        flattest = worst(variation, varying)
-        return Score(whole, label, ratio, *flattest, _BEST_DB if aimed is None else aimed)
+        octave = worst(signal, channels.octaves if self._min_octave_db else varying)
+        return Score(whole, label, ratio, *octave, *worst(variation, varying))
 
     def _powers(self, expected: Array, actual: Array) -> tuple[Array, Array, Array]:
         """By channel: of the signal, of the signal about its mean, and of the error."""

@@ -227,6 +227,12 @@ def test_the_quiet_half_of_an_embedding_is_aimed_at_but_has_no_floor():
     assert not output.is_comfortable(score)
 
 
+@pytest.mark.parametrize(("error", "passes"), [(0.17, True), (0.18, False)])
+def test_an_octave_has_a_floor_of_15_db(error, passes):
+    rows = np.random.default_rng(0).choice([-1.0, 1.0], (40, 3)) * [6.25, 2.5, 1]
+    assert (shortfall(rows, rows + error) is None) == passes
+
+
 def test_a_value_may_not_be_flattened_to_its_mean():
     rows = np.random.default_rng(0).normal(size=(40, 2)) * [100, 1] + 1000
     assert "varies by only" in shortfall(rows, np.round(rows / 8) * 8)
