@@ -24,7 +24,7 @@ from compiler_core.importers.source import Source
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Module
 from compiler_core.ir.costs import measure
-from compiler_core.ir.views import trace_through_transpose
+from compiler_core.ir.tracing import trace_transposes
 from compiler_core.passes import enabled_passes
 from compiler_core.quantize import stage as quantization
 from compiler_core.reporting.passlog import PassLog
@@ -147,10 +147,7 @@ class _Compilation:
     def _import(self, model: Path) -> Source:
         source = load_source(model, self.settings, self.limits, self.scratch)
         _check_signatures(self.settings, source)
-        for graph in source.module.graphs:
-            for node in reversed(graph.ordered()):
-                for output in node.outputs:
-                    trace_through_transpose(output)
+        trace_transposes(source.module)
         size = sum(path.stat().st_size for path in [model, *model.rglob("*")] if path.is_file())
         self.report["seconds"]["framework"] = round(source.framework_seconds, 3)
         before = measure(source.module)

@@ -5,6 +5,7 @@ from compiler_core.ir.dims import Dim, Dims, Symbol, is_static, product, unknown
 from compiler_core.ir.graph import ABSENT, Graph, Node, Origin, Use, Value
 from compiler_core.ir.module import Module, Signature
 from compiler_core.ir.op import Builtin, Op, ShapeError
+from compiler_core.ir.source_tensor import SourceTensor
 from compiler_core.ir.types import Array, DType, Quantization, TensorType
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Quantization",
     "ShapeError",
     "Signature",
+    "SourceTensor",
     "Symbol",
     "TensorType",
     "Use",

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from compiler_core.ir.dims import Dims
 from compiler_core.ir.op import Op
 from compiler_core.ir.sharing import SharedWeights
+from compiler_core.ir.source_tensor import SourceTensor
 from compiler_core.ir.types import Array, DType, TensorType
 
 
@@ -50,8 +51,8 @@ class Value:
     # What is known of the elements at compile time: a constant's data, or a small computed
     # array, whose dtype is `object` if it holds symbolic dimensions.
     content: Array | None = None
-    # The source's key for the tensor that this one equals; verification compares the two.
-    source: str | None = None
+    # The reference's tensor that this one equals; verification compares the two.
+    source: SourceTensor | None = None
     # State that its consumer updates in place.
     is_variable: bool = False
     # What a source file said about this tensor that the IR does not model.
@@ -74,6 +75,11 @@ class Value:
     @property
     def op(self) -> Op | None:
         return self.producer.op if self.producer else None
+
+    @property
+    def tap(self) -> str | None:
+        """The name under which runners read it, in every copy of its module."""
+        return self.source.tap if self.source else None
 
     @property
     def users(self) -> list[Node]:

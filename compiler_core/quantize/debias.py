@@ -67,7 +67,7 @@ class Debiaser:
         for node in graph.ordered():
             if node.op.has_effects or node.op.subgraphs:
                 return  # State and calls cannot be cut apart.
-            if isinstance(node.op, ops.Linear) and node.output.source in self._means:
+            if isinstance(node.op, ops.Linear) and node.output.tap in self._means:
                 if node.inputs[0] not in known:
                     done.update(waiting)
                     known |= self._run(waiting, known, done)
@@ -75,7 +75,7 @@ class Debiaser:
                         v: arrays for v, arrays in known.items() if not done.issuperset(v.users)
                     }
                     waiting = []
-                _correct(graph, node, known[node.inputs[0]], self._means[node.output.source])
+                _correct(graph, node, known[node.inputs[0]], self._means[node.output.tap])
             waiting.append(node)
 
     def _run(

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, Builder, Graph, Module, Node, Value
+from compiler_core.ir import Array, Builder, Graph, Module, Node, SourceTensor, Value
 from compiler_core.quantize.calibration import Calibration
 from compiler_core.quantize.encoding import along
 from compiler_core.quantize.spec import constant_weights, key
@@ -206,4 +206,4 @@ def _unscale_gate(graph: Graph, node: Node, factors: Array) -> None:
         node.inputs.append(steps[-1])
         node.set_input(1, steps[-1])
     for index, value in enumerate(steps):
-        value.source = f"{key(node.output)}/gate{index}"
+        value.source = SourceTensor(f"{key(node.output)}/gate{index}")

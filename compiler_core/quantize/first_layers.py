@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, Builder, Graph, Module, Node, Signature
+from compiler_core.ir import Array, Builder, Graph, Module, Node, Signature, SourceTensor
 from compiler_core.passes.analysis.raw_inputs import is_raw
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.rounding import round_to_nearest
@@ -116,7 +116,7 @@ def _unfold(graph: Graph, layer: Node, shift: Array, scale: Array, weights: Arra
     build, x, shape = Builder(graph, layer.origin), layer.inputs[0], _feature_shape(layer)
     if shift.any():
         x = build(ops.Sub(), x, shift.reshape(shape))
-        x.source = f"{key(layer.output)}/centred"
+        x.source = SourceTensor(f"{key(layer.output)}/centred")
         gained = (weights * (scale * shift.astype(float))).reshape(len(weights), -1).sum(1)
         old = layer.op.bias_of(layer)
         total = gained + old.data.ravel() if old and old.data is not None else gained
@@ -125,6 +125,6 @@ def _unfold(graph: Graph, layer: Node, shift: Array, scale: Array, weights: Arra
             layer.inputs.append(bias)
         layer.set_input(layer.op.bias_position, bias)
     x = build(ops.Mul(), x, scale.reshape(shape))
-    x.source = f"{key(layer.output)}/scaled"
+    x.source = SourceTensor(f"{key(layer.output)}/scaled")
     layer.set_input(0, x)
     layer.set_input(1, build.constant(weights))

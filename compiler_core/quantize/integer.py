@@ -122,7 +122,7 @@ class IntegerScheme:
                         corrected = build.like(bias, bias.data - weights.drift)
                         node.set_input(node.op.bias_position, corrected)
             for value in [*graph.inputs, *(value for node in nodes for value in node.outputs)]:
-                if value.source in keys:
+                if value.tap in keys:
                     _round_in_float(build, value, *self._roundings[key(value)])
         return module
 
@@ -278,7 +278,7 @@ def _unclipped(graphs: list[Graph]) -> Iterator[str]:
     pending = [value for graph in graphs for value in graph.outputs]
     seen = set(pending)
     for value in pending:
-        yield value.source or ""
+        yield value.tap or ""
         if value.producer and not isinstance(value.op, ops.Linear | ops.BatchMatMul | ops.Add):
             pending += [earlier for earlier in value.producer.inputs if earlier not in seen]
             seen.update(value.producer.inputs)

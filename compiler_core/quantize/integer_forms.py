@@ -3,7 +3,7 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, Builder, Graph, Node, Op, Value
+from compiler_core.ir import Array, Builder, Graph, Node, Op, SourceTensor, Value
 from compiler_core.quantize.prepare import remove_unused
 from compiler_core.quantize.spec import is_real, key
 
@@ -26,7 +26,7 @@ def write_as_products(graph: Graph) -> None:
 def _product(node: Node, build: Builder) -> Value | None:
     def step(label: str, op: Op, *inputs: Value | Array) -> Value:
         result = build(op, *inputs)
-        result.source = f"{key(node.output)}/{label}"
+        result.source = SourceTensor(f"{key(node.output)}/{label}")
         return result
 
     match node.op, node.inputs:

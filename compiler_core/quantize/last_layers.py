@@ -10,7 +10,7 @@ The search can then lift the two cheap steps to float, instead of the layer.
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Builder, Graph, Module, Node
+from compiler_core.ir import Builder, Graph, Module, Node, SourceTensor
 from compiler_core.quantize.accuracy import Output
 from compiler_core.quantize.channels import Channels
 from compiler_core.quantize.prepare import Constraints
@@ -71,7 +71,10 @@ def _standardize(graph: Graph, layer: Node, channels: Channels) -> None:
     scores = build(layer.op, layer.inputs[0], weights / deviations[:, None], new_bias)
     scaled = build(ops.Mul(), scores, deviations)
     result = build(ops.Add(), scaled, means)
-    scores.source, scaled.source = f"{key(old)}/scores", f"{key(old)}/rescaled"
+    scores.source, scaled.source = (
+        SourceTensor(f"{key(old)}/scores"),
+        SourceTensor(f"{key(old)}/rescaled"),
+    )
     result.name, result.source = old.name, old.source
     for user, position in list(old.uses):
         user.set_input(position, result)

@@ -76,7 +76,7 @@ class _Lowering:
         remove_unused(graph)
 
     def _dtype(self, node: Node) -> DType | None:
-        return self._plan.dtypes.get(node.outputs[0].source or "") if node.outputs else None
+        return self._plan.dtypes.get(node.outputs[0].tap or "") if node.outputs else None
 
     def _passes_range_back(self, node: Node) -> bool:
         if isinstance(node.op, ops.Quantize):

@@ -11,7 +11,7 @@ from compiler_core import ops
 from compiler_core.backends.capabilities import Capabilities, Feature
 from compiler_core.backends.tflite.legalize import legalize
 from compiler_core.errors import CompileError, ErrorCode, suggest
-from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, Value
+from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, SourceTensor, Value
 from compiler_core.ir.pool import ArrayPool
 from compiler_core.quantize.encoding import Encoding, decode, encode
 from compiler_core.quantize.spec import constant_weights, is_real, key
@@ -117,7 +117,7 @@ def _assign_keys(module: Module) -> None:
             value.source = None
         computed = [value for node in graph.ordered() for value in node.outputs]
         for index, value in enumerate([*graph.inputs, *computed]):
-            value.source = f"{number}.{index}"
+            value.source = SourceTensor(f"{number}.{index}")
 
 
 def _replace_by_constant(graph: Graph, node: Node, data: Array) -> None:

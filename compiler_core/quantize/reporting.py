@@ -50,7 +50,7 @@ def describe(scheme: Scheme, outcome: Outcome, bench: Bench) -> dict[str, Any]:
             {
                 "name": node.name,
                 "op": node.op.name,
-                "snr_db": errors.get(node.outputs[0].source) if node.outputs else None,
+                "snr_db": errors.get(node.outputs[0].tap) if node.outputs else None,
                 "precision": str(placed[node].precision),
                 "reason": placed[node].reason,
             }
@@ -94,10 +94,10 @@ def _layer_errors(exact: Module, quantized: Module, bench: Bench) -> dict[str | 
     powers = defaultdict[str, Any](lambda: np.zeros(2))
     with bench.loaded(exact.clone()) as before, bench.loaded(quantized) as after:
         for ours, theirs in zip(quantized.signatures, exact.signatures, strict=True):
-            kept = {value.source for node in ours.graph for value in node.outputs}
+            kept = {value.tap for node in ours.graph for value in node.outputs}
             computed = (value for node in theirs.graph for value in node.outputs[:1])
             visible = visible_bounds(theirs.graph)
-            bounds = {key(v): visible[v] for v in computed if is_real(v) and v.source in kept}
+            bounds = {key(v): visible[v] for v in computed if is_real(v) and v.tap in kept}
             taps = list(bounds)
             data = bench.data[ours.key]
             for inputs in data.read(data.held_back[:_LAYER_SAMPLES]):

@@ -66,8 +66,8 @@ def constant_weights(node: Node) -> Array | None:
 
 def key(value: Value) -> str:
     """Names a tensor in every copy of a prepared module."""
-    assert value.source is not None
-    return value.source
+    assert value.tap is not None
+    return value.tap
 
 
 def weights_key(node: Node) -> str:

@@ -69,8 +69,8 @@ class Loaded:
     ) -> Iterator[Run]:
         ours = next(s for s in self.module.signatures if s.key == signature)
         graph, types = ours.graph, {name: value.type for name, value in ours.input_values.items()}
-        values = {v.source: v for node in graph for v in node.outputs}
-        values |= {value.source: value for value in graph.inputs}
+        values = {v.tap: v for node in graph for v in node.outputs}
+        values |= {value.tap: value for value in graph.inputs}
         outputs, pending = ours.output_values, iter(inputs)
         # A fixed count without taps, so that a model with state meets the same sequences.
         at_once = 1 if taps else 32

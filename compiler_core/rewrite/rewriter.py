@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from compiler_core.ir import Builder, Graph, Node, Op, Operand, Origin, Quantization, Value
 from compiler_core.ir.check import BrokenGraph
 from compiler_core.ir.sharing import MAX_GROWTH
-from compiler_core.ir.views import trace_through_transpose
+from compiler_core.ir.tracing import trace_through_transpose
 from compiler_core.rewrite.refresh import refresh_types
 
 

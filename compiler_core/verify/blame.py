@@ -12,7 +12,7 @@ from compiler_core.verify.cases import Mismatch
 from compiler_core.verify.compare import compare
 from compiler_core.verify.judge import judge
 from compiler_core.verify.pair import Pair
-from compiler_core.verify.references import Viewing
+from compiler_core.verify.references import InOurLayout
 from compiler_core.verify.running import CannotRun, Runner
 
 # The module after that many rewrites, and its artifact.
@@ -103,12 +103,12 @@ def _first_divergence(
     mismatch: Mismatch, module: Module, artifact: Runner, reference: Runner
 ) -> str | None:
     nodes = _signature(module, mismatch).graph.ordered()
-    values = {v.source: v for n in nodes for v in n.outputs if v.source and v.dtype.in_numpy}
+    values = {v.tap: v for n in nodes for v in n.outputs if v.tap and v.dtype.in_numpy}
     case, kernels = mismatch.trial.case, mismatch.trial.kernels
     try:
         expected, actual = (
             runner.run(mismatch.signature, case.calls, kernels, list(values), case.forced)[-1].taps
-            for runner in (Viewing(reference), artifact)
+            for runner in (InOurLayout(reference, _signature(module, mismatch)), artifact)
         )
     except CannotRun:
         return None

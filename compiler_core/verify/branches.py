@@ -54,7 +54,7 @@ class Branches:
                 continue
             for call, run in zip(case.calls, runs, strict=True):
                 name = self._input_names.get(condition)
-                flag = call[name] if name else (run.taps | case.forced)[str(condition.source)]
+                flag = call[name] if name else (run.taps | case.forced)[str(condition.tap)]
                 branching.taken.add(bool(flag.all()))
                 branching.shape = flag.shape
 
@@ -69,11 +69,11 @@ class Branches:
             if name := self._input_names.get(condition):
                 yield replace(forced, calls=[call | {name: flag} for call in case.calls])
             else:
-                yield replace(forced, forced={str(condition.source): flag})
+                yield replace(forced, forced={str(condition.tap): flag})
 
     def forces_several(self, case: Case) -> bool:
         """A pass may have merged equal conditions, of which the source is forced on only one."""
-        forced = [value for value in self.computed_conditions if value.source in case.forced]
+        forced = [value for value in self.computed_conditions if value.tap in case.forced]
         return any(len(value.users) > 1 for value in forced)
 
     def untaken(self, artifact: Runner, cases: Sequence[Case]) -> list[str]:
@@ -115,7 +115,7 @@ class Branches:
             except CannotRun:
                 continue
             if not pairs or any(
-                not np.array_equal(run.taps[str(before.source)], run.taps[str(after.source)])
+                not np.array_equal(run.taps[str(before.tap)], run.taps[str(after.tap)])
                 for run in runs
                 for before, after in pairs
             ):

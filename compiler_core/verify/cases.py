@@ -31,7 +31,7 @@ class Case:
     calls: list[Tensors]
     is_generated: bool = True
     claim: Claim = Claim.USUAL
-    # Conditions of branches, by `Value.source`, that both sides take in place of their own.
+    # Conditions of branches, by `Value.tap`, that both sides take in place of their own.
     forced: Tensors = field(default_factory=dict)
 
 
@@ -71,11 +71,11 @@ class Mismatch(Exception):
 
 
 def keys(values: Sequence[Value]) -> list[str]:
-    return list(dict.fromkeys(value.source for value in values if value.source is not None))
+    return list(dict.fromkeys(value.tap for value in values if value.tap is not None))
 
 
 def read(run: Run, tensor: Tensor) -> Array:
-    return run.outputs[tensor] if isinstance(tensor, str) else run.taps[str(tensor.source)]
+    return run.outputs[tensor] if isinstance(tensor, str) else run.taps[str(tensor.tap)]
 
 
 def name_of(tensor: Tensor) -> str:

@@ -12,7 +12,7 @@ from compiler_core.verify.branches import Branches
 from compiler_core.verify.cases import Case, Context, Mismatch, Tensor, Trial, keys, read
 from compiler_core.verify.compare import Difference, compare, compare_whole, spread
 from compiler_core.verify.probes import Probes
-from compiler_core.verify.references import AfterPrelude, Viewing
+from compiler_core.verify.references import AfterPrelude, InOurLayout
 from compiler_core.verify.running import CannotRun, Kernels, Run, Runner, Tensors
 
 Differences = dict[Tensor, Difference]
@@ -30,7 +30,7 @@ class Pair:
         self.probes, self.branches = Probes(signature), Branches(signature)
         if context.prelude:
             reference, artifact = (AfterPrelude(r, context.prelude) for r in (reference, artifact))
-        self.reference, self.artifact = Viewing(reference), artifact
+        self.reference, self.artifact = InOurLayout(reference, signature), artifact
         checkpoints, near_outputs = self.probes.checkpoints, self.probes.near_outputs
         conditions = self.branches.computed_conditions
         self.inner = list(dict.fromkeys([*checkpoints, *near_outputs, *conditions]))

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from compiler_core.ir import Array
-from compiler_core.ir.views import View
+from compiler_core.ir import Array, Signature, SourceTensor
 from compiler_core.verify.running import Kernels, Run, Runner, Tensors
 
 # Calls of other signatures, each with its inputs.
@@ -32,8 +31,16 @@ class _InFront:
         self.name, self.follows_kernels = self.runner.name, self.runner.follows_kernels
 
 
-class Viewing(_InFront):
-    """Lets a source be asked for its tensors as we have them: see `View`."""
+@dataclass
+class InOurLayout(_InFront):
+    """Lets a source be asked for its tensors as this signature has them: see `SourceTensor`."""
+
+    ours: Signature
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sources = (value.source for node in self.ours.graph for value in node.outputs)
+        self._by_tap = {source.tap: source for source in sources if source}
 
     def run(
         self,
@@ -43,16 +50,19 @@ class Viewing(_InFront):
         taps: Sequence[str] = (),
         overrides: Mapping[str, Array] | None = None,
     ) -> list[Run]:
-        views = {tap: View.parse(tap) for tap in taps}
-        given = {View.parse(tap).key: (View.parse(tap), x) for tap, x in (overrides or {}).items()}
-        partial = [key for key, (view, _) in given.items() if view.channels]
-        rest = self.runner.run(signature, calls, kernels, partial)[0].taps if partial else {}
-        theirs = {key: view.write(x, rest.get(key)) for key, (view, x) in given.items()}
-        keys = list(dict.fromkeys(view.key for view in views.values()))
+        tapped = {tap: self._source(tap) for tap in taps}
+        given = {self._source(tap): array for tap, array in (overrides or {}).items()}
+        narrowed = [source.key for source in given if source.channels]
+        whole = self.runner.run(signature, calls, kernels, narrowed)[0].taps if narrowed else {}
+        theirs = {s.key: s.write(array, whole.get(s.key)) for s, array in given.items()}
+        keys = list(dict.fromkeys(source.key for source in tapped.values()))
         runs = self.runner.run(signature, calls, kernels, keys, theirs)
         for run in runs:
-            run.taps = {tap: view.read(run.taps[view.key]) for tap, view in views.items()}
+            run.taps = {tap: source.read(run.taps[source.key]) for tap, source in tapped.items()}
         return runs
+
+    def _source(self, tap: str) -> SourceTensor:
+        return self._by_tap.get(tap) or SourceTensor(tap)
 
 
 @dataclass

@@ -22,7 +22,7 @@ class CannotRun(Exception):
 @dataclass
 class Run:
     outputs: Tensors
-    # By `Value.source`.
+    # By `Value.tap` in an artifact, and by `SourceTensor.key` in a source.
     taps: Tensors
 
 

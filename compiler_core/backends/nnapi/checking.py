@@ -12,7 +12,7 @@ from compiler_core.backends.nnapi.geometry import quantization_of
 from compiler_core.backends.nnapi.legalize.constants import dequantize_hybrid_weights, is_hybrid
 from compiler_core.backends.nnapi.runner import NnapiRunner, types_by_source
 from compiler_core.backends.tflite.emit import emit_tflite
-from compiler_core.ir import Array, Module, Signature, Value
+from compiler_core.ir import Array, Module, Signature, SourceTensor, Value
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from compiler_core.verify.cases import Case, Mismatch, Trial
@@ -81,7 +81,7 @@ def labelled(prepared: Module) -> Module:
     for index, node in enumerate(module.signatures[0].graph.ordered()):
         is_stored = all(x.data is not None or x.packed is not None for x in node.inputs)
         for position, value in enumerate(node.outputs):
-            value.source = None if is_stored else f"node {index}, output {position}"
+            value.source = None if is_stored else SourceTensor(f"{index}.{position}")
     return module
 
 
@@ -108,10 +108,10 @@ def verify_stepwise(
     runner = NnapiRunner(lowered.program, keyed, lowered.module)
     shared = types_by_source(twin).keys() & types_by_source(lowered.module).keys()
     values = {
-        y.source: y
+        y.tap: y
         for node in keyed.signatures[0].graph.ordered()
         for y in node.outputs
-        if y.source and y.source in shared
+        if y.tap and y.tap in shared
     }
     signature, keys = keyed.signatures[0], list(values)
     for case in finding.cases:

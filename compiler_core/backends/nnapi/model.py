@@ -41,8 +41,8 @@ class Operand:
     channel_scales: tuple[float, ...] = ()
     # A constant's elements.
     value: Array | None = None
-    # The `Value.source` of the tensor that it holds.
-    source: str | None = None
+    # The `Value.tap` of the tensor that it holds.
+    tap: str | None = None
 
 
 @dataclass(frozen=True)

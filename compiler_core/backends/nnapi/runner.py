@@ -16,7 +16,7 @@ from compiler_core.verify.running import CannotRun, Kernels, Run, Tensors
 def types_by_source(module: Module) -> dict[str, TensorType]:
     """Of the tensors that are computed and read."""
     results = (y for node in module.nodes() for y in node.outputs)
-    return {y.source: y.type for y in results if y.source and y.uses}
+    return {y.tap: y.type for y in results if y.tap and y.uses}
 
 
 class NnapiRunner:
@@ -51,7 +51,7 @@ class NnapiRunner:
         tapped: Tensors = {}
 
         def intercept(tensor: Operand | Value, array: Array) -> Array:
-            if (key := tensor.source) is None or key not in self._inner or key not in self._outer:
+            if (key := tensor.tap) is None or key not in self._inner or key not in self._outer:
                 return array
             inner, outer = self._inner[key], self._outer[key]
             if key in taps:

@@ -83,7 +83,7 @@ def stored_dims(value: Value) -> Shape:
 
 def like(operand: Operand, dims: Sequence[int]) -> Operand:
     """A new operand of the same type and quantization."""
-    return replace(operand, dims=tuple(dims), value=None, source=None)
+    return replace(operand, dims=tuple(dims), value=None, tap=None)
 
 
 class SubnetBuilder:
@@ -111,7 +111,7 @@ class SubnetBuilder:
         if x.dims == tuple(dims):
             return x
         if x.value is not None:
-            return replace(x, dims=tuple(dims), value=x.value.reshape(dims), source=None)
+            return replace(x, dims=tuple(dims), value=x.value.reshape(dims), tap=None)
         return self.add("RESHAPE", [x, list(dims)], like(x, dims))
 
     def add(self, code: str, inputs: Sequence[Argument], *outputs: Operand) -> Operand:
@@ -158,7 +158,7 @@ class SubnetBuilder:
         require(byte_size(value) < 2**32, "NNAPI's tensors are under 4 GiB")
         require(value.packed is None, "a constant is stored in a packed form")
         data = None if value.data is None else value.data.reshape(dims)
-        operand = Operand(_TYPES[value.dtype], dims, value=data, source=value.source)
+        operand = Operand(_TYPES[value.dtype], dims, value=data, tap=value.tap)
         quantization = quantization_of(value)
         if not is_quantized(operand):
             require(quantization is None, "NNAPI has no quantized int32 tensors")

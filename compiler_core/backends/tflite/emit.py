@@ -14,8 +14,8 @@ def emit_tflite(module: Module, path: Path, log: PassLog) -> LiteRtRunner:
     legalize(module, log)
     written = write_tflite(module, path)
     indices = {
-        (subgraph, value.source): tensor
+        (subgraph, value.tap): tensor
         for value, (subgraph, tensor) in written.locations.items()
-        if value.source
+        if value.tap
     }
     return LiteRtRunner(path, written.tables, indices, path.parent)

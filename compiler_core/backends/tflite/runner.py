@@ -18,7 +18,7 @@ from compiler_core.errors import excerpt
 from compiler_core.ir import Array
 from compiler_core.verify.running import CannotRun, Kernels, Run, Tensors
 
-# Tensor indices, by subgraph index and `Value.source`.
+# Tensor indices, by subgraph index and `Value.tap`.
 Indices = Mapping[tuple[int, str], int]
 
 _RESOLVERS = {

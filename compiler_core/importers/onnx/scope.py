@@ -31,7 +31,7 @@ from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.outcomes import InvalidNode, Refused, Tensor, TensorList
 from compiler_core.importers.onnx.tensors import FOUR_BIT, to_array
 from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import Dims, Graph, Origin, ShapeError, Value
+from compiler_core.ir import Dims, Graph, Origin, ShapeError, SourceTensor, Value
 from compiler_core.ops.rules import ALL_INPUTS
 from compiler_core.uploads.limits import Limits
 
@@ -139,7 +139,7 @@ class Scope:
             return
         if value.producer or value.data is not None:
             value.name = self.prefix + name
-            value.source = None if self.prefix else name
+            value.source = None if self.prefix else SourceTensor(name)
 
     def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Tensor]:
         """Goes on past a refusal, so that one error can list all that is missing."""

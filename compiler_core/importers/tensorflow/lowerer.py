@@ -16,7 +16,17 @@ from compiler_core.importers.tensorflow.lowerings.table import ON_COMPLEX, ON_IT
 from compiler_core.importers.tensorflow.nodes import Ref, TfNode, invalid_graph, op_def, to_shape
 from compiler_core.importers.tensorflow.program import Program
 from compiler_core.importers.tensorflow.screening import VARIABLES
-from compiler_core.ir import Array, Builder, Graph, Origin, ShapeError, TensorType, Value, unknown
+from compiler_core.ir import (
+    Array,
+    Builder,
+    Graph,
+    Origin,
+    ShapeError,
+    SourceTensor,
+    TensorType,
+    Value,
+    unknown,
+)
 
 # Runtimes draw different numbers. What these make of them may agree, as when dropout keeps all.
 _SETTLING = frozenset({"Floor", "Greater", "GreaterEqual", "Less", "LessEqual"})
@@ -130,7 +140,7 @@ class Lowerer:
 
 def _name(item: Item, ref: Ref, can_tap: bool) -> None:
     if isinstance(item, Value) and item.source is None and (item.producer or item.data is not None):
-        item.name, item.source = str(ref), str(ref) if can_tap else None
+        item.name, item.source = str(ref), SourceTensor(str(ref)) if can_tap else None
 
 
 def _item_at(items: Mapping[Ref, Item], ref: Ref) -> Item:

@@ -33,6 +33,7 @@ from compiler_core.ir import (
     Quantization,
     ShapeError,
     Signature,
+    SourceTensor,
     TensorType,
     Value,
     unknown,
@@ -106,7 +107,7 @@ class _GraphReader:
     def _bind(self, index: int, value: Value) -> Value:
         tensor = self.table.tensors[index]
         self.values[index] = value
-        value.name, value.source = text(tensor.name), tensor_key(self.index, index)
+        value.name, value.source = text(tensor.name), SourceTensor(tensor_key(self.index, index))
         value.is_variable = bool(tensor.isVariable)
         references = {field: self._value(i) for field, i in referenced_tensors(tensor).items()}
         value.carried = CarriedTensor(tensor, references)

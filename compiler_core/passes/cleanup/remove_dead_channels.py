@@ -2,7 +2,7 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, Node, Operand, Value
-from compiler_core.ir.views import trace_channels
+from compiler_core.ir.tracing import trace_channels
 from compiler_core.passes.analysis.channels import Reader, Signal, followed, magnitudes
 from compiler_core.passes.analysis.matching import MAX_PRODUCTS, activation_of, float_weights
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule

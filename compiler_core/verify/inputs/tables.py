@@ -42,7 +42,7 @@ def suspect_rows(
 def _source_table(lookup: Node, originals: list[Node]) -> str | None:
     """The source's key for the table that `lookup` descends from."""
     names = set(lookup.origin.names())
-    return next((node.inputs[0].source for node in originals if node.name in names), None)
+    return next((node.inputs[0].tap for node in originals if node.name in names), None)
 
 
 def _most_changed_rows(theirs: Array, ours: Array) -> Array:

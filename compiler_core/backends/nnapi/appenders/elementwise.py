@@ -85,7 +85,7 @@ def _rescale(node: Node, net: SubnetBuilder, activation: ops.Activation) -> None
     """Adding zero is the way to another scale."""
     x, y = net.tensor(node.inputs[0]), net.tensor(node.output)
     require(y.scale * _ADD_HEADROOM > x.scale, "the output's scale is too fine for the input's")
-    zero = replace(x, dims=(1,), value=np.full(1, x.zero_point, x.type.numpy), source=None)
+    zero = replace(x, dims=(1,), value=np.full(1, x.zero_point, x.type.numpy), tap=None)
     net.define(node.output, "ADD", [x, zero, int(activation)])
 
 
