@@ -142,7 +142,7 @@ LATE_FORMS = (
     LateForm("SPLIT_V", "1.15", "int32 int64"),
     LateForm("QUANTIZE STRIDED_SLICE", "2.2", "int16"),
     LateForm("LEAKY_RELU PRELU", "2.3", "int8"),
-    LateForm("ADD SUB", "2.4", "int16"),
+    LateForm("ADD SUB", "2.5", "int16"),  # 2.4 fails if the scales happen to be powers of 2.
     LateForm("CONCATENATION", "2.4", "bool"),
     LateForm("ELU", "2.4", "int8"),
     LateForm("CAST", "2.5", "int16"),

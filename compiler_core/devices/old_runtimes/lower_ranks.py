@@ -4,6 +4,8 @@ exact for every type."""
 from dataclasses import replace
 from itertools import groupby
 
+import numpy as np
+
 from compiler_core import ops
 from compiler_core.ir import Node, Value
 from compiler_core.ops import compose
@@ -42,7 +44,7 @@ def _on_few_axes(
     result had on the axes that were merged."""
     rank = node.output.rank
     operands = [
-        compose.reshape(edit, x, [*[1] * (rank - x.rank), *compose.sizes_of(edit, x)])
+        _reshaped(edit, x, [*[1] * (rank - x.rank), *compose.sizes_of(edit, x)])
         for x in node.inputs
     ]
     shapes = [(*[1] * (rank - x.rank), *x.shape) for x in node.inputs]
@@ -57,18 +59,25 @@ def _on_few_axes(
     axes = [axis for axis, size in enumerate(full) if size != 1]
     groups = [list(group) for _, group in groupby(axes, stretched)]
     tiled: list[int] = []
-    if len(groups) > most:  # Too many are left, so the first few are stretched by copying.
-        excess = len(groups) - most + 1
-        tiled = [axis for group in groups[:excess] for axis in group]
-        groups = [tiled, *groups[excess:]]
+    if len(groups) > most:  # Too many are left, so the last few are stretched by copying.
+        tiled = [axis for group in groups[most - 1 :] for axis in group]
+        groups = [*groups[: most - 1], tiled]
 
     merged = []
     for x, own in zip(operands, sizes, strict=True):
         if any(own[axis] != 1 for axis in tiled):
             x, own = _tiled(edit, x, own, {axis: full[axis] for axis in tiled})
         lead = [compose.size_product(edit, [own[axis] for axis in group]) for group in groups]
-        merged.append(compose.reshape(edit, x, [*(lead or [1]), *own[rank - kept :]]))
+        merged.append(_reshaped(edit, x, [*(lead or [1]), *own[rank - kept :]]))
     return merged, full
+
+
+def _reshaped(edit: Rewriter, x: Value, sizes: list[compose.Size]) -> Value:
+    """A constant stays one: no pass folds it after this, and the quantizer needs its values."""
+    if x.data is None:
+        return compose.reshape(edit, x, sizes)
+    fixed = [size for size in sizes if isinstance(size, int)]
+    return edit.constant(x.data.reshape(fixed), x.type.quantization)
 
 
 def _broadcast_size(
@@ -93,7 +102,10 @@ def _tiled(
         return edit(ops.Div(), compose.scalar(edit, wanted[axis]), compose.scalar(edit, own[axis]))
 
     counts = [copies(axis) for axis in range(x.rank)]
-    if any(count != 1 for count in counts):
+    fixed = [count for count in counts if isinstance(count, int)]
+    if x.data is not None and fixed == counts:
+        x = edit.constant(np.tile(x.data, fixed), x.type.quantization)
+    elif any(count != 1 for count in counts):
         x = edit(ops.Tile(), x, compose.vector(edit, counts))
     return x, [wanted.get(axis, size) for axis, size in enumerate(own)]
 

@@ -243,5 +243,15 @@ def converted(dtypes, net):
     return net(ops.Dequantize(), x)
 
 
+def with_powers_of_two(op, net):
+    first, second, result = (Quantization((2.0**-bits,), (0,)) for bits in (12, 11, 10))
+    a, b = (net(ops.Quantize(DType.INT16), net.input(8), quantization=q) for q in (first, second))
+    return net(ops.Dequantize(), net(op(pot_scale_int16=False), a, b, quantization=result))
+
+
 # Each takes a net.
 CONVERSIONS = {f"{a} to {b}": partial(converted, (a, b)) for a in _STORED for b in _STORED}
+CONVERSIONS |= {
+    f"{op.__name__} with scales that are powers of 2": partial(with_powers_of_two, op)
+    for op in (ops.Add, ops.Sub)
+}
