@@ -77,6 +77,7 @@ def test_a_job_with_min_runtime_runs_there_and_on_all_later_releases(tmp_path, m
     releases = [release for release in RELEASES if parse_release(release) >= (2, 4, 0)]
     samples, inputs = {"x0": normal(40, 1, 7, 7, 16)}, [normal(8, 7, 7, 16)]
     quantization = {"mode": mode, "integer_only": mode.startswith("int")}
+    quantization |= {"min_snr_db": 20, "min_top1_agreement": 0}  # The outputs are no classes.
     compiled = compile_file(upload, samples, min_runtime=releases[0], quantization=quantization)
     if mode != "none":
         assert compiled.report["quantization"]["mac_shares"].get("float32", 0) < 0.01
