@@ -5,7 +5,7 @@ import pytest
 
 from compiler_core import ops
 from compiler_core.backends.tflite import container
-from compiler_core.deployment.releases import parse_release
+from compiler_core.devices.old_runtimes.releases import parse_release
 from compiler_core.errors import CompileError
 from tests.helpers import old_runtimes
 from tests.helpers.compiling import assert_close, compile_file, normal
