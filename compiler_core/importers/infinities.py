@@ -9,18 +9,13 @@ are.
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Builder, DType, Op, Value
+from compiler_core.ir import Builder, DType, Node, Op, Trait, Value
 
 _LARGEST = np.finfo(np.float32).max
 # How many operators a test looks back.
 _REACH = 6
 
-# These hand an infinity on, or make one.
-_STEPS = (
-    *(ops.Unary, ops.Binary, ops.Select, ops.Reduce, ops.Reshaping, ops.Transpose, ops.Concat),
-    *(ops.Slice, ops.StridedSlice, ops.Gather, ops.BroadcastTo, ops.Tile, ops.Pad, ops.PadV2),
-)
-# These may store it as the largest float. A reciprocal root may be emitted as a division.
+# These may store an infinity as the largest float. A reciprocal root may be emitted as a division.
 _CLAMPING = (
     *(ops.Arithmetic, ops.Pow, ops.Rsqrt, ops.Clamp, ops.Pool2D),
     *(ops.BatchMatMul, ops.FullyConnected, ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv),
@@ -69,7 +64,7 @@ class _Unclamped:
 
     def recomputed(self, x: Value, reach: int) -> Value:
         """x from operands that have their infinities. Its own may still be clamped."""
-        if x.producer is None or not isinstance(x.op, _STEPS) or not reach:
+        if x.producer is None or not _hands_on_infinities(x.producer) or not reach:
             return x
         operands = [self.restored(operand, reach - 1) for operand in x.producer.inputs]
         build, op = self._build, x.producer.op
@@ -97,6 +92,11 @@ class _Unclamped:
         if x not in self._restored:
             self._restored[x] = self._with_infinities(self.recomputed(x, reach))
         return self._restored[x]
+
+
+def _hands_on_infinities(node: Node) -> bool:
+    is_plain = node.op.has(Trait.ELEMENTWISE | Trait.MOVES_DATA) or isinstance(node.op, ops.Reduce)
+    return is_plain and len(node.outputs) == 1
 
 
 def _gauge(build: Builder, x: Value) -> tuple[Value, float]:

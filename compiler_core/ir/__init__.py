@@ -6,6 +6,7 @@ from compiler_core.ir.graph import ABSENT, Graph, Node, Origin, Use, Value
 from compiler_core.ir.module import Module, Signature
 from compiler_core.ir.op import Builtin, Op, ShapeError
 from compiler_core.ir.source_tensor import SourceTensor
+from compiler_core.ir.traits import Trait
 from compiler_core.ir.types import Array, DType, Quantization, TensorType
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "SourceTensor",
     "Symbol",
     "TensorType",
+    "Trait",
     "Use",
     "Value",
     "is_static",

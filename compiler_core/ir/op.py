@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from compiler_core.ir.traits import Trait
 from compiler_core.ir.types import Array, TensorType
 
 if TYPE_CHECKING:
@@ -38,10 +39,22 @@ class Op:
     """An operator and its attributes. Equal ops on the same inputs give the same outputs."""
 
     builtin: ClassVar[Builtin | None] = None
+    # A subclass adds to those of its family. Ask with `has`.
+    traits: ClassVar[Trait] = Trait.NONE
     # How many leading inputs `evaluate` accepts as object arrays of symbolic dimensions.
     symbolic_inputs: ClassVar[int] = 0
     # `axis` counts the output's axes, which are this many more than the first input's.
     added_axes: ClassVar[int] = 0
+
+    def __init_subclass__(cls) -> None:
+        for family in cls.__bases__:
+            if issubclass(family, Op):
+                cls.traits |= family.traits
+
+    def has(self, traits: Trait) -> bool:
+        """Whether it has any of them."""
+        # Flag's own `&` is slow, and this is asked of every node many times.
+        return bool(self.traits._value_ & traits._value_)
 
     @property
     def name(self) -> str:

@@ -3,7 +3,7 @@
 # A new operator needs no line here.
 # ruff: noqa: F403
 
-from compiler_core.ir import Op
+from compiler_core.ir import Op, Trait
 from compiler_core.ops.activations import *
 from compiler_core.ops.binary import *
 from compiler_core.ops.control import *
@@ -30,3 +30,8 @@ def concrete_ops(base: type[Op] = Op) -> list[type[Op]]:
     """The operators that `base` stands for: itself, or the leaves of its family."""
     children = [child for child in base.__subclasses__() if child.__module__.startswith(__name__)]
     return [leaf for child in children for leaf in concrete_ops(child)] or [base]
+
+
+def having(traits: Trait) -> tuple[type[Op], ...]:
+    """The operators that have any of these, whatever their attributes are: for a rule's roots."""
+    return tuple(op for op in concrete_ops() if op.traits & traits)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from compiler_core.ir import Array, Builtin, Op, TensorType, Value
+from compiler_core.ir import Array, Builtin, Op, TensorType, Trait, Value
 from compiler_core.ops.rules import broadcast, require, require_rank
 from compiler_core.ops.unary import Unary
 
@@ -15,6 +15,8 @@ class Clamp(Unary):
     """Limits x to fixed bounds."""
 
     bounds: ClassVar[tuple[float, float]]
+
+    traits = Trait.EXACT | Trait.SATURATES
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(np.clip(x, *self.bounds))
@@ -60,6 +62,7 @@ class Elu(Unary):
     """x where positive, else exp(x) - 1"""
 
     builtin = Builtin("ELU")
+    traits = Trait.SATURATES | Trait.VANISHING_TAIL
 
     def evaluate(self, x: Array) -> Array:
         return np.where(x > 0, x, np.expm1(x))
@@ -72,6 +75,7 @@ class Gelu(Unary):
     approximate: bool = False
 
     builtin = Builtin("GELU", "Gelu")
+    traits = Trait.SATURATES | Trait.VANISHING_TAIL
 
     def evaluate(self, x: Array) -> Array:
         x = x.astype(np.float64)
@@ -93,6 +97,7 @@ class Logistic(Unary):
     """1 / (1 + exp(-x))"""
 
     builtin = Builtin("LOGISTIC")
+    traits = Trait.SATURATES | Trait.VANISHING_TAIL | Trait.BOUNDED | Trait.NEVER_NEGATIVE
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-x)))
@@ -102,6 +107,7 @@ class Tanh(Unary):
     """The hyperbolic tangent."""
 
     builtin = Builtin("TANH")
+    traits = Trait.SATURATES | Trait.BOUNDED
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))
@@ -111,6 +117,7 @@ class Prelu(Op):
     """x where positive, else alpha · x, with a tensor alpha that broadcasts."""
 
     builtin = Builtin("PRELU")
+    traits = Trait.ELEMENTWISE
 
     def infer(self, x: Value, alpha: Value) -> TensorType:
         return x.type.with_shape(broadcast(x.shape, alpha.shape))
@@ -135,6 +142,7 @@ class Softmax(AlongLastAxis):
     beta: float = 1.0
 
     builtin = Builtin("SOFTMAX", "Softmax")
+    traits = Trait.SATURATES | Trait.VANISHING_TAIL | Trait.PARTIAL | Trait.BOUNDED
 
     def evaluate(self, x: Array) -> Array:
         scaled = x * self.beta
@@ -146,12 +154,14 @@ class LogSoftmax(AlongLastAxis):
     """The logarithm of the softmax along the last axis."""
 
     builtin = Builtin("LOG_SOFTMAX")
+    traits = Trait.SATURATES | Trait.VANISHING_TAIL
 
 
 class L2Normalization(AlongLastAxis):
     """x / max(‖x‖, 1e-6) along the last axis."""
 
     builtin = Builtin("L2_NORMALIZATION", "L2Norm")
+    traits = Trait.PARTIAL
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Value
+from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Trait, Value
 from compiler_core.ops.rules import Activation, broadcast, require, require_same_dtype
 
 
@@ -14,6 +14,8 @@ from compiler_core.ops.rules import Activation, broadcast, require, require_same
 class Binary(Op):
     function: ClassVar[Callable[..., Any]]
     commutes: ClassVar[bool] = False
+
+    traits = Trait.ELEMENTWISE
 
     def infer(self, a: Value, b: Value) -> TensorType:
         require_same_dtype(a, b)
@@ -30,6 +32,7 @@ class Arithmetic(Binary):
     activation: Activation = Activation.NONE
 
     symbolic_inputs = 2
+    traits = Trait.EXACT
 
     def evaluate(self, a: Array, b: Array) -> Array:
         result = super().evaluate(a, b)
@@ -80,6 +83,7 @@ class Div(Arithmetic):
     """a / b; integers truncate towards zero."""
 
     builtin, function, symbolic_inputs = Builtin("DIV", "Div"), _defined(_divide), 0
+    traits = Trait.PARTIAL | Trait.HAS_POLE
 
 
 def _floor_divide(a: Array, b: Array) -> Any:
@@ -91,12 +95,14 @@ class FloorDiv(Binary):
     """floor(a / b)"""
 
     builtin, function, symbolic_inputs = Builtin("FLOOR_DIV"), _defined(_floor_divide), 2
+    traits = Trait.DISCONTINUOUS | Trait.ROUNDS | Trait.PARTIAL
 
 
 class FloorMod(Binary):
     """The remainder, with the sign of b."""
 
     builtin, function, symbolic_inputs = Builtin("FLOOR_MOD"), _defined(np.mod), 2
+    traits = Trait.DISCONTINUOUS | Trait.ROUNDS | Trait.PARTIAL
 
 
 def _power(a: Array, b: Array) -> Any:
@@ -109,18 +115,21 @@ class Pow(Binary):
     """a to the power b"""
 
     builtin, function = Builtin("POW"), _power
+    traits = Trait.PARTIAL | Trait.HAS_POLE
 
 
 class Maximum(Binary):
     """max(a, b)"""
 
     builtin, function, commutes = Builtin("MAXIMUM"), np.maximum, True
+    traits = Trait.PICKS_EXTREME | Trait.EXACT | Trait.SATURATES
 
 
 class Minimum(Binary):
     """min(a, b)"""
 
     builtin, function, commutes = Builtin("MINIMUM"), np.minimum, True
+    traits = Trait.PICKS_EXTREME | Trait.EXACT | Trait.SATURATES
 
 
 class Atan2(Binary):
@@ -133,6 +142,7 @@ class SquaredDifference(Binary):
     """(a - b)²"""
 
     builtin, commutes = Builtin("SQUARED_DIFFERENCE"), True
+    traits = Trait.NEVER_NEGATIVE
 
     def evaluate(self, a: Array, b: Array) -> Array:
         return np.asarray(np.square(a - b))
@@ -163,6 +173,8 @@ class RightShift(Binary):
 
 
 class Comparison(Binary):
+    traits = Trait.DISCONTINUOUS
+
     def infer(self, a: Value, b: Value) -> TensorType:
         return super().infer(a, b).with_dtype(DType.BOOL)
 
@@ -208,6 +220,7 @@ class Select(Op):
 
     builtin = Builtin("SELECT_V2")
     symbolic_inputs = 3
+    traits = Trait.ELEMENTWISE | Trait.EXACT
 
     def infer(self, condition: Value, a: Value, b: Value) -> TensorType:
         require(condition.dtype is DType.BOOL, "the condition must be bool")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from compiler_core.ir import Builtin, DType, Graph, Op, TensorType, Value, unknown
+from compiler_core.ir import Builtin, DType, Graph, Op, TensorType, Trait, Value, unknown
 from compiler_core.ops.rules import require
 
 
@@ -33,6 +33,7 @@ class If(Op):
     else_graph: Graph
 
     builtin = Builtin("IF", "If", subgraphs=("thenSubgraphIndex", "elseSubgraphIndex"))
+    traits = Trait.PARTIAL
 
     @property
     def subgraphs(self) -> Sequence[Graph]:
@@ -61,6 +62,7 @@ class While(Op):
     body: Graph
 
     builtin = Builtin("WHILE", "While", subgraphs=("condSubgraphIndex", "bodySubgraphIndex"))
+    traits = Trait.PARTIAL
 
     @property
     def subgraphs(self) -> Sequence[Graph]:

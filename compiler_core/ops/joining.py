@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compiler_core.ir import Array, Builtin, Dim, Node, Op, TensorType, Value
+from compiler_core.ir import Array, Builtin, Dim, Node, Op, TensorType, Trait, Value
 from compiler_core.ops.rules import (
     ALL_INPUTS,
     dims_in,
@@ -25,6 +25,7 @@ class Concat(Op):
 
     builtin = Builtin("CONCATENATION", "Concatenation")
     symbolic_inputs = ALL_INPUTS
+    traits = Trait.JOINS
 
     def infer(self, *parts: Value) -> TensorType:
         require_same_dtype(*parts)
@@ -49,6 +50,7 @@ class Pack(Op):
     builtin = Builtin("PACK", "Pack", derived=("valuesCount",))
     symbolic_inputs = ALL_INPUTS
     added_axes = 1
+    traits = Trait.JOINS
 
     def infer(self, *parts: Value) -> TensorType:
         require_same_dtype(*parts)
@@ -73,6 +75,7 @@ class Unpack(Op):
 
     builtin = Builtin("UNPACK", "Unpack")
     symbolic_inputs = 1
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value) -> list[TensorType]:
         same_dim(x.shape[self.axis], self.num, "the axis and the number of outputs")
@@ -91,6 +94,7 @@ class Split(Op):
 
     builtin = Builtin("SPLIT", "Split", operands={"axis": 0})
     symbolic_inputs = 1
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value) -> list[TensorType]:
         size, count = x.shape[self.axis], self.num_splits
@@ -111,6 +115,7 @@ class SplitV(Op):
 
     builtin = Builtin("SPLIT_V", "SplitV", operands={"axis": 2})
     symbolic_inputs = 1
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value, lengths: Value) -> list[TensorType]:
         parts = _resolved(dims_in(lengths, self.num_splits, "sizes"), x.shape[self.axis])

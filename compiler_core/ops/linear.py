@@ -7,7 +7,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from compiler_core.ir import Array, Builtin, Dim, Node, Op, ShapeError, TensorType, Value, product
+from compiler_core.ir import (
+    Array,
+    Builtin,
+    Dim,
+    Node,
+    Op,
+    ShapeError,
+    TensorType,
+    Trait,
+    Value,
+    product,
+)
 from compiler_core.ops.rules import (
     Activation,
     Padding,
@@ -34,6 +45,8 @@ class Linear(Op):
     # The axis of the weights that runs over the output's channels.
     channel_axis: ClassVar[int] = 0
     bias_position: ClassVar[int] = 2
+
+    traits = Trait.SUMS_PRODUCTS | Trait.WINDOWED
 
     def bias_of(self, node: Node) -> Value | None:
         return node.inputs[self.bias_position] if len(node.inputs) > self.bias_position else None
@@ -178,6 +191,7 @@ class BatchMatMul(Op):
     asymmetric_quantize_inputs: bool = False
 
     builtin = Builtin("BATCH_MATMUL", "BatchMatMul")
+    traits = Trait.SUMS_PRODUCTS
 
     def infer(self, a: Value, b: Value) -> TensorType:
         require(min(a.rank, b.rank) >= 2, "both inputs must have at least two axes")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from compiler_core.ir import Graph, Op, TensorType, Value
+from compiler_core.ir import Graph, Op, TensorType, Trait, Value
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Opaque(Op):
     intermediates: tuple[Value, ...] = ()
 
     has_effects = True
+    traits = Trait.DISCONTINUOUS
 
     @property
     def name(self) -> str:

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from compiler_core.ir import Array, Builtin, Op, TensorType, Value
+from compiler_core.ir import Array, Builtin, Op, TensorType, Trait, Value
 from compiler_core.ops.rules import dims_in, require, require_same_dtype
 
 
@@ -19,6 +19,7 @@ class Pad(Op):
     """Pads with zeros."""
 
     builtin = Builtin("PAD")
+    traits = Trait.PADS
 
     def infer(self, x: Value, paddings: Value) -> TensorType:
         return _padded(x, paddings)
@@ -31,6 +32,7 @@ class PadV2(Op):
     """Pads with a given scalar."""
 
     builtin = Builtin("PADV2")
+    traits = Trait.PADS
 
     def infer(self, x: Value, paddings: Value, fill: Value) -> TensorType:
         require_same_dtype(x, fill)
@@ -54,6 +56,7 @@ class MirrorPad(Op):
     mode: Mirror
 
     builtin = Builtin("MIRROR_PAD", "MirrorPad")
+    traits = Trait.WINDOWED | Trait.REARRANGES
 
     def infer(self, x: Value, paddings: Value) -> TensorType:
         return _padded(x, paddings)

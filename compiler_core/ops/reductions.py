@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Value
+from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Trait, Value
 from compiler_core.ops.rules import dims_in, replaced, require, sizes
 
 
@@ -53,6 +53,7 @@ class ReduceProd(Reduce):
 
     builtin, function = _reducer("REDUCE_PROD"), np.multiply
     symbolic_inputs = 1
+    traits = Trait.OVERFLOWS
 
     def evaluate(self, x: Array) -> Array:
         # NumPy reduces object arrays over one axis at a time only.
@@ -65,12 +66,14 @@ class ReduceMax(Reduce):
     """The largest element over `axes`."""
 
     builtin, function = _reducer("REDUCE_MAX"), np.maximum
+    traits = Trait.PICKS_EXTREME | Trait.EXACT
 
 
 class ReduceMin(Reduce):
     """The smallest element over `axes`."""
 
     builtin, function = _reducer("REDUCE_MIN"), np.minimum
+    traits = Trait.PICKS_EXTREME | Trait.EXACT
 
 
 class ReduceAny(Reduce):
@@ -89,6 +92,8 @@ class ReduceAll(Reduce):
 class ArgExtreme(Op):
     axis: int
     output_type: DType = DType.INT64
+
+    traits = Trait.DISCONTINUOUS
 
     def infer(self, x: Value) -> TensorType:
         require(x.shape[self.axis] != 0, "the axis is empty")
@@ -117,6 +122,7 @@ class TopK(Op):
     """The k largest elements along the last axis, in falling order, and their int32 indices."""
 
     builtin = Builtin("TOPK_V2")
+    traits = Trait.DISCONTINUOUS
 
     def infer(self, x: Value, k: Value) -> list[TensorType]:
         require(x.rank > 0, "the input must have at least one axis")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Value, unknown
+from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Trait, Value, unknown
 from compiler_core.ops.rules import dims_in, require_rank, require_same_dtype, same_dim, sizes
 
 
@@ -10,6 +10,7 @@ class Where(Op):
     """The int64 coordinates of the elements that are true or not zero, one row for each."""
 
     builtin = Builtin("WHERE")
+    traits = Trait.DISCONTINUOUS
 
     def infer(self, x: Value) -> TensorType:
         count = unknown() if x.known is None else int(np.count_nonzero(x.known))
@@ -32,6 +33,7 @@ class NonMaxSuppression(Op):
     one too much. Gives their indices, padded with zeros to `limit`, and their number."""
 
     builtin = Builtin("NON_MAX_SUPPRESSION_V4")
+    traits = Trait.DISCONTINUOUS
 
     def infer(
         self, boxes: Value, scores: Value, limit: Value, max_overlap: Value, min_score: Value
@@ -43,6 +45,7 @@ class SoftNonMaxSuppression(Op):
     """NonMaxSuppression in which overlap lowers a score. Gives indices, scores and their number."""
 
     builtin = Builtin("NON_MAX_SUPPRESSION_V5")
+    traits = Trait.DISCONTINUOUS
 
     def infer(
         self,

@@ -14,6 +14,7 @@ from compiler_core.ir import (
     DType,
     Op,
     TensorType,
+    Trait,
     Value,
     is_static,
     product,
@@ -50,6 +51,7 @@ class Reshaping(Op):
     """The same elements in the same order, under another shape."""
 
     symbolic_inputs = 1
+    traits = Trait.REARRANGES
 
 
 class Reshape(Reshaping):
@@ -130,6 +132,7 @@ class Transpose(Op):
 
     builtin = Builtin("TRANSPOSE", operands={"perm": 1})
     symbolic_inputs = 1
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value) -> TensorType:
         valid = sorted(self.perm) == list(range(x.rank))
@@ -144,6 +147,7 @@ class BroadcastTo(Op):
     """Repeats the input to fill the given shape."""
 
     builtin = Builtin("BROADCAST_TO")
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value, shape: Value) -> TensorType:
         wanted = list(sizes(dims_in(shape), "the output"))
@@ -175,6 +179,7 @@ class Tile(Op):
     """Repeats the input a given number of times along each axis."""
 
     builtin = Builtin("TILE")
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value, multiples: Value) -> TensorType:
         counts = sizes(dims_in(multiples, x.rank, "multiples"), "the output")

@@ -5,15 +5,11 @@ from math import inf, sqrt
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import DType, Value
+from compiler_core.ir import DType, Trait, Value
 
 # XNNPACK takes anything nearer to zero for zero.
 SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 _REACH = 8
-
-_NEVER_NEGATIVE = (ops.Square, ops.SquaredDifference, ops.Abs, ops.Exp, ops.Logistic)
-# Each element of the result is one of the first input's.
-_SELECTING = (ops.Identity, ops.Reshaping, ops.Transpose, ops.Slice, ops.StridedSlice, ops.Gather)
 
 
 def is_positive(value: Value) -> bool:
@@ -38,13 +34,13 @@ def _lower_bound(value: Value, reach: int) -> float:
         return _lower_bound(operands[position], reach - 1)
 
     least = -inf
-    if isinstance(op, _NEVER_NEGATIVE):
+    if op.has(Trait.NEVER_NEGATIVE):
         least = 0
     elif isinstance(op, ops.Sqrt):
         least = sqrt(max(bound_of(0), 0))
     elif isinstance(op, ops.Clamp):
         least = op.bounds[0]
-    elif isinstance(op, _SELECTING):
+    elif op.has(Trait.REARRANGES):
         least = bound_of(0)
     elif isinstance(op, ops.Sum | ops.Mean | ops.AveragePool2D):  # The axis may be empty.
         least = 0 if bound_of(0) >= 0 else -inf

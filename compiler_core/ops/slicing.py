@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compiler_core.ir import Array, Builtin, Dim, Op, ShapeError, TensorType, Value, unknown
+from compiler_core.ir import Array, Builtin, Dim, Op, ShapeError, TensorType, Trait, Value, unknown
 from compiler_core.ops.rules import dims_in, require, same_shape, sizes
 
 
@@ -13,6 +13,7 @@ class Slice(Op):
 
     builtin = Builtin("SLICE")
     symbolic_inputs = 1
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value, begin: Value, size: Value) -> TensorType:
         starts, lengths = dims_in(begin, x.rank, "begin"), dims_in(size, x.rank, "size")
@@ -40,6 +41,7 @@ class StridedSlice(Op):
 
     builtin = Builtin("STRIDED_SLICE", "StridedSlice")
     symbolic_inputs = 1
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value, begin: Value, end: Value, strides: Value) -> TensorType:
         bounds = [dims_in(value, x.rank, "slice bounds") for value in (begin, end, strides)]
@@ -94,6 +96,7 @@ class Gather(Op):
 
     builtin = Builtin("GATHER", "Gather")
     symbolic_inputs = 1
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value, indices: Value) -> TensorType:
         paired = self.batch_dims
@@ -116,6 +119,7 @@ class GatherNd(Op):
     """The last axis of the indices holds coordinates into the input's leading axes."""
 
     builtin = Builtin("GATHER_ND")
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value, indices: Value) -> TensorType:
         depth = indices.shape[-1] if indices.rank else None
@@ -153,6 +157,7 @@ class ReverseSequence(Op):
     batch_dim: int = 0
 
     builtin = Builtin("REVERSE_SEQUENCE", "ReverseSequence")
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value, lengths: Value) -> TensorType:
         axes = {self.seq_dim, self.batch_dim} & set(range(x.rank))
@@ -169,6 +174,7 @@ class Reverse(Op):
 
     builtin = Builtin("REVERSE_V2", operands={"axes": 1})
     symbolic_inputs = 1
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value) -> TensorType:
         return x.type

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from compiler_core.ir import Builtin, Dim, Op, TensorType, Value, product
+from compiler_core.ir import Builtin, Dim, Op, TensorType, Trait, Value, product
 from compiler_core.ops.rules import Activation, Padding, dims_in, require, require_rank, sizes, slid
 
 
@@ -12,6 +12,8 @@ class Pool2D(Op):
     stride: tuple[int, ...] = (1, 1)
     padding: Padding = Padding.VALID
     activation: Activation = Activation.NONE
+
+    traits = Trait.WINDOWED
 
     def infer(self, x: Value) -> TensorType:
         require_rank(x, 4, "input")
@@ -24,6 +26,7 @@ class MaxPool2D(Pool2D):
     """The largest element of each window. Padding never wins."""
 
     builtin = Builtin("MAX_POOL_2D", "Pool2D")
+    traits = Trait.PICKS_EXTREME
 
 
 class AveragePool2D(Pool2D):
@@ -36,6 +39,8 @@ class AveragePool2D(Pool2D):
 class Resize(Op):
     align_corners: bool = False
     half_pixel_centers: bool = False
+
+    traits = Trait.WINDOWED
 
     def infer(self, x: Value, size: Value) -> TensorType:
         require_rank(x, 4, "input")
@@ -53,6 +58,7 @@ class ResizeNearestNeighbor(Resize):
     """Resizes NHWC to [height, width] by repeating or dropping pixels."""
 
     builtin = Builtin("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighbor")
+    traits = Trait.REARRANGES
 
 
 def _divided(size: Dim, block: Dim) -> Dim:
@@ -68,6 +74,7 @@ class DepthToSpace(Op):
     block_size: int
 
     builtin = Builtin("DEPTH_TO_SPACE", "DepthToSpace")
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value) -> TensorType:
         require_rank(x, 4, "input")
@@ -82,6 +89,7 @@ class SpaceToDepth(Op):
     block_size: int
 
     builtin = Builtin("SPACE_TO_DEPTH", "SpaceToDepth")
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value) -> TensorType:
         require_rank(x, 4, "input")
@@ -102,6 +110,7 @@ class SpaceToBatchND(Op):
     """Pads the spatial axes with zeros, then moves each block's offsets into the batch."""
 
     builtin = Builtin("SPACE_TO_BATCH_ND")
+    traits = Trait.PADS
 
     def infer(self, x: Value, block: Value, paddings: Value) -> TensorType:
         axes = _blocks_and_margins(x, block, paddings)
@@ -114,6 +123,7 @@ class BatchToSpaceND(Op):
     """The inverse of SpaceToBatchND, with crops in place of paddings."""
 
     builtin = Builtin("BATCH_TO_SPACE_ND")
+    traits = Trait.REARRANGES
 
     def infer(self, x: Value, block: Value, crops: Value) -> TensorType:
         axes = _blocks_and_margins(x, block, crops)

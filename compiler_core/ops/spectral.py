@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Value
+from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Trait, Value
 from compiler_core.ops.rules import dims_in, require, same_dim, sizes
 
 
@@ -13,6 +13,7 @@ class Rfft2D(Op):
     The last axis keeps its frequencies from 0 to half its length."""
 
     builtin = Builtin("RFFT2D")
+    traits = Trait.WINDOWED
 
     def infer(self, x: Value, lengths: Value) -> TensorType:
         require(x.rank >= 2, "the input must have at least two axes")

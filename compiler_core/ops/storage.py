@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from compiler_core.ir import Builtin, DType, Op, TensorType, Value
+from compiler_core.ir import Builtin, DType, Op, TensorType, Trait, Value
 from compiler_core.ops.unary import Unary
 
 
@@ -15,6 +15,7 @@ class Quantize(Unary):
     rounds_to_even: bool = False
 
     builtin = Builtin("QUANTIZE")
+    traits = Trait.DISCONTINUOUS
 
     def infer(self, x: Value) -> TensorType:
         return x.type.with_dtype(self.to)

@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Value
+from compiler_core.ir import Array, Builtin, DType, Op, TensorType, Trait, Value
 
 
 @dataclass(frozen=True)
 class Unary(Op):
     """Each output element depends on the input element at the same index alone."""
+
+    traits = Trait.ELEMENTWISE
 
     def infer(self, x: Value) -> TensorType:
         return x.type
@@ -29,6 +31,7 @@ class Identity(Unary):
     """x. Emitted as a RESHAPE if it survives the passes."""
 
     symbolic_inputs = 1
+    traits = Trait.REARRANGES
 
     def evaluate(self, x: Array) -> Array:
         return x
@@ -38,42 +41,49 @@ class Abs(_NumpyUnary):
     """|x|"""
 
     builtin, function = Builtin("ABS"), np.abs
+    traits = Trait.EXACT | Trait.NEVER_NEGATIVE
 
 
 class Neg(_NumpyUnary):
     """-x"""
 
     builtin, function, symbolic_inputs = Builtin("NEG"), np.negative, 1
+    traits = Trait.EXACT
 
 
 class Sign(_NumpyUnary):
     """-1, 0 or 1"""
 
     builtin, function = Builtin("SIGN"), np.sign
+    traits = Trait.DISCONTINUOUS
 
 
 class Exp(_NumpyUnary):
     """e to the power x"""
 
     builtin, function = Builtin("EXP"), np.exp
+    traits = Trait.OVERFLOWS | Trait.NEVER_NEGATIVE
 
 
 class Log(_NumpyUnary):
     """The natural logarithm."""
 
     builtin, function = Builtin("LOG"), np.log
+    traits = Trait.PARTIAL | Trait.NAN_BELOW_ZERO | Trait.HAS_POLE
 
 
 class Sqrt(_NumpyUnary):
     """√x"""
 
     builtin, function = Builtin("SQRT"), np.sqrt
+    traits = Trait.PARTIAL | Trait.NAN_BELOW_ZERO
 
 
 class Rsqrt(Unary):
     """1 / √x"""
 
     builtin = Builtin("RSQRT")
+    traits = Trait.PARTIAL | Trait.NAN_BELOW_ZERO | Trait.HAS_POLE
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))
@@ -83,6 +93,7 @@ class Square(_NumpyUnary):
     """x²"""
 
     builtin, function = Builtin("SQUARE"), np.square
+    traits = Trait.OVERFLOWS | Trait.NEVER_NEGATIVE
 
 
 class Sin(_NumpyUnary):
@@ -107,6 +118,8 @@ class Erf(Unary):
 class Erfc(Unary):
     """1 - erf(x), without the cancellation. It leaves the graph as Erf does."""
 
+    traits = Trait.SATURATES | Trait.VANISHING_TAIL
+
     def evaluate(self, x: Array) -> Array:
         return np.asarray(np.vectorize(math.erfc, otypes=[np.float64])(x))
 
@@ -115,18 +128,21 @@ class Floor(_NumpyUnary):
     """Rounds down."""
 
     builtin, function = Builtin("FLOOR"), np.floor
+    traits = Trait.DISCONTINUOUS | Trait.ROUNDS
 
 
 class Ceil(_NumpyUnary):
     """Rounds up."""
 
     builtin, function = Builtin("CEIL"), np.ceil
+    traits = Trait.DISCONTINUOUS | Trait.ROUNDS
 
 
 class Round(_NumpyUnary):
     """Rounds to the nearest integer, and ties to even."""
 
     builtin, function = Builtin("ROUND"), np.rint
+    traits = Trait.DISCONTINUOUS | Trait.ROUNDS
 
 
 class LogicalNot(_NumpyUnary):
@@ -143,6 +159,11 @@ class Cast(Unary):
 
     builtin = Builtin("CAST", derived=("inDataType", "outDataType"))
     symbolic_inputs = 1
+    traits = Trait.EXACT
+
+    def has(self, traits: Trait) -> bool:
+        of_truncation = Trait.NONE if self.to.is_float else Trait.DISCONTINUOUS | Trait.ROUNDS
+        return super().has(traits) or bool(traits & of_truncation)
 
     def infer(self, x: Value) -> TensorType:
         return x.type.with_dtype(self.to)

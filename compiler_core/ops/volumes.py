@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compiler_core.ir import Builtin, Op, TensorType, Value
+from compiler_core.ir import Builtin, Op, TensorType, Trait, Value
 from compiler_core.ops.rules import Padding, dims_in, require_rank, same_dim, sizes
 
 
@@ -17,6 +17,7 @@ class TransposeConv3D(Op):
     dilation: tuple[int, ...] = (1, 1, 1)
 
     builtin = Builtin("CONV_3D_TRANSPOSE", "Conv3D", order=(2, 1, 0))
+    traits = Trait.WINDOWED
 
     def infer(
         self, x: Value, weights: Value, shape: Value, bias: Value | None = None

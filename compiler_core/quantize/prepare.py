@@ -11,7 +11,7 @@ from compiler_core import ops
 from compiler_core.backends.capabilities import Capabilities, Feature
 from compiler_core.backends.tflite.legalize import legalize
 from compiler_core.errors import CompileError, ErrorCode, suggest
-from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, SourceTensor, Value
+from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, SourceTensor, Trait, Value
 from compiler_core.ir.pool import ArrayPool
 from compiler_core.quantize.encoding import Encoding, decode, encode
 from compiler_core.quantize.spec import constant_weights, is_real, key
@@ -45,7 +45,7 @@ def is_quantization_aware(module: Module) -> bool:
         isinstance(node.op, ops.Dequantize) and _rounds_an_activation(node.inputs[0])
         for node in module.nodes()
     )
-    layers = [node for node in module.nodes() if isinstance(node.op, ops.Linear | ops.BatchMatMul)]
+    layers = [node for node in module.nodes() if node.op.has(Trait.SUMS_PRODUCTS)]
     return rounds and bool(layers) and not _integer_layer(module)
 
 

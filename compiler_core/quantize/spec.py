@@ -1,16 +1,14 @@
 """What TFLite's quantization specification and kernels ask of each operator."""
 
 from compiler_core import ops
-from compiler_core.ir import Array, DType, Node, Value
+from compiler_core.ir import Array, DType, Node, Trait, Value
 from compiler_core.quantize.encoding import Encoding
 
 # They pick or move elements, so clipping their input is the same as clipping their output.
-SELECTING = (
-    *(ops.Identity, ops.Reshaping, ops.Transpose, ops.Tile, ops.BroadcastTo, ops.Reverse),
-    *(ops.Slice, ops.StridedSlice, ops.Gather, ops.GatherNd, ops.Split, ops.SplitV, ops.Unpack),
-    *(ops.Concat, ops.Pack, ops.Pad, ops.PadV2, ops.MirrorPad, ops.Maximum, ops.Minimum),
-    *(ops.MaxPool2D, ops.ReduceMax, ops.ReduceMin, ops.ResizeNearestNeighbor),
-    *(ops.DepthToSpace, ops.SpaceToDepth, ops.SpaceToBatchND, ops.BatchToSpaceND),
+SELECTING = tuple(
+    op
+    for op in ops.having(Trait.MOVES_DATA | Trait.PICKS_EXTREME)
+    if op is not ops.ReverseSequence  # It has no int8 kernel.
 )
 # Their inputs and outputs share one scale and zero point.
 SAME_SCALE = (*SELECTING, ops.AveragePool2D, ops.ResizeBilinear)

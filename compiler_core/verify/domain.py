@@ -7,23 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, Node, Value
+from compiler_core.ir import Array, Node, Trait, Value
 
-# They can make a NaN of numbers, or hold operators that can.
-_PARTIAL = (
-    ops.Sqrt,
-    ops.Rsqrt,
-    ops.Log,
-    ops.Pow,
-    ops.Div,
-    ops.FloorDiv,
-    ops.FloorMod,
-    ops.Softmax,
-    ops.L2Normalization,
-    ops.If,
-    ops.While,
-)
-_OVERFLOWING = (ops.Exp, ops.Square, ops.ReduceProd)
 # An infinity becomes NaN in arithmetic such as 0 · ∞, which is watched for this many steps.
 _STEPS_AFTER = 4
 
@@ -34,12 +19,12 @@ def watched_values(nodes: Sequence[Node]) -> list[Value]:
     steps_left: dict[Value, int] = {}
     for node in nodes:
         left = max((steps_left.get(x, 0) for x in node.inputs), default=0)
-        is_partial = isinstance(node.op, (*_PARTIAL, *_OVERFLOWING))
+        is_partial = node.op.has(Trait.PARTIAL | Trait.OVERFLOWS)
         steps_left |= dict.fromkeys(node.outputs, _STEPS_AFTER if is_partial else left - 1)
         meets_infinity = left > 0 and isinstance(node.op, ops.Arithmetic)
         if is_partial or meets_infinity or isinstance(node.op, ops.Select):
             watched += [_named_result(value) for value in node.outputs]
-        if isinstance(node.op, ops.Sqrt | ops.Rsqrt | ops.Log | ops.Cast):
+        if node.op.has(Trait.NAN_BELOW_ZERO) or isinstance(node.op, ops.Cast):
             watched.append(node.inputs[0])
         if isinstance(node.op, ops.SoftNonMaxSuppression):
             watched.append(node.inputs[1])
@@ -75,17 +60,13 @@ def _leaves_domain(node: Node, seen: Mapping[Value, Array]) -> bool:
             return False
         limits = np.iinfo(op.to.numpy)
         return not ((operand > limits.min - 1.0) & (operand < limits.max + 1.0)).all()
-    if not isinstance(op, (*_PARTIAL, *_OVERFLOWING, ops.Arithmetic)):
+    if not (op.has(Trait.PARTIAL | Trait.OVERFLOWS) or isinstance(op, ops.Arithmetic)):
         return False
-    if (
-        isinstance(op, ops.Sqrt | ops.Rsqrt | ops.Log)
-        and operand is not None
-        and (operand < 0).any()
-    ):
+    if op.has(Trait.NAN_BELOW_ZERO) and operand is not None and (operand < 0).any():
         return True
     results = [seen[named] for named in map(_named_result, node.outputs) if named in seen]
     # An infinity from a division by 0 is defined, and models guard against it.
-    may_overflow = isinstance(op, _OVERFLOWING)
+    may_overflow = op.has(Trait.OVERFLOWS)
     return any(np.isnan(y).any() or (may_overflow and np.isinf(y).any()) for y in results)
 
 

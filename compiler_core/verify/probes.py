@@ -1,30 +1,12 @@
 """Chooses the inner tensors that verification reads besides the outputs."""
 
 from compiler_core import ops
-from compiler_core.ir import Node, Signature, Value
+from compiler_core.ir import Node, Signature, Trait, Value
 
-# Their results can hide a wrong input.
-_SATURATING = (ops.Tanh, ops.Clamp, ops.Maximum, ops.Minimum)
-# So can theirs, and kernels compute their tails to an absolute precision only: one gives 1e-21
-# where another gives 0.
-_VANISHING = (ops.Softmax, ops.LogSoftmax, ops.Logistic, ops.Gelu, ops.Elu, ops.Erfc)
-# A rounding error in their input can flip their result.
-_TO_WHOLE_NUMBERS = (ops.Floor, ops.Ceil, ops.Round, ops.FloorDiv, ops.FloorMod, ops.Cast)
-_DISCONTINUOUS = (
-    *_TO_WHOLE_NUMBERS,
-    ops.ArgExtreme,
-    ops.TopK,
-    ops.Comparison,
-    ops.Sign,
-    ops.Quantize,
-    ops.Where,
-    ops.NonMaxSuppression,
-    ops.SoftNonMaxSuppression,
-    ops.Opaque,
-)
-_MOVING_DATA = (ops.Reshaping, ops.Identity, ops.Transpose, ops.Slice, ops.StridedSlice)
-_JOINING = (ops.Concat, ops.Pack)
-_LAYERS = (ops.Linear, ops.BatchMatMul)
+# A vanishing tail is judged more leniently, so it is followed only through plain views of it.
+_VIEWS = (ops.Reshaping, ops.Identity, ops.Transpose, ops.Slice, ops.StridedSlice)
+# Their results can hide a wrong input. A join's parts may differ too much to judge together.
+_HIDING = Trait.SATURATES | Trait.DISCONTINUOUS | Trait.JOINS
 
 # How many operators may lie between an output and one that hides something from it.
 _REACH = 12
@@ -46,7 +28,7 @@ class Probes:
         )
 
         # Results of layers, spread over the depth: a signal can fade before it reaches an output.
-        results = (node.outputs[0] for node in nodes if isinstance(node.op, _LAYERS))
+        results = (node.outputs[0] for node in nodes if node.op.has(Trait.SUMS_PRODUCTS))
         outputs = set(signature.graph.outputs)
         layers = [v for v in results if v.source and v in self.varying and v not in outputs]
         self.checkpoints = layers[:: -(-len(layers) // _MAX_CHECKPOINTS) or 1]
@@ -60,20 +42,20 @@ class Probes:
 
         self.vanishing: set[Value] = set()
         for node in nodes:
-            is_moved = isinstance(node.op, _MOVING_DATA) and node.inputs[0] in self.vanishing
-            if is_moved or isinstance(node.op, _VANISHING):
+            is_moved = isinstance(node.op, _VIEWS) and node.inputs[0] in self.vanishing
+            if is_moved or node.op.has(Trait.VANISHING_TAIL):
                 self.vanishing.add(node.output)
 
         # Rounded to whole numbers right after an input, as in `x // 0.1`. IEEE arithmetic gives
         # these to the bit, so no difference in them is a matter of rounding.
         self.exact: set[Value] = set()
         for node in nodes:
-            if isinstance(node.op, _TO_WHOLE_NUMBERS) and _is_discontinuous(node):
+            if node.op.has(Trait.ROUNDS):
                 self.exact.update(_one_step_from_an_input(node.inputs[0], signature))
 
         # Where the source is handed our value, so that a last bit's difference goes no further.
-        operands = (x for node in nodes if _is_discontinuous(node) for x in node.inputs)
-        tails = (node.output for node in nodes if isinstance(node.op, _VANISHING))
+        operands = (x for node in nodes if node.op.has(Trait.DISCONTINUOUS) for x in node.inputs)
+        tails = (node.output for node in nodes if node.op.has(Trait.VANISHING_TAIL))
         cuts = [self._in_source(x) for x in operands if x.dtype.is_float]
         cuts += [value for value in tails if value.source and value in self.varying]
         self.cuts = [v for v in dict.fromkeys(cuts) if v and v not in self.exact]
@@ -85,16 +67,13 @@ class Probes:
             nodes = [value.producer for value in frontier if value.producer]
             frontier = []
             for node in nodes[:_MAX_PER_OUTPUT]:
-                if isinstance(node.op, _LAYERS):
+                if node.op.has(Trait.SUMS_PRODUCTS):
                     # The search ends here, but integer results saturate as an activation does.
                     is_quantized = node.output.type.quantization is not None
                     if is_quantized and (named := self._in_source(node.inputs[0])):
                         found[named] = None
                     continue
-                # The parts of a join may have ranges too different to judge together.
-                hides = isinstance(
-                    node.op, (*_SATURATING, *_VANISHING, *_JOINING)
-                ) or _is_discontinuous(node)
+                hides = node.op.has(_HIDING)
                 for value in (value for value in node.inputs if value not in seen):
                     seen.add(value)
                     frontier.append(value)
@@ -113,12 +92,6 @@ class Probes:
                 break
             value = value.producer.inputs[0]
         return None
-
-
-def _is_discontinuous(node: Node) -> bool:
-    if isinstance(node.op, ops.Cast):
-        return not node.op.to.is_float
-    return isinstance(node.op, _DISCONTINUOUS)
 
 
 def _takes_sizes_from_values(node: Node, varying: set[Value]) -> bool:

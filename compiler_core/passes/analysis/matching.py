@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, DType, Node, Value
+from compiler_core.ir import Array, DType, Node, Trait, Value
 from compiler_core.ir.sharing import MAX_GROWTH, Freedom
 from compiler_core.rewrite import Declined, Rewriter
 
@@ -13,7 +13,6 @@ from compiler_core.rewrite import Declined, Rewriter
 MAX_PRODUCTS = 1 << 31
 
 _SHARED = "the weights are shared, and a second copy would grow the file"
-_JUMPING = (ops.Comparison, ops.FloorDiv, ops.FloorMod, ops.Sign, ops.Floor, ops.Ceil, ops.Round)
 
 
 def producer(value: Value, *kinds: type) -> Node | None:
@@ -83,11 +82,12 @@ def is_pointwise(node: Node) -> bool:
     return plain and weights.shape[1:] == (*[1] * (weights.rank - 2), x.shape[-1])
 
 
-def jumps(node: Node) -> bool:
-    """Whether the last bit of a float input can flip its result."""
-    if isinstance(node.op, ops.Cast):
-        return node.inputs[0].dtype.is_float and not node.op.to.is_float
-    return isinstance(node.op, _JUMPING) and node.inputs[0].dtype.is_float
+def depends_on_last_bit(node: Node) -> bool:
+    """Whether it rounds or compares floats, one by one."""
+    if isinstance(node.op, ops.Quantize):  # One step up or down is within its own error.
+        return False
+    is_step = node.op.has(Trait.ELEMENTWISE) and node.op.has(Trait.DISCONTINUOUS)
+    return is_step and node.inputs[0].dtype.is_float
 
 
 def same_scale(*values: Value) -> bool:

@@ -7,7 +7,7 @@ ratio. Rounding is relative to the largest number around, so it ruins the small 
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, Value
+from compiler_core.ir import Array, Trait, Value
 
 # Scales further apart than this cost 3 of int8's bits.
 _MOST_UNEVEN = 8
@@ -23,7 +23,7 @@ def is_raw(value: Value) -> bool:
         node = current.producer
         if node is None:
             return True
-        if isinstance(node.op, ops.Linear | ops.BatchMatMul):
+        if node.op.has(Trait.SUMS_PRODUCTS):
             continue
         converts = isinstance(node.op, ops.Cast | ops.Dequantize)
         for earlier in node.inputs:

@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from compiler_core import ops
-from compiler_core.ir import DType, Node, Value
-from compiler_core.passes.analysis.matching import jumps
+from compiler_core.ir import DType, Node, Trait, Value
+from compiler_core.passes.analysis.matching import depends_on_last_bit
 from compiler_core.rewrite import Rewriter
 
 # What a layout change costs: 1 for the operator, and far more for each element that it moves.
@@ -24,9 +23,8 @@ _WIDE = 16
 
 
 def is_elementwise(node: Node) -> bool:
-    # To tell a tie from a fault, verification needs a jump's input as the source has it.
-    kinds = ops.Unary | ops.Binary | ops.Select | ops.Prelu
-    return isinstance(node.op, kinds) and not jumps(node)
+    # To tell a tie from a fault, verification needs what is rounded in the source's own layout.
+    return node.op.has(Trait.ELEMENTWISE) and not depends_on_last_bit(node)
 
 
 class View(ABC):

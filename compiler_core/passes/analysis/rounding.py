@@ -3,18 +3,11 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, Node, Value
-from compiler_core.passes.analysis.matching import is_float, jumps
+from compiler_core.ir import Array, Node, Trait, Value
+from compiler_core.passes.analysis.matching import depends_on_last_bit, is_float
 from compiler_core.rewrite import Declined
 
 _MOST_NODES_SEARCHED = 32
-# These give the same bits on every runtime, so a model may count on their exact result.
-_EXACT = (
-    *(ops.Arithmetic, ops.Maximum, ops.Minimum, ops.Select, ops.Clamp, ops.Neg, ops.Abs, ops.Cast),
-    *(ops.Identity, ops.Reshaping, ops.Transpose, ops.Concat, ops.Pack, ops.Unpack, ops.Split),
-    *(ops.SplitV, ops.Slice, ops.StridedSlice, ops.Gather, ops.GatherNd, ops.Reverse, ops.Tile),
-    *(ops.BroadcastTo, ops.Pad, ops.PadV2, ops.MirrorPad, ops.ReduceMax, ops.ReduceMin),
-)
 # The share of a constant that may be rounded away when it is added to another.
 _MOST_ABSORBED = 2.0**-14
 # Weights up to this size leave room for inputs of the same size before float32 overflows.
@@ -26,9 +19,10 @@ def refusal_to_round(result: Value) -> Declined | None:
     reached = [result]
     for value in reached:
         for user in value.users:
-            if jumps(user):
+            if depends_on_last_bit(user):
                 return Declined(f"{user} rounds or compares the result, so its last bit matters")
-            if isinstance(user.op, _EXACT) and len(reached) < _MOST_NODES_SEARCHED:
+            keeps_bits = user.op.has(Trait.EXACT | Trait.MOVES_DATA)
+            if keeps_bits and len(reached) < _MOST_NODES_SEARCHED:
                 reached += [y for y in user.outputs if y.dtype.is_float and y not in reached]
     return None
 

@@ -4,7 +4,12 @@ from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.ir.evaluation import evaluate
 from compiler_core.ir.sharing import Freedom
-from compiler_core.passes.analysis.matching import is_float, jumps, producer, refusal_to_copy
+from compiler_core.passes.analysis.matching import (
+    depends_on_last_bit,
+    is_float,
+    producer,
+    refusal_to_copy,
+)
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 
@@ -19,7 +24,12 @@ def fold_into_table(node: Node, edit: Rewriter) -> Declined | None:
     if rows is None or gather is None or gather.op != ops.Gather() or not node.op.can_evaluate:
         return None
     (table, indices), others = gather.inputs, [v for v in node.inputs if v is not rows]
-    if table.data is None or not is_float(table) or not is_float(node.output) or jumps(node):
+    if (
+        table.data is None
+        or not is_float(table)
+        or not is_float(node.output)
+        or depends_on_last_bit(node)
+    ):
         return None
     if any(value.data is None for value in others):
         return None

@@ -3,9 +3,9 @@ from dataclasses import replace
 from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.passes.analysis.matching import (
+    depends_on_last_bit,
     is_float,
     is_pointwise,
-    jumps,
     producer,
     same_scale,
 )
@@ -55,7 +55,7 @@ def _keep_axes(reshape: Node, edit: Rewriter) -> Declined | None:
         return None
     while value.shape[:-1] != result.shape[:-1]:
         node = value.producer
-        if node is None or len(value.uses) > 1 or len(chain) == _REACH or jumps(node):
+        if node is None or len(value.uses) > 1 or len(chain) == _REACH or depends_on_last_bit(node):
             return None
         is_layer = isinstance(node.op, ops.FullyConnected) and is_pointwise(node)
         if not (is_layer or isinstance(node.op, ops.Unary)):

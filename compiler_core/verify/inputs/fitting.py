@@ -6,15 +6,13 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from compiler_core import ops
-from compiler_core.ir import ABSENT, Builder, Graph, Node, ShapeError, Signature, Value
+from compiler_core.ir import ABSENT, Builder, Graph, Node, ShapeError, Signature, Trait, Value
 from compiler_core.ir.costs import byte_size, macs
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 # Open sizes may grow a tensor to this many bytes, or to this many times its smallest size.
 _MAX_BYTES, _MAX_GROWTH = 2**28, 4
-# Runtimes disagree on what these give for an input that is smaller than their window.
-_WINDOWED = (ops.Linear, ops.Pool2D, ops.Resize, ops.Rfft2D, ops.MirrorPad, ops.TransposeConv3D)
 # Effort is counted in multiply-accumulates; these are what a byte and a node cost in them.
 _BYTE_EFFORT, _NODE_EFFORT = 5, 100_000
 _ASSUMED_ITERATIONS = 32
@@ -61,7 +59,7 @@ def _rebuild(node: Node, build: Builder, fit: Fit) -> Node:
     try:
         copy = build.node(node.op, [fit.concrete[value] for value in node.inputs])
     except (ShapeError, ValueError) as error:
-        is_window = isinstance(node.op, _WINDOWED) and "differ" not in str(error)
+        is_window = node.op.has(Trait.WINDOWED) and "differ" not in str(error)
         fit.misfit = Misfit.SMALLER_THAN_A_WINDOW if is_window else Misfit.SHAPES_DISAGREE
         return node
     for old, new in zip(node.outputs, copy.outputs, strict=True):
@@ -72,7 +70,7 @@ def _rebuild(node: Node, build: Builder, fit: Fit) -> Node:
             fit.misfit = Misfit.TOO_LARGE
             break
         if 0 in new.shape and 0 not in old.shape:
-            if isinstance(node.op, _WINDOWED):
+            if node.op.has(Trait.WINDOWED):
                 fit.misfit = Misfit.SMALLER_THAN_A_WINDOW
                 break
             fit.misfit = Misfit.EMPTY_TENSOR
@@ -82,7 +80,7 @@ def _rebuild(node: Node, build: Builder, fit: Fit) -> Node:
 def _effort(node: Node) -> int:
     own = macs(node) + _BYTE_EFFORT * sum(map(byte_size, node.outputs)) + _NODE_EFFORT
     weights = sum(math.prod(x.data.shape) for x in node.inputs if x.data is not None)
-    if isinstance(node.op, ops.Linear | ops.BatchMatMul):
+    if node.op.has(Trait.SUMS_PRODUCTS):
         own += _BYTE_EFFORT * weights
     called = sum(_effort(inner) for graph in node.op.subgraphs for inner in graph)
     return own + called * (_ASSUMED_ITERATIONS if isinstance(node.op, ops.While) else 1)

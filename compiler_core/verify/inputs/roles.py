@@ -6,22 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Dim, Graph, Node, Signature, Value
+from compiler_core.ir import Dim, Graph, Node, Signature, Trait, Value
 from compiler_core.verify.inputs.fitting import Fit
 
-_KEEPS_ELEMENTS = (
-    ops.Reshaping,
-    ops.Identity,
-    ops.Cast,
-    ops.Transpose,
-    ops.Slice,
-    ops.StridedSlice,
-    ops.BroadcastTo,
-    ops.Tile,
-    ops.Unpack,
-    ops.Split,
-    ops.SplitV,
-)
 # Operators that take sizes, with the position of the first such input.
 _TAKES_SIZES = {
     (ops.Range, ops.While, ops.If, ops.Opaque): 0,
@@ -93,11 +80,16 @@ def nested_nodes(graph: Graph) -> list[Node]:
 
 def _readers(value: Value) -> list[Node]:
     """The nodes that read its elements, however rearranged."""
-    nodes = value.users
-    for node in nodes:
-        if isinstance(node.op, _KEEPS_ELEMENTS):
-            nodes += [user for result in node.outputs for user in result.users]
-    return nodes
+    uses = list(value.uses)
+    for node, position in uses:
+        if position == 0 and _keeps_elements(node):
+            uses += [use for result in node.outputs for use in result.uses]
+    return list(dict.fromkeys(use.node for use in uses))
+
+
+def _keeps_elements(node: Node) -> bool:
+    """Whether its results hold its first input's elements, in any order or type."""
+    return node.op.has(Trait.REARRANGES) or isinstance(node.op, ops.Cast)
 
 
 def _is_mask(name: str, value: Value) -> bool:
@@ -115,7 +107,7 @@ def _is_mask(name: str, value: Value) -> bool:
                 if is_scaled and not isinstance(node.op, ops.Mul):
                     return True
                 continue
-            moves = isinstance(node.op, (*_KEEPS_ELEMENTS, ops.Gather)) and node.inputs[0] is part
+            moves = _keeps_elements(node) and node.inputs[0] is part
             if (is_arithmetic or moves) and node not in seen:
                 seen.add(node)
                 scales = isinstance(node.op, ops.Mul) and np.abs(constants[0]) >= _MASKING_FACTOR
@@ -138,7 +130,7 @@ def _index_bounds(nodes: list[Node], fit: Fit) -> dict[Value, int]:
 
 def _reaches_result(node: Node, position: int) -> bool:
     """Whether that input's elements, and not a choice that they make, become the result's."""
-    if isinstance(node.op, (*_KEEPS_ELEMENTS, ops.Gather, ops.GatherNd)):
+    if _keeps_elements(node):
         return position == 0
     value = node.inputs[position]
     is_count = value.dtype.is_integer and value.type.quantization is None

@@ -7,7 +7,7 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.backends.nnapi.geometry import dequantized, quantization_of, shape_of, size_of
 from compiler_core.backends.tflite.schema import listed
-from compiler_core.ir import Array, DType, Node, Op
+from compiler_core.ir import Array, DType, Node, Op, Trait
 from compiler_core.ir.evaluation import evaluate
 from compiler_core.rewrite import Declined, Priority, Rewriter, rule
 
@@ -93,5 +93,5 @@ def dequantize_hybrid_weights(node: Node, edit: Rewriter) -> Declined | None:
 
 
 def is_hybrid(node: Node) -> bool:
-    is_layer = isinstance(node.op, ops.Linear | ops.BatchMatMul)
+    is_layer = node.op.has(Trait.SUMS_PRODUCTS)
     return is_layer and node.inputs[0].dtype is DType.FLOAT32 and node.inputs[1].dtype.is_integer
