@@ -150,4 +150,4 @@ def _is_constant(value: Value) -> bool:
     """Delegates unpack float16, quantized and sparse weights when they load them."""
     while value.producer and isinstance(value.op, ops.Dequantize | ops.Densify):
         value = value.producer.inputs[0]
-    return value.data is not None or value.packed is not None
+    return value.is_stored

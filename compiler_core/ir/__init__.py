@@ -7,11 +7,12 @@ from compiler_core.ir.module import Module, Signature
 from compiler_core.ir.op import Builtin, Op, ShapeError
 from compiler_core.ir.source_tensor import SourceTensor
 from compiler_core.ir.traits import Trait
-from compiler_core.ir.types import Array, DType, Quantization, TensorType
+from compiler_core.ir.types import Array, Blocks, DType, Quantization, TensorType
 
 __all__ = [
     "ABSENT",
     "Array",
+    "Blocks",
     "Builder",
     "Builtin",
     "DType",

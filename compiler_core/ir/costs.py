@@ -41,7 +41,9 @@ def peak_memory(graph: Graph, order: Sequence[Node] | None = None) -> int:
 
 
 def byte_size(value: Value) -> int:
-    return math.prod(_sizes(value)) * (value.dtype.numpy.itemsize if value.dtype.in_numpy else 1)
+    """A string or a handle has no fixed size, and counts as one byte."""
+    count = math.prod(_sizes(value))
+    return value.dtype.bytes_for(count) if value.dtype.is_numeric else count
 
 
 def _sizes(value: Value) -> tuple[int, ...]:

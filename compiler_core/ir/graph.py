@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -37,6 +37,12 @@ class Use(NamedTuple):
     position: int
 
 
+class Sparse(NamedTuple):
+    stored_bytes: Array
+    # TFLite's SparsityParameters table.
+    layout: Any
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Value:
     type: TensorType
@@ -46,8 +52,10 @@ class Value:
     uses: dict[Use, None] = field(default_factory=dict)
     # A constant's elements, read-only.
     data: Array | None = None
-    # A constant's bytes, where they are not an array: sparse, 4-bit or string tensors.
-    packed: Array | None = None
+    # In place of `data`, for a sparse constant: the elements that it stores, and where they go.
+    sparse: Sparse | None = None
+    # In place of `data`, for a constant of strings or handles: its bytes in TFLite's encoding.
+    serialized: Array | None = None
     # What is known of the elements at compile time: a constant's data, or a small computed
     # array, whose dtype is `object` if it holds symbolic dimensions.
     content: Array | None = None
@@ -55,8 +63,12 @@ class Value:
     source: SourceTensor | None = None
     # State that its consumer updates in place.
     is_variable: bool = False
-    # What a source file said about this tensor that the IR does not model.
-    carried: Any = None
+    # The bytes that an uploaded file gives such a variable to start from.
+    initial_state: Array | None = None
+    # Its Tensor table in an uploaded TFLite file, from which the writer keeps what the IR lacks.
+    tflite_table: Any = None
+    # The constants that this table's quantization names by index, if `Quantization` lacks the kind.
+    quantization_tensors: Mapping[str, Value] | None = None
     # On a large constant whose elements other operators read too, in any graph.
     shared: SharedWeights | None = None
 
@@ -84,6 +96,22 @@ class Value:
     @property
     def users(self) -> list[Node]:
         return list(dict.fromkeys(use.node for use in self.uses))
+
+    @property
+    def encoded(self) -> Array | None:
+        """What a file stores for this tensor, where that is not `data`."""
+        if self.sparse:
+            return self.sparse.stored_bytes
+        return self.initial_state if self.is_variable else self.serialized
+
+    @property
+    def is_stored(self) -> bool:
+        return self.data is not None or self.encoded is not None
+
+    @property
+    def from_tflite(self) -> bool:
+        """Whether an uploaded TFLite file has this tensor, or the one that it replaced."""
+        return self.tflite_table is not None
 
     @property
     def known(self) -> Array | None:
@@ -146,7 +174,10 @@ class Graph:
         # Outputs are named here and not by their values, which rewrites replace.
         self.output_names: list[str] = []
         self.sink = Node(Return(), [], (), Origin("(outputs)"), (0, 0))
-        self.carried: Any = None
+        # An uploaded TFLite graph already runs on LiteRT's kernels, which define what it means.
+        self.from_tflite = False
+        # Its position in such a file's debug metadata.
+        self.debug_metadata_index = -1
         self._nodes: dict[Node, None] = {}
         self._serial = itertools.count()
 

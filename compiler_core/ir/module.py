@@ -81,7 +81,7 @@ def _copy_graph(graph: Graph, copies: dict[Graph, Graph]) -> None:
             values[value] = replace(value, producer=None, uses={})
         return values[value]
 
-    target.carried = graph.carried
+    target.from_tflite, target.debug_metadata_index = graph.from_tflite, graph.debug_metadata_index
     target.inputs = [copy_of(value) for value in graph.inputs]
     for node in graph.ordered():
         op = node.op.with_subgraphs([copies[called] for called in node.op.subgraphs])

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from compiler_core.ir.packing import packed_pieces
 from compiler_core.ir.types import Array
 
 Item = TypeVar("Item")
@@ -42,4 +43,7 @@ class ArrayPool(Generic[Item]):
 
 
 def _digest(array: Array) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(array).data).digest()
+    digest = hashlib.sha256()
+    for piece in packed_pieces(array):
+        digest.update(piece)
+    return digest.digest()

@@ -205,7 +205,7 @@ class _Lowering:
 
     def _store(self, value: Value, form: Encoding | None) -> None:
         assert form is not None
-        value.type, value.content, value.carried = form.applied_to(value.type), None, None
+        value.type, value.content, value.tflite_table = form.applied_to(value.type), None, None
         self._forms[value] = {form: value}
 
     def _read(self, value: Value, form: Encoding | None) -> Value:

@@ -167,7 +167,7 @@ def _inherit(new: Value, old: Value) -> None:
     """A value made to stand for another takes its name and all that was known about it."""
     new.name, new.source = old.name, old.source
     if new.data is None:
-        new.carried = old.carried
+        new.tflite_table, new.quantization_tensors = old.tflite_table, old.quantization_tensors
         if new.content is None:
             new.content = old.content
         if new.type.ranked and old.type.ranked:

@@ -79,7 +79,7 @@ def labelled(prepared: Module) -> Module:
     module = prepared.clone()
     run_rules(module, [dequantize_hybrid_weights], PassLog())
     for index, node in enumerate(module.signatures[0].graph.ordered()):
-        is_stored = all(x.data is not None or x.packed is not None for x in node.inputs)
+        is_stored = all(x.is_stored for x in node.inputs)
         for position, value in enumerate(node.outputs):
             value.source = None if is_stored else SourceTensor(f"{index}.{position}")
     return module

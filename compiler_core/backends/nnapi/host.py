@@ -74,7 +74,7 @@ def host_calls(node: Node) -> list[HostCall]:
     require(type(node.op) in LOWERINGS, "the host has no kernel for it")
     for value in (*node.inputs, *node.outputs):
         require(value.dtype in HOST_TYPES, f"the host does not compute in {value.dtype}")
-        require(value.packed is None, "a constant is stored in a packed form")
+        require(value.encoded is None, "a constant is stored in a packed form")
         quantization = quantization_of(value)
         require(not (quantization and quantization.per_channel), "it is quantized per channel")
     calls = [replace(call, name=node.name) for call in LOWERINGS[type(node.op)](node)]

@@ -156,7 +156,7 @@ class SubnetBuilder:
         dims = stored_dims(value)
         require(all(dims), "NNAPI has no empty tensors")
         require(byte_size(value) < 2**32, "NNAPI's tensors are under 4 GiB")
-        require(value.packed is None, "a constant is stored in a packed form")
+        require(value.encoded is None, "a constant is stored in a packed form")
         data = None if value.data is None else value.data.reshape(dims)
         operand = Operand(_TYPES[value.dtype], dims, value=data, tap=value.tap)
         quantization = quantization_of(value)

@@ -19,6 +19,7 @@ import numpy as np
 
 from compiler_core.backends.tflite.schema import IDENTIFIER, listed, schema
 from compiler_core.ir import Array
+from compiler_core.ir.packing import packed_pieces, packed_size
 
 _ALIGNMENT = 16
 # A flatbuffer cannot pass 2 GiB. Weights beyond that are addressed by file offset instead.
@@ -42,7 +43,7 @@ def write_model(model: Any, path: Path, attachments: Mapping[str, bytes] | None 
         for buffer in model.buffers
     ]
     head = _pack(model, [_placeholder(array, by_offset=False) for array in arrays])
-    payload = sum(array.nbytes + 2 * _ALIGNMENT for array in arrays if array is not None)
+    payload = sum(packed_size(array) + 2 * _ALIGNMENT for array in arrays if array is not None)
     if by_offset := len(head) + payload > MAX_FLATBUFFER_BYTES:
         buffers = [_placeholder(array, by_offset=True) for array in arrays]
         _move_metadata_inside(model, buffers, arrays)
@@ -60,9 +61,9 @@ def write_model(model: Any, path: Path, attachments: Mapping[str, bytes] | None 
             else:
                 link = _field(root.Buffers(index), _BUFFER_DATA)
                 struct.pack_into("<I", head, link, start - 4 - link)
-            length = b"" if by_offset else struct.pack("<I", array.nbytes)
+            length = b"" if by_offset else struct.pack("<I", packed_size(array))
             file.write(length.rjust(start - file.tell(), b"\0"))
-            file.write(np.ascontiguousarray(array).data)
+            file.writelines(packed_pieces(array))
         file.seek(0)
         file.write(head)
     if attachments:
@@ -96,7 +97,7 @@ def _placeholder(array: Array | None, by_offset: bool) -> Any:
     if array is None:
         return schema.BufferT()
     if by_offset:
-        return schema.BufferT(offset=1, size=array.nbytes)
+        return schema.BufferT(offset=1, size=packed_size(array))
     return schema.BufferT(data=np.zeros(0, np.uint8))
 
 

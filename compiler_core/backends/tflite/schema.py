@@ -1,11 +1,10 @@
 """Lookups into LiteRT's generated schema."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from compiler_core.ir import DType, Value
+from compiler_core.ir import DType
 
 __all__ = ["schema"]
 
@@ -59,11 +58,3 @@ def referenced_tensors(tensor: Any) -> dict[str, int]:
     details = tensor.quantization.details if tensor.quantization else None
     fields = ("scales", "zeroPoints") if hasattr(details, "scales") else ()
     return {field: getattr(details, field) for field in fields if getattr(details, field) >= 0}
-
-
-@dataclass(frozen=True)
-class CarriedTensor:
-    """`Value.carried` for a tensor read from a TFLite file."""
-
-    table: Any
-    references: dict[str, Value]

@@ -11,9 +11,9 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.backends.tflite.codec import encode
 from compiler_core.backends.tflite.container import write_model
-from compiler_core.backends.tflite.schema import TYPE_CODES, VERSION, CarriedTensor, listed, schema
+from compiler_core.backends.tflite.schema import TYPE_CODES, VERSION, listed, schema
 from compiler_core.backends.tflite.versions import operator_version
-from compiler_core.ir import ABSENT, Array, Builder, Graph, Module, Node, Signature, Value
+from compiler_core.ir import ABSENT, Array, Blocks, Builder, Graph, Module, Node, Signature, Value
 from compiler_core.ir.pool import ArrayPool, glance
 
 _LAST_ONE_BYTE_CODE = 127
@@ -100,7 +100,7 @@ class _GraphWriter:
         self._interface |= {value: value.name for value in graph.inputs}
         self._names = dict.fromkeys(self._interface.values(), 0)
         self.table = schema.SubGraphT(name=graph.name, tensors=[])
-        self.table.debugMetadataIndex = graph.carried.debugMetadataIndex if graph.carried else -1
+        self.table.debugMetadataIndex = graph.debug_metadata_index
         self.table.inputs = [self._tensor(value) for value in graph.inputs]
         self.table.operators = [self._operator(node) for node in graph.ordered()]
         self.table.outputs = [self._tensor(value) for value in graph.outputs]
@@ -138,12 +138,11 @@ class _GraphWriter:
             return -1
         if value not in self._model.locations:
             self._model.locations[value] = self._index, len(self.table.tensors)
-            carried: CarriedTensor | None = value.carried
-            table = copy.copy(carried.table) if carried else schema.TensorT(hasRank=True)
+            table = copy.copy(value.tflite_table) or schema.TensorT(hasRank=True)
             self.table.tensors.append(table)
             table.name = self._name(value)
             table.type = TYPE_CODES[value.dtype]
-            table.buffer = self._model.buffer(value.packed if value.data is None else value.data)
+            table.buffer = self._model.buffer(value.encoded if value.data is None else value.data)
             table.isVariable = value.is_variable
             _set_shape(table, value)
             self._set_quantization(table, value)
@@ -160,15 +159,37 @@ class _GraphWriter:
         return name
 
     def _set_quantization(self, table: Any, value: Value) -> None:
-        if value.carried and value.carried.references:
+        if value.quantization_tensors:
             table.quantization = copy.deepcopy(table.quantization)
-            for field, referenced in value.carried.references.items():
+            for field, referenced in value.quantization_tensors.items():
                 setattr(table.quantization.details, field, self._tensor(referenced))
-        if quantization := value.type.quantization:
+        quantization = value.type.quantization
+        if quantization and quantization.blocks:
+            assert quantization.axis == value.rank - 1, "TFLite's blocks run along the last axis"
+            table.quantization = self._blockwise(value, quantization.blocks)
+        elif quantization:
             table.quantization = copy.copy(table.quantization or schema.QuantizationParametersT())
             table.quantization.scale = np.array(quantization.scales, np.float32)
             table.quantization.zeroPoint = np.array(quantization.zero_points, np.int64)
             table.quantization.quantizedDimension = quantization.axis
+
+    def _blockwise(self, value: Value, blocks: Blocks) -> Any:
+        """The scales and zero points are tensors of their own, which no operator reads."""
+
+        def tensor(array: Array | None, role: str) -> int:
+            if array is None:
+                return -1
+            constant = self._builder.constant(array)
+            constant.name = f"{value.name}/{role}"
+            return self._tensor(constant)
+
+        uploaded = value.tflite_table.quantization if value.from_tflite else None
+        table = copy.copy(uploaded) or schema.QuantizationParametersT()
+        table.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+        table.details = schema.BlockwiseQuantizationT(
+            tensor(blocks.scales, "scales"), tensor(blocks.zero_points, "zero_points"), blocks.size
+        )
+        return table
 
 
 def _set_shape(table: Any, value: Value) -> None:

@@ -11,12 +11,12 @@ from compiler_core import ops
 from compiler_core.backends.tflite.codec import NotModelled, decode
 from compiler_core.backends.tflite.schema import (
     DTYPES,
-    CarriedTensor,
     builtin_name,
     called_subgraphs,
     listed,
     operator_label,
     referenced_tensors,
+    schema,
     text,
 )
 from compiler_core.errors import CompileError, ErrorCode
@@ -24,6 +24,7 @@ from compiler_core.importers.source import input_shape
 from compiler_core.importers.tflite.parsing import damaged
 from compiler_core.ir import (
     ABSENT,
+    Blocks,
     Builder,
     DType,
     Graph,
@@ -38,6 +39,8 @@ from compiler_core.ir import (
     Value,
     unknown,
 )
+from compiler_core.ir.graph import Sparse
+from compiler_core.ir.packing import unpack
 
 Pins = Mapping[tuple[int, int], Sequence[int | None]]
 
@@ -88,7 +91,8 @@ class _GraphReader:
         self.values: dict[int, Value] = {-1: ABSENT}
 
     def read(self, pins: Pins) -> None:
-        self.graph.carried = self.table
+        self.graph.from_tflite = True
+        self.graph.debug_metadata_index = self.table.debugMetadataIndex
         is_entry = any(s.subgraphIndex == self.index for s in self.model.signatureDefs)
         for index in self.table.inputs:
             tensor = self.table.tensors[index]
@@ -109,13 +113,18 @@ class _GraphReader:
         self.values[index] = value
         value.name, value.source = text(tensor.name), SourceTensor(tensor_key(self.index, index))
         value.is_variable = bool(tensor.isVariable)
-        references = {field: self._value(i) for field, i in referenced_tensors(tensor).items()}
-        value.carried = CarriedTensor(tensor, references)
+        value.tflite_table = tensor
+        if named := {field: self._value(i) for field, i in referenced_tensors(tensor).items()}:
+            if blocks := _blocks(value, tensor.quantization.details, named):
+                quantization = Quantization.blockwise(blocks, value.rank - 1)
+                value.type = replace(value.type, quantization=quantization)
+            else:
+                value.quantization_tensors = named
         return value
 
     def _input(self, index: int) -> Value:
         value = self._value(index)
-        has_content = value.producer or value.data is not None or value.packed is not None
+        has_content = value.producer or value.is_stored
         is_given = value is ABSENT or value.is_variable or index in self._graph_inputs
         if not (has_content or is_given):
             raise damaged(f"the tensor {value.name!r} is read, but has no data and is not computed")
@@ -132,13 +141,15 @@ class _GraphReader:
         count = math.prod(listed(tensor.shape))
         if not raw.size and count:
             return self._bind(index, Value(type))
-        if not type.dtype.in_numpy or tensor.sparsity or tensor.isVariable:
-            return self._bind(index, Value(type, packed=raw))
-        if not 0 <= count * type.dtype.numpy.itemsize <= raw.size or -1 in np.sign(
-            listed(tensor.shape)
-        ):
+        if tensor.isVariable:
+            return self._bind(index, Value(type, initial_state=raw))
+        if tensor.sparsity:
+            return self._bind(index, Value(type, sparse=Sparse(raw, tensor.sparsity)))
+        if not type.dtype.is_numeric:
+            return self._bind(index, Value(type, serialized=raw))
+        if any(size < 0 for size in listed(tensor.shape)) or type.dtype.bytes_for(count) > raw.size:
             raise damaged(f"the data of {text(tensor.name)!r} does not fill its shape")
-        data = np.frombuffer(raw, type.dtype.numpy, count).reshape(listed(tensor.shape))
+        data = unpack(raw, type.dtype, count).reshape(listed(tensor.shape))
         return self._bind(index, self.build.constant(data, type.quantization))
 
     def _add_operator(self, operator: Any) -> None:
@@ -201,6 +212,20 @@ class _GraphReader:
         scratch = tuple(self._value(index) for index in listed(operator.intermediates))
         op = ops.Opaque(operator_label(code), code, operator, types, called, scratch)
         return self.build.node(op, inputs)
+
+
+def _blocks(weights: Value, details: Any, named: Mapping[str, Value]) -> Blocks | None:
+    """None for what `Blocks` cannot express, such as tiles or scales that are computed."""
+    if not isinstance(details, schema.BlockwiseQuantizationT) or listed(details.blockShape):
+        return None
+    scales, zero_points = named.get("scales", ABSENT), named.get("zeroPoints", ABSENT)
+    if weights.data is None or scales.data is None:
+        return None
+    if any(part.data is None or part.type.quantization for part in named.values()):
+        return None
+    if not weights.rank or scales.data.size * details.blockSize != weights.data.size:
+        return None
+    return Blocks(details.blockSize, scales.data, zero_points.data)
 
 
 def _is_plain(tensor: Any, operator: str) -> bool:

@@ -34,7 +34,7 @@ def feeds_only_windows(value: Value) -> bool:
 
 def refusal_to_grow(edit: Rewriter) -> Declined | None:
     """For rules that add operators to gain speed."""
-    return None if edit.graph.carried is None else Declined("a TFLite upload is not made larger")
+    return None if not edit.graph.from_tflite else Declined("a TFLite upload is not made larger")
 
 
 def refusal_to_copy(needed: Freedom, *constants: Value) -> Declined | None:

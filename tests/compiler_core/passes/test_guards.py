@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
-from compiler_core.backends.tflite.schema import schema
 from compiler_core.ir import DType, Quantization, Symbol
 from compiler_core.passes import PASSES
 from compiler_core.reporting.passlog import PassLog
@@ -75,12 +74,12 @@ def pooled_line(n, x, **options):
 
 
 def narrow(n, weights, is_upload=False):
-    n.graph.carried = schema.SubGraphT() if is_upload else None
+    n.graph.from_tflite = is_upload
     return n(ops.Conv2D(padding=SAME), n.input(1, 80, 64, 16), weights)
 
 
 def uploaded(n, op, *inputs):
-    n.graph.carried = schema.SubGraphT()
+    n.graph.from_tflite = True
     return n(op, *inputs)
 
 

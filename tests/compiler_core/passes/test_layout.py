@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
-from compiler_core.backends.tflite.schema import schema
 from compiler_core.ir import DType, Quantization, Symbol
 from compiler_core.ops.compose import to_channels_first as first
 from compiler_core.ops.compose import to_channels_last as last
@@ -331,7 +330,7 @@ def test_a_channel_stride_on_images(shape, outcome):
 )
 def test_a_narrow_image_is_padded_by_rows(shape, margins, then, outcome):
     def build(n):
-        n.graph.carried = schema.SubGraphT() if then == "upload" else None
+        n.graph.from_tflite = then == "upload"
         padded = n(ops.Pad(), n.input(*shape), n.ints(np.reshape(margins, (4, 2))))
         return n(ops.Conv2D(), padded, n.weights(2, 3, 3, 3)) if then == "conv" else padded
 

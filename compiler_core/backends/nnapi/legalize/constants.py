@@ -34,9 +34,9 @@ def _results(node: Node) -> list[Array] | None:
         return known
     if not (size := sum(map(size_of, node.outputs))):
         return [np.zeros(shape_of(y), y.dtype.numpy) for y in node.outputs]
-    if isinstance(node.op, ops.Densify) and (packed := node.inputs[0].packed) is not None:
-        elements = packed.view(node.output.dtype.numpy)
-        return [_dense(elements, shape_of(node.output), node.inputs[0].carried.table.sparsity)]
+    if isinstance(node.op, ops.Densify) and (sparse := node.inputs[0].sparse):
+        elements = sparse.stored_bytes.view(node.output.dtype.numpy)
+        return [_dense(elements, shape_of(node.output), sparse.layout)]
     arrays = [x.data for x in node.inputs if x.data is not None]
     if len(arrays) < len(node.inputs) or size > sum(a.size for a in arrays) + _MAX_GROWTH:
         return None

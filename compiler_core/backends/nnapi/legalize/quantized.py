@@ -133,7 +133,7 @@ def make_unsigned(graph: Graph) -> int:
     signed = [
         (value, quantization)
         for value in values
-        if value.dtype is DType.INT8 and value.packed is None
+        if value.dtype is DType.INT8 and value.encoded is None
         if (quantization := value.type.quantization) and not quantization.per_channel
         if not isinstance(value.op, ops.Densify)
     ]

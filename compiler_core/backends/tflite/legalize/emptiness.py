@@ -96,7 +96,7 @@ def _one_more(edit: Rewriter, x: Value, axis: int) -> Value:
 def _may_be_empty(edit: Rewriter, x: Value, axis: int) -> bool:
     """Whether the data decides this size. A caller who sizes an input can avoid 0."""
     size = x.shape[axis]
-    if isinstance(size, int) or len(size.terms) > 1 or str(size) != "?" or edit.graph.carried:
+    if isinstance(size, int) or len(size.terms) > 1 or str(size) != "?" or edit.graph.from_tflite:
         return False
     if _may_be_empty not in edit.sweep_memo:
         edit.sweep_memo[_may_be_empty] = _after_selections(edit.graph)

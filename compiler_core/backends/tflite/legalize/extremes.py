@@ -14,7 +14,11 @@ _LARGEST_EPSILON = 0.011
 def saturate_one_hot_indices(node: Node, edit: Rewriter) -> Declined | None:
     """The kernel reads the low 32 bits of an index, and so takes 2³² for 0."""
     indices, *others = node.inputs
-    if indices.dtype is DType.INT64 and not compose.fits_int32(indices) and not edit.graph.carried:
+    if (
+        indices.dtype is DType.INT64
+        and not compose.fits_int32(indices)
+        and not edit.graph.from_tflite
+    ):
         edit.rebuild(node, inputs=[compose.saturated_int32(edit, indices), *others])
     return None
 
@@ -24,7 +28,7 @@ def put_bound_first(node: Node, edit: Rewriter) -> Declined | None:
     """The kernels give their second input if either is NaN, so a bound there would hide a NaN."""
     x, bound = node.inputs
     is_bounded = x.data is None and bound.data is not None
-    if is_bounded and x.dtype is DType.FLOAT32 and not edit.graph.carried:
+    if is_bounded and x.dtype is DType.FLOAT32 and not edit.graph.from_tflite:
         edit.rebuild(node, inputs=[bound, x])
     return None
 
@@ -33,7 +37,7 @@ def put_bound_first(node: Node, edit: Rewriter) -> Declined | None:
 def divide_by_root(node: Node, edit: Rewriter) -> Declined | None:
     """XNNPACK's reciprocal root of 0 is NaN, so it stays only where an epsilon keeps 0 away."""
     (x,) = node.inputs
-    if x.dtype is DType.FLOAT32 and not edit.graph.carried and not _avoids_zero(x):
+    if x.dtype is DType.FLOAT32 and not edit.graph.from_tflite and not _avoids_zero(x):
         edit.replace(node.output, edit(ops.Div(), edit.like(x, 1), edit(ops.Sqrt(), x)))
     return None
 

@@ -11,6 +11,6 @@ def floor_the_float32_quotient(node: Node, edit: Rewriter) -> Declined | None:
 
     A TFLite upload keeps it, since that is what its model computes.
     """
-    if node.output.dtype is DType.FLOAT32 and edit.graph.carried is None:
+    if node.output.dtype is DType.FLOAT32 and not edit.graph.from_tflite:
         edit.replace(node.output, edit(ops.Floor(), edit(ops.Div(), *node.inputs)))
     return None

@@ -41,7 +41,7 @@ def split_long_sum(node: Node, edit: Rewriter) -> Declined | None:
     (x,), axes = node.inputs, node.op.axes
     count = product(x.shape[axis] for axis in axes)
     is_long = isinstance(count, int) and count >= _LONG_SUM and len(axes) > 1
-    if is_long and x.dtype.is_float and node.output.carried is None:
+    if is_long and x.dtype.is_float and not node.output.from_tflite:
         inner = edit(replace(node.op, axes=axes[-1:]), x)
         edit.replace(node.output, edit(replace(node.op, axes=axes[:-1]), inner))
     return None
