@@ -4,14 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from compiler_core.ir import Array, ShapeError, Value
+from compiler_core.nn.refusal import Unsupported
 
 # Called as lowering(builder, source_node, *input_values).
 Lowering = Callable[..., Value | Sequence[Value]]
 Function = TypeVar("Function", bound=Lowering)
-
-
-class Unsupported(Exception):
-    """A mode that we do not implement. The text completes "OPERATOR with ..."."""
 
 
 class Registry(dict[str, Lowering]):

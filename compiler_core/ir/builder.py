@@ -25,9 +25,16 @@ class Builder:
         self.origin = origin or Origin(graph.name)
         self._beside: Node | None = None
 
-    def __call__(self, op: Op, *inputs: Operand, quantization: Quantization | None = None) -> Value:
-        """Add a node that has one output, and return that output."""
-        output = self.node(op, inputs).output
+    def __call__(
+        self, op: Op, *inputs: Operand | float, quantization: Quantization | None = None
+    ) -> Value:
+        """Add a node that has one output, and return that output.
+
+        A plain number becomes a constant with the dtype of the last value among the inputs.
+        """
+        values = [x for x in inputs if isinstance(x, Value)]
+        operands = [self.like(values[-1], x) if isinstance(x, int | float) else x for x in inputs]
+        output = self.node(op, operands).output
         if quantization:
             output.type = replace(output.type, quantization=quantization)
         return output

@@ -11,7 +11,6 @@ import numpy as np
 from onnx import TensorProto
 
 from compiler_core import ops
-from compiler_core.importers.float64 import apply_exactly
 from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings import LOWERINGS
 from compiler_core.importers.onnx.nodes import OnnxNode
@@ -19,6 +18,7 @@ from compiler_core.importers.onnx.outcomes import Tensor
 from compiler_core.importers.onnx.tensors import element_count, to_array
 from compiler_core.ir import DType, Op, Value
 from compiler_core.ir.evaluation import SMALL
+from compiler_core.nn.float64 import apply_exactly
 from compiler_core.ops import compose
 
 _SMOOTH: dict[str, Op] = {

@@ -8,9 +8,9 @@ from onnx import ValueInfoProto
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.onnx.tensors import to_dtype, type_name
 from compiler_core.importers.outline import TensorOutline
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.source import check_names, input_shape, open_size, unsupported
 from compiler_core.ir import Dim, DType, Symbol, TensorType
+from compiler_core.nn.refusal import Unsupported
 
 # Exporters write these for sizes that have nothing to do with each other.
 _ANONYMOUS = {"none", "null", "unk", "unknown", "dynamic", "dyn", "any"}

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from onnx import AttributeProto, NodeProto, defs, helper
 
 from compiler_core.importers.onnx.graphs import domain_of
-from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import ShapeError
+from compiler_core.nn.refusal import Unsupported
 
 if TYPE_CHECKING:
     from compiler_core.importers.onnx.scope import Scope

@@ -30,8 +30,8 @@ from compiler_core.importers.onnx.model import FunctionKey, function_key, opsets
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.outcomes import InvalidNode, Refused, Tensor, TensorList
 from compiler_core.importers.onnx.tensors import FOUR_BIT, to_array
-from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import Dims, Graph, Origin, ShapeError, SourceTensor, Value
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops.rules import ALL_INPUTS
 from compiler_core.uploads.limits import Limits
 

@@ -12,8 +12,8 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.detection import refuse_placeholder
-from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import Array, DType
+from compiler_core.nn.refusal import Unsupported
 
 _DTYPES: dict[int, DType] = {
     helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype

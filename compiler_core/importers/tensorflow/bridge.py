@@ -10,12 +10,12 @@ import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 
 from compiler_core.errors import listed
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.importers.tflite.parsing import parse_tflite
 from compiler_core.importers.tflite.reader import read_module
 from compiler_core.ir import Builder, Value
 from compiler_core.ir.subgraphs import inline_graph
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.uploads.limits import Limits
 
 # Each computes its outputs from its inputs alone, holds no function, and touches nothing else.

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.tensorflow.blocks import Block, Compound, has_effects, pruned_compound
 from compiler_core.importers.tensorflow.items import Item, tensors_in, with_tensors
 from compiler_core.importers.tensorflow.tensor_lists import Listed, Stacked, TensorList
 from compiler_core.ir import Builder, Dim, Dims, DType, Graph, TensorType, Value, unknown
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops.compose import Size, scalar, size_product, sizes_of
 
 Run = Callable[[Block, Builder, Sequence[Item]], list[Item]]

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from compiler_core import ops
 from compiler_core.errors import CompileError
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.source import (
     Source,
     check_names,
@@ -29,6 +28,7 @@ from compiler_core.importers.tensorflow.runner import TensorFlowRunner
 from compiler_core.importers.tensorflow.screening import PLACEHOLDERS, writers
 from compiler_core.importers.tensorflow.twins import counterparts
 from compiler_core.ir import Builder, Graph, Module, Signature, TensorType
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.settings import Settings
 
 Pins = Mapping[str, Sequence[int | None]]

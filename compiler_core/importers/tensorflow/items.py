@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.tensorflow.tensor_lists import TensorList
 from compiler_core.ir import Builder, TensorType, Value, unknown
+from compiler_core.nn.refusal import Unsupported
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from compiler_core.errors import CompileError, ErrorCode, excerpt
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.source import unsupported
 from compiler_core.importers.tensorflow.blocks import FORWARD, UNUSED, Block, Compound
 from compiler_core.importers.tensorflow.bridge import BRIDGED, Bridge
@@ -27,6 +26,7 @@ from compiler_core.ir import (
     Value,
     unknown,
 )
+from compiler_core.nn.refusal import Unsupported
 
 # Runtimes draw different numbers. What these make of them may agree, as when dropout keeps all.
 _SETTLING = frozenset({"Floor", "Greater", "GreaterEqual", "Less", "LessEqual"})

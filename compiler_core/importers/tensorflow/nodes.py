@@ -10,8 +10,8 @@ from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.framework import op_def_registry
 
 from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import Array, DType
+from compiler_core.nn.refusal import Unsupported
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 DETECTION = "TFLite_Detection_PostProcess"

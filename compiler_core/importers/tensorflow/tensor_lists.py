@@ -7,16 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported
-from compiler_core.importers.tensorflow.sizes import (
-    combine,
-    count_to,
-    crop_axes,
-    excess,
-    pad_axes,
-    zeros,
-)
 from compiler_core.ir import Builder, Dims, DType, Value
+from compiler_core.nn.padding import padded
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import combine, count_to, crop_axes, excess, zeros
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size, reshape, scalar, size_product, sizes_of
 from compiler_core.ops.rules import dims_in, require
@@ -148,13 +142,13 @@ class Stacked:
             return Stacked(self.grows, _with_row(b, grown.rows, index, item))
         pairs = zip(sizes_of(b, item), sizes_of(b, grown.rows)[1:], strict=True)
         margins = {axis: (0, excess(b, *pair)) for axis, pair in enumerate(pairs, 1)}
-        rows = _with_row(b, pad_axes(b, grown.rows, margins), index, item)
+        rows = _with_row(b, padded(b, grown.rows, margins), index, item)
         shapes = _with_row(b, grown.shapes, index, compose.shape_of(b, item))
         return Stacked(self.grows, rows, shapes)
 
     def resized(self, b: Builder, length: Size, shrink: bool = True) -> Stacked:
         missing = excess(b, length, self.size(b))
-        tensors = (pad_axes(b, tensor, {0: (0, missing)}) for tensor in self.tensors())
+        tensors = (padded(b, tensor, {0: (0, missing)}) for tensor in self.tensors())
         if shrink:
             tensors = (crop_axes(b, tensor, {0: (0, length)}) for tensor in tensors)
         return self.with_tensors(tensors)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from compiler_core.importers.einsum import einsum
 from compiler_core.ir import ShapeError, Symbol
+from compiler_core.nn.einsum import einsum
 from tests.helpers.compiling import assert_close, normal
 from tests.helpers.nets import Net, run_module
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from tensorflow import raw_ops as raw
 
-from compiler_core.importers.formulas import FORMULAS
+from compiler_core.nn.formulas import FORMULAS
 from tests.helpers import litert
 from tests.helpers.compiling import compile_file
 from tests.helpers.tf_models import save_graph

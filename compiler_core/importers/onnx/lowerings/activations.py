@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import as_scalar, from_front
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import DType, Value
+from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.activations import clipped_line, scaled, scaled_elu
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import as_scalar, from_front
 from compiler_core.ops import compose
 
 _CLAMPS: dict[tuple[float | None, float | None], type[ops.Clamp]] = {
@@ -20,86 +20,68 @@ _UNBOUNDED = 3.4e38
 
 
 @lowers("Relu")
-def relu(build: Build, node: OnnxNode, x: Value) -> Value:
+def relu(build: Builder, node: OnnxNode, x: Value) -> Value:
     return build(ops.Relu(), x) if x.dtype.is_float else build(ops.Maximum(), x, 0)
 
 
 @lowers("LeakyRelu")
-def leaky_relu(build: Build, node: OnnxNode, x: Value) -> Value:
+def leaky_relu(build: Builder, node: OnnxNode, x: Value) -> Value:
     return build(ops.LeakyRelu(node["alpha"]), x)
 
 
 @lowers("PRelu")
-def prelu(build: Build, node: OnnxNode, x: Value, slope: Value) -> Value:
+def prelu(build: Builder, node: OnnxNode, x: Value, slope: Value) -> Value:
     if x.dtype.is_float and x.rank <= 4:
         return build(ops.Prelu(), x, slope)
     return build(ops.Select(), build(ops.Less(), x, 0), build(ops.Mul(), x, slope), x)
 
 
-def scaled(build: Build, x: Value, factor: float) -> Value:
-    return x if factor == 1 else build(ops.Mul(), x, factor)
-
-
-def scaled_elu(build: Build, x: Value, alpha: float) -> Value:
-    if alpha == 1:
-        return build(ops.Elu(), x)
-    below = build(ops.Elu(), build(ops.Minimum(), x, 0))
-    return build(ops.Add(), build(ops.Relu(), x), scaled(build, below, alpha))
-
-
 @lowers("Elu")
-def elu(build: Build, node: OnnxNode, x: Value) -> Value:
+def elu(build: Builder, node: OnnxNode, x: Value) -> Value:
     return scaled_elu(build, x, node["alpha"])
 
 
 @lowers("Selu")
-def selu(build: Build, node: OnnxNode, x: Value) -> Value:
+def selu(build: Builder, node: OnnxNode, x: Value) -> Value:
     return scaled(build, scaled_elu(build, x, node["alpha"]), node["gamma"])
 
 
 @lowers("Celu")
-def celu(build: Build, node: OnnxNode, x: Value) -> Value:
+def celu(build: Builder, node: OnnxNode, x: Value) -> Value:
     if (alpha := node["alpha"]) <= 0:
         raise Unsupported("an alpha that is not positive")
     return scaled(build, build(ops.Elu(), scaled(build, x, 1 / alpha)), alpha)
 
 
 @lowers("ThresholdedRelu")
-def thresholded_relu(build: Build, node: OnnxNode, x: Value) -> Value:
+def thresholded_relu(build: Builder, node: OnnxNode, x: Value) -> Value:
     return build(ops.Select(), build(ops.Greater(), x, node.get("alpha", 1.0)), x, 0)
 
 
-def clipped_line(build: Build, x: Value, alpha: float, beta: float) -> Value:
-    """clip(alpha · x + beta, 0, 1), by way of RELU6, which fuses and which every runtime has."""
-    slope = 1 if math.isclose(alpha, 1 / 6, rel_tol=1e-7) else 6 * alpha
-    line = build(ops.Add(), scaled(build, x, slope), 6 * beta)
-    return build(ops.Mul(), build(ops.Relu6(), line), 1 / 6)
-
-
 @lowers("HardSigmoid")
-def hard_sigmoid(build: Build, node: OnnxNode, x: Value) -> Value:
+def hard_sigmoid(build: Builder, node: OnnxNode, x: Value) -> Value:
     return clipped_line(build, x, node["alpha"], node["beta"])
 
 
 @lowers("Gelu")
-def gelu(build: Build, node: OnnxNode, x: Value) -> Value:
+def gelu(build: Builder, node: OnnxNode, x: Value) -> Value:
     if (mode := node.get("approximate", "none")) not in ("none", "tanh"):
         raise Unsupported(f"the approximation {mode!r}")
     return build(ops.Gelu(approximate=mode == "tanh"), x)
 
 
 @lowers("Swish")
-def swish(build: Build, node: OnnxNode, x: Value) -> Value:
+def swish(build: Builder, node: OnnxNode, x: Value) -> Value:
     return build(ops.Mul(), x, build(ops.Logistic(), scaled(build, x, node["alpha"])))
 
 
 @lowers("Softplus")
-def softplus(build: Build, node: OnnxNode, x: Value) -> Value:
+def softplus(build: Builder, node: OnnxNode, x: Value) -> Value:
     return compose.softplus(build, x)
 
 
 @lowers("Mish")
-def mish(build: Build, node: OnnxNode, x: Value) -> Value:
+def mish(build: Builder, node: OnnxNode, x: Value) -> Value:
     """x · tanh(softplus(x)) = x · n / (n + 2), with n = eˣ(eˣ + 2). From 20 on, that is x."""
     power = build(ops.Exp(), build(ops.Minimum(), x, 20))
     n = build(ops.Mul(), power, build(ops.Add(), power, 2))
@@ -107,13 +89,13 @@ def mish(build: Build, node: OnnxNode, x: Value) -> Value:
 
 
 @lowers("Softsign")
-def softsign(build: Build, node: OnnxNode, x: Value) -> Value:
+def softsign(build: Builder, node: OnnxNode, x: Value) -> Value:
     return build(ops.Div(), x, build(ops.Add(), build(ops.Abs(), x), 1))
 
 
 @lowers("Clip")
 def clip(
-    build: Build, node: OnnxNode, x: Value, low: Value | None = None, high: Value | None = None
+    build: Builder, node: OnnxNode, x: Value, low: Value | None = None, high: Value | None = None
 ) -> Value:
     if node.opset < 11:
         low, high = (build.like(x, node[name]) for name in ("min", "max"))
@@ -136,13 +118,13 @@ def _bound(value: Value | None, absent: float) -> float | None:
 
 
 @lowers("Softmax", "LogSoftmax")
-def softmax(build: Build, node: OnnxNode, x: Value) -> Value:
+def softmax(build: Builder, node: OnnxNode, x: Value) -> Value:
     op = ops.Softmax() if node.op == "Softmax" else ops.LogSoftmax()
     return _along_axis(build, node, x, lambda rows: build(op, rows))
 
 
 @lowers("Hardmax")
-def hardmax(build: Build, node: OnnxNode, x: Value) -> Value:
+def hardmax(build: Builder, node: OnnxNode, x: Value) -> Value:
     def mark_largest(rows: Value) -> Value:
         depth = compose.scalar(build, compose.size_of(build, rows, -1))
         largest = build(ops.ArgMax(-1, DType.INT32), rows)
@@ -151,7 +133,9 @@ def hardmax(build: Build, node: OnnxNode, x: Value) -> Value:
     return _along_axis(build, node, x, mark_largest)
 
 
-def _along_axis(build: Build, node: OnnxNode, x: Value, on_rows: Callable[[Value], Value]) -> Value:
+def _along_axis(
+    build: Builder, node: OnnxNode, x: Value, on_rows: Callable[[Value], Value]
+) -> Value:
     """Before opset 13, a row is all the axes from `axis` on."""
     axis = from_front(node["axis"], x.rank)
     if node.opset >= 13 or axis == x.rank - 1:

@@ -9,18 +9,19 @@ from onnx import GraphProto
 from compiler_core import ops
 from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.graphs import captured_names
-from compiler_core.importers.onnx.lowerings.common import as_scalar
-from compiler_core.importers.onnx.lowerings.looping import (
+from compiler_core.importers.onnx.lowerings.table import lowers
+from compiler_core.importers.onnx.nodes import OnnxNode
+from compiler_core.importers.onnx.outcomes import InvalidNode, Tensor, TensorList
+from compiler_core.importers.registry import known
+from compiler_core.ir import Builder, DType, Graph, ShapeError, Value
+from compiler_core.nn.loops import (
     Body,
     passed_in,
     subgraph,
     while_loop,
 )
-from compiler_core.importers.onnx.lowerings.table import lowers
-from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.onnx.outcomes import InvalidNode, Tensor, TensorList
-from compiler_core.importers.registry import Unsupported, known
-from compiler_core.ir import DType, Graph, ShapeError, Value
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import as_scalar
 from compiler_core.ops import compose
 
 _MAX_UNROLLED = 1024
@@ -39,7 +40,7 @@ class _Surroundings:
         ]
 
     def run(
-        self, build: Build, graph: GraphProto, inputs: Sequence[Tensor], views: Sequence[Value]
+        self, build: Builder, graph: GraphProto, inputs: Sequence[Tensor], views: Sequence[Value]
     ) -> list[Tensor]:
         """`views` stand for `values` in the graph that is being built."""
         stored = {tensor.name for tensor in graph.initializer}
@@ -47,7 +48,7 @@ class _Surroundings:
         if len(names) != len(inputs):
             raise ShapeError(f"its graph takes {len(names)} inputs, but is given {len(inputs)}")
         bound = dict(_regrouped(self.by_name, iter(views))) | dict(zip(names, inputs, strict=True))
-        return self._scope.run_subgraph(build, graph, bound)
+        return self._scope.run_subgraph(Build(build.graph, build.origin), graph, bound)
 
 
 def _regrouped(like: Mapping[str, Tensor], values: Iterator[Value]) -> Iterator[tuple[str, Tensor]]:
@@ -66,7 +67,7 @@ def _plain(tensors: Sequence[Tensor]) -> list[Value]:
 
 
 @lowers("If")
-def if_(build: Build, node: OnnxNode, condition: Value) -> Sequence[Tensor]:
+def if_(build: Builder, node: OnnxNode, condition: Value) -> Sequence[Tensor]:
     around, branches = (
         _Surroundings(node),
         {role: node[f"{role}_branch"] for role in ("then", "else")},
@@ -104,7 +105,7 @@ def _failing(like: Graph) -> Body:
     """TFLite has no assertion, but GATHER checks its index. The index is computed, or else the
     runtime would try it while it loads the model."""
 
-    def body(build: Build, inputs: list[Value], views: list[Value]) -> list[Value]:
+    def body(build: Builder, inputs: list[Value], views: list[Value]) -> list[Value]:
         index = build(ops.Add(), compose.cast(build, as_scalar(build, inputs[0]), DType.INT32), 1)
         never = build(ops.Gather(), np.zeros(1, np.float32), index)
         return [
@@ -121,11 +122,11 @@ def _failing(like: Graph) -> Body:
 
 # One round: (build, its number, the carried tensors, the shared ones) gives whether to go on, the
 # new carried tensors, and an element for each scan output.
-_Round = Callable[[Build, Value, list[Value], list[Value]], list[Value]]
+_Round = Callable[[Builder, Value, list[Value], list[Value]], list[Value]]
 
 
 def _loop(
-    build: Build,
+    build: Builder,
     limit: Value,
     goes_on: Value,
     initial: Sequence[Value],
@@ -148,10 +149,10 @@ def _loop(
 
     verdicts = []
 
-    def condition(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+    def condition(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
         return [inner(ops.LogicalAnd(), inner(ops.Less(), carried[0], views[0]), carried[1])]
 
-    def body(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+    def body(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
         number, states, old_piles = carried[0], carried[2 : 2 + count], carried[2 + count :]
         again, *results = one_round(inner, number, states, views[1:])
         verdicts.append(again)
@@ -192,7 +193,7 @@ def _loop(
 
 @lowers("Loop")
 def loop(
-    build: Build,
+    build: Builder,
     node: OnnxNode,
     limit: Value | None = None,
     condition: Value | None = None,
@@ -208,7 +209,7 @@ def loop(
         return _unrolled(build, around, graph, limit, goes_on, initial)
 
     def one_round(
-        inner: Build, number: Value, states: list[Value], views: list[Value]
+        inner: Builder, number: Value, states: list[Value], views: list[Value]
     ) -> list[Value]:
         inputs = [number, inner.constant(true), *states]
         return _plain(around.run(inner, graph, inputs, views))
@@ -217,7 +218,7 @@ def loop(
 
 
 def _unrolled(
-    build: Build,
+    build: Builder,
     around: _Surroundings,
     graph: GraphProto,
     limit: Value,
@@ -239,7 +240,7 @@ def _unrolled(
 
 
 @lowers("Scan")
-def scan(build: Build, node: OnnxNode, *inputs: Value) -> list[Value]:
+def scan(build: Builder, node: OnnxNode, *inputs: Value) -> list[Value]:
     if node.opset < 9:
         raise Unsupported("the batch axis of opset 8")
     around, graph, scanned = _Surroundings(node), node["body"], node["num_scan_inputs"]
@@ -250,7 +251,7 @@ def scan(build: Build, node: OnnxNode, *inputs: Value) -> list[Value]:
     true = np.array(True)
 
     def one_round(
-        inner: Build, number: Value, states: list[Value], views: list[Value]
+        inner: Builder, number: Value, states: list[Value], views: list[Value]
     ) -> list[Value]:
         items = [inner(ops.Gather(), sequence, number) for sequence in views[:scanned]]
         results = around.run(inner, graph, [*states, *items], views[scanned:])

@@ -3,9 +3,6 @@
 from dataclasses import replace
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import fixed, permuted, with_new_axis
-from compiler_core.importers.onnx.lowerings.slicing import padded
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.lowerings.windows import (
     Slide,
@@ -17,8 +14,10 @@ from compiler_core.importers.onnx.lowerings.windows import (
     with_auto_pad,
 )
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import ShapeError, Value
+from compiler_core.ir import Builder, ShapeError, Value
+from compiler_core.nn.padding import padded
+from compiler_core.nn.refusal import Unsupported, fixed
+from compiler_core.nn.weights import permuted, with_new_axis
 from compiler_core.ops import compose
 
 
@@ -31,7 +30,7 @@ def _slides(node: OnnxNode, x: Value, weights: Value) -> list[Slide]:
 
 @lowers("Conv")
 def conv(
-    build: Build, node: OnnxNode, x: Value, weights: Value, bias: Value | None = None
+    build: Builder, node: OnnxNode, x: Value, weights: Value, bias: Value | None = None
 ) -> Value:
     image, slides = to_image(build, x, with_auto_pad(node, _slides(node, x, weights)))
     kernel = with_new_axis(build, weights, 2) if x.rank == 3 else weights
@@ -39,7 +38,12 @@ def conv(
 
 
 def _convolve(
-    build: Build, image: Value, kernel: Value, bias: Value | None, slides: list[Slide], groups: int
+    build: Builder,
+    image: Value,
+    kernel: Value,
+    bias: Value | None,
+    slides: list[Slide],
+    groups: int,
 ) -> Value:
     """The image is channels-last, and the kernel [out, in / groups, *window]."""
     channels = kernel.shape[1] * groups
@@ -70,7 +74,7 @@ def _convolve(
 
 @lowers("ConvTranspose")
 def conv_transpose(
-    build: Build, node: OnnxNode, x: Value, weights: Value, bias: Value | None = None
+    build: Builder, node: OnnxNode, x: Value, weights: Value, bias: Value | None = None
 ) -> Value:
     image, slides = to_image(build, x, _trimmed(node, _slides(node, x, weights)))
     kernel = with_new_axis(build, weights, 2) if x.rank == 3 else weights
@@ -102,7 +106,7 @@ def _trimmed(node: OnnxNode, slides: list[Slide]) -> list[Slide]:
 
 
 def _transpose_conv(
-    build: Build, image: Value, kernel: Value, bias: Value | None, slides: list[Slide]
+    build: Builder, image: Value, kernel: Value, bias: Value | None, slides: list[Slide]
 ) -> Value:
     is_same = any(s.before or s.after for s in slides) and all(
         s.before + s.after == s.window - s.stride >= 0 and s.before == (s.window - s.stride) // 2
@@ -123,7 +127,7 @@ def _transpose_conv(
     return build(ops.Add(), result, bias) if bias is not None and grows else result
 
 
-def _with_margins(build: Build, image: Value, margins: list[tuple[int, int]]) -> Value:
+def _with_margins(build: Builder, image: Value, margins: list[tuple[int, int]]) -> Value:
     """Pads each spatial axis with zeros, or crops it where a margin is negative."""
     axes = dict(enumerate(margins, 1))
     image = padded(build, image, {axis: (max(a, 0), max(b, 0)) for axis, (a, b) in axes.items()})
@@ -132,7 +136,12 @@ def _with_margins(build: Build, image: Value, margins: list[tuple[int, int]]) ->
 
 
 def _spread_and_convolve(
-    build: Build, image: Value, kernel: Value, bias: Value | None, slides: list[Slide], groups: int
+    build: Builder,
+    image: Value,
+    kernel: Value,
+    bias: Value | None,
+    slides: list[Slide],
+    groups: int,
 ) -> Value:
     """A transposed convolution is a plain one, by the flipped kernel, over an input with zeros
     between its elements. This form has groups, dilations and a third axis."""

@@ -5,13 +5,12 @@ from functools import reduce
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers import infinities
-from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings.infinities import is_masked_sum, is_minus_infinite
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.tensors import computed_as, to_dtype
-from compiler_core.ir import Dim, DType, Op, Value
+from compiler_core.ir import Builder, Dim, DType, Op, Value
+from compiler_core.nn import infinities
 from compiler_core.ops import compose
 from compiler_core.ops.rules import holds_sizes, is_never_negative
 
@@ -50,39 +49,39 @@ _VARIADIC: dict[str, Op] = {"Max": ops.Maximum(), "Min": ops.Minimum(), "Sum": o
 
 
 @lowers(*_DIRECT)
-def direct(build: Build, node: OnnxNode, *inputs: Value) -> Value:
+def direct(build: Builder, node: OnnxNode, *inputs: Value) -> Value:
     return build(_DIRECT[node.op], *inputs)
 
 
 @lowers(*_ORDERINGS)
-def ordering(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
+def ordering(build: Builder, node: OnnxNode, a: Value, b: Value) -> Value:
     return infinities.compare(build, _ORDERINGS[node.op], a, b)
 
 
 @lowers(*_VARIADIC)
-def variadic(build: Build, node: OnnxNode, *inputs: Value) -> Value:
+def variadic(build: Builder, node: OnnxNode, *inputs: Value) -> Value:
     return reduce(lambda a, b: build(_VARIADIC[node.op], a, b), inputs)
 
 
 @lowers("Mean")
-def mean(build: Build, node: OnnxNode, *inputs: Value) -> Value:
+def mean(build: Builder, node: OnnxNode, *inputs: Value) -> Value:
     return build(ops.Div(), reduce(lambda a, b: build(ops.Add(), a, b), inputs), len(inputs))
 
 
 @lowers("Reciprocal")
-def reciprocal(build: Build, node: OnnxNode, x: Value) -> Value:
+def reciprocal(build: Builder, node: OnnxNode, x: Value) -> Value:
     return build(ops.Div(), 1, x)
 
 
 @lowers("Div")
-def divide(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
+def divide(build: Builder, node: OnnxNode, a: Value, b: Value) -> Value:
     """On sizes, truncating is flooring, which shape inference can follow."""
     on_sizes = a.content is not None and a.known is None and holds_sizes(a) and holds_sizes(b)
     return build(ops.FloorDiv() if on_sizes else ops.Div(), a, b)
 
 
 @lowers("Mod")
-def modulo(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
+def modulo(build: Builder, node: OnnxNode, a: Value, b: Value) -> Value:
     if not node["fmod"]:
         return build(ops.FloorMod(), a, b)
     rest = build(ops.FloorMod(), build(ops.Abs(), a), build(ops.Abs(), b))
@@ -90,7 +89,7 @@ def modulo(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
 
 
 @lowers("Pow")
-def power(build: Build, node: OnnxNode, x: Value, exponent: Value) -> Value:
+def power(build: Builder, node: OnnxNode, x: Value, exponent: Value) -> Value:
     single = exponent.known is not None and exponent.known.size == 1 and exponent.rank <= x.rank
     if single and exponent.known == 2:
         return build(ops.Mul(), x, x)
@@ -102,7 +101,7 @@ def power(build: Build, node: OnnxNode, x: Value, exponent: Value) -> Value:
 
 
 @lowers("Equal")
-def equal(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
+def equal(build: Builder, node: OnnxNode, a: Value, b: Value) -> Value:
     """PyTorch's `expand` asks whether open sizes are -1, and what follows needs the answer."""
     is_scalar = b.known is not None and b.rank <= a.rank and b.known.size == 1
     if is_scalar and b.known == -np.inf and is_masked_sum(a):
@@ -128,7 +127,7 @@ def _are_equal(a: Dim, b: Dim) -> bool | None:
 
 
 @lowers("Cast")
-def cast(build: Build, node: OnnxNode, x: Value) -> Value:
+def cast(build: Builder, node: OnnxNode, x: Value) -> Value:
     node.ignore("saturate", "round_mode")  # They are for float8.
     dtype = to_dtype(node["to"])
     if dtype is DType.FLOAT16:
@@ -137,6 +136,6 @@ def cast(build: Build, node: OnnxNode, x: Value) -> Value:
 
 
 @lowers("CastLike")
-def cast_like(build: Build, node: OnnxNode, x: Value, model: Value) -> Value:
+def cast_like(build: Builder, node: OnnxNode, x: Value, model: Value) -> Value:
     node.ignore("saturate", "round_mode")
     return compose.cast(build, x, model.dtype)

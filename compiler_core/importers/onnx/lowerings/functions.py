@@ -4,12 +4,11 @@ from typing import Any
 
 from onnx import FunctionProto, NodeProto, TypeProto, helper
 
-from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.outcomes import Tensor
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import ShapeError, Value
+from compiler_core.ir import Builder, ShapeError, Value
+from compiler_core.nn.refusal import Unsupported
 
 
 @lowers(
@@ -26,7 +25,7 @@ from compiler_core.ir import ShapeError, Value
     "Shrink",
     "SwiGLU",
 )
-def by_definition(build: Build, node: OnnxNode, *inputs: Value | None) -> list[Tensor | None]:
+def by_definition(build: Builder, node: OnnxNode, *inputs: Value | None) -> list[Tensor | None]:
     if (schema := node.schema) is None:
         raise ShapeError(f"opset {node.opset} does not have it")
     function = FunctionProto.FromString(_definition(node, inputs))

@@ -9,11 +9,10 @@ from functools import reduce
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers import infinities
-from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.ir import Value
+from compiler_core.ir import Builder, Value
+from compiler_core.nn import infinities
 
 _REACH = 4
 
@@ -38,7 +37,7 @@ def _is_scores(x: Value) -> bool:
     return isinstance(x.op, ops.BatchMatMul)
 
 
-def _terms_minus_infinite(build: Build, x: Value, reach: int = _REACH) -> Value | None:
+def _terms_minus_infinite(build: Builder, x: Value, reach: int = _REACH) -> Value | None:
     """Where a sum, or the maximum of one, would be -∞. It broadcasts against x."""
     if x.producer is None or not reach:
         return None
@@ -53,7 +52,7 @@ def _terms_minus_infinite(build: Build, x: Value, reach: int = _REACH) -> Value 
     return None
 
 
-def is_minus_infinite(build: Build, x: Value, reach: int = _REACH) -> Value:
+def is_minus_infinite(build: Builder, x: Value, reach: int = _REACH) -> Value:
     hidden = _terms_minus_infinite(build, x, reach)
     if hidden is None:
         return infinities.is_infinite(build, x, positive=False)
@@ -61,7 +60,7 @@ def is_minus_infinite(build: Build, x: Value, reach: int = _REACH) -> Value:
 
 
 @lowers("IsInf")
-def is_inf(build: Build, node: OnnxNode, x: Value) -> Value:
+def is_inf(build: Builder, node: OnnxNode, x: Value) -> Value:
     positive, negative = bool(node["detect_positive"]), bool(node["detect_negative"])
     if negative and not positive and is_masked_sum(x):
         return is_minus_infinite(build, x)
@@ -69,7 +68,7 @@ def is_inf(build: Build, node: OnnxNode, x: Value) -> Value:
 
 
 @lowers("IsNaN")
-def is_nan(build: Build, node: OnnxNode, x: Value) -> Value:
+def is_nan(build: Builder, node: OnnxNode, x: Value) -> Value:
     """The softmax of a row of -∞ is NaN."""
     plain = infinities.is_nan(build, x)
     if x.producer is None or not isinstance(x.op, ops.Softmax):

@@ -4,12 +4,12 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import fixed, from_front, per_channel
-from compiler_core.importers.onnx.lowerings.slicing import padded
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import Value
+from compiler_core.nn.padding import padded
+from compiler_core.nn.refusal import Unsupported, fixed
+from compiler_core.nn.sizes import from_front, per_channel
 from compiler_core.ops import compose
 
 

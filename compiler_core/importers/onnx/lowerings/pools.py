@@ -7,10 +7,6 @@ from functools import reduce
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.activations import scaled
-from compiler_core.importers.onnx.lowerings.common import fixed
-from compiler_core.importers.onnx.lowerings.shapes import positions
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.lowerings.windows import (
     Slide,
@@ -22,11 +18,14 @@ from compiler_core.importers.onnx.lowerings.windows import (
     with_auto_pad,
 )
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.ir import DType, Value
+from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.activations import scaled
+from compiler_core.nn.refusal import fixed
+from compiler_core.nn.sizes import positions
 from compiler_core.ops import compose
 
 
-def _prepared(build: Build, node: OnnxNode, x: Value) -> tuple[Value, list[Slide], list[Slide]]:
+def _prepared(build: Builder, node: OnnxNode, x: Value) -> tuple[Value, list[Slide], list[Slide]]:
     """The image, its slides as stated, and its slides with all the padding that windows touch."""
     image, stated = to_image(
         build, x, with_auto_pad(node, slides_of(node, x, node["kernel_shape"]))
@@ -49,7 +48,7 @@ def _has_kernel(slides: list[Slide]) -> bool:
 
 
 def _pool(
-    build: Build, kind: type[ops.Pool2D], image: Value, slides: list[Slide], padding: ops.Padding
+    build: Builder, kind: type[ops.Pool2D], image: Value, slides: list[Slide], padding: ops.Padding
 ) -> Value:
     if _has_kernel(slides):
         window, stride = zip(*((slide.window, slide.stride) for slide in slides), strict=True)
@@ -62,7 +61,7 @@ def _pool(
     return scaled(build, image, share)
 
 
-def _taps(build: Build, image: Value, axis: int, slide: Slide) -> list[Value]:
+def _taps(build: Builder, image: Value, axis: int, slide: Slide) -> list[Value]:
     """For each place in the window, the elements that it meets along one axis."""
     return [
         compose.slice_axes(
@@ -73,7 +72,7 @@ def _taps(build: Build, image: Value, axis: int, slide: Slide) -> list[Value]:
 
 
 @lowers("MaxPool")
-def max_pool(build: Build, node: OnnxNode, x: Value) -> list[Value]:
+def max_pool(build: Builder, node: OnnxNode, x: Value) -> list[Value]:
     image, _, slides = _prepared(build, node, x)
     image = compose.cast(build, image, DType.FLOAT32)  # It holds every int8 and uint8.
     column_major = bool(node.get("storage_order"))
@@ -91,7 +90,7 @@ def max_pool(build: Build, node: OnnxNode, x: Value) -> list[Value]:
 
 
 def _places_of_largest(
-    build: Build, image: Value, slides: list[Slide], column_major: bool
+    build: Builder, image: Value, slides: list[Slide], column_major: bool
 ) -> Value:
     """Indices into the flattened channels-first input. Of equal elements the first wins."""
     batch, *space, channels = (fixed(dim, "indices for an input") for dim in image.shape)
@@ -109,7 +108,7 @@ def _places_of_largest(
 
 
 @lowers("AveragePool")
-def average_pool(build: Build, node: OnnxNode, x: Value) -> Value:
+def average_pool(build: Builder, node: OnnxNode, x: Value) -> Value:
     image, stated, slides = _prepared(build, node, x)
     counts_padding = bool(node["count_include_pad"])
     padding = own_padding(slides) if _has_kernel(slides) else None
@@ -130,7 +129,7 @@ def average_pool(build: Build, node: OnnxNode, x: Value) -> Value:
 
 
 def _correction(
-    build: Build, image: Value, mean: Value, axis: int, slide: Slide, counted: tuple[int, int]
+    build: Builder, image: Value, mean: Value, axis: int, slide: Slide, counted: tuple[int, int]
 ) -> Value:
     """Along one axis, the window's length over the number of its places that count."""
     starts = build(ops.Mul(), positions(build, compose.size_of(build, mean, axis)), slide.stride)
@@ -148,7 +147,7 @@ def _correction(
 
 
 @lowers("LpPool")
-def lp_pool(build: Build, node: OnnxNode, x: Value) -> Value:
+def lp_pool(build: Builder, node: OnnxNode, x: Value) -> Value:
     image, _, slides = _prepared(build, node, x)
     powers = bordered(build, build(ops.Pow(), build(ops.Abs(), image), node["p"]), slides)
     mean = _pool(build, ops.AveragePool2D, powers, slides, ops.Padding.VALID)
@@ -157,7 +156,7 @@ def lp_pool(build: Build, node: OnnxNode, x: Value) -> Value:
 
 
 @lowers("GlobalLpPool")
-def global_lp_pool(build: Build, node: OnnxNode, x: Value) -> Value:
+def global_lp_pool(build: Builder, node: OnnxNode, x: Value) -> Value:
     powers = build(ops.Pow(), build(ops.Abs(), x), node["p"])
     total = build(ops.Sum(tuple(range(2, x.rank)), keep_dims=True), powers)
     return build(ops.Pow(), total, 1 / node["p"])

@@ -1,21 +1,20 @@
 """Matrix products."""
 
 from compiler_core import ops
-from compiler_core.importers.einsum import einsum
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.activations import scaled
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.ir import DType, Value
+from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.activations import scaled
+from compiler_core.nn.einsum import einsum
 from compiler_core.ops.compose import cast
 
 
 @lowers("MatMul")
-def matmul(build: Build, node: OnnxNode, a: Value, b: Value) -> Value:
+def matmul(build: Builder, node: OnnxNode, a: Value, b: Value) -> Value:
     return matrix_product(build, a, b)
 
 
-def matrix_product(build: Build, a: Value, b: Value) -> Value:
+def matrix_product(build: Builder, a: Value, b: Value) -> Value:
     """NumPy's matmul: a vector stands for one row on the left, or one column on the right."""
     left = build(ops.ExpandDims(0), a) if a.rank == 1 else a
     right = build(ops.ExpandDims(1), b) if b.rank == 1 else b
@@ -25,7 +24,7 @@ def matrix_product(build: Build, a: Value, b: Value) -> Value:
 
 
 @lowers("Gemm")
-def gemm(build: Build, node: OnnxNode, a: Value, b: Value, c: Value | None = None) -> Value:
+def gemm(build: Builder, node: OnnxNode, a: Value, b: Value, c: Value | None = None) -> Value:
     alpha, beta = node["alpha"], node["beta"]
     rows = build(ops.ExpandDims(0), a) if a.rank == 1 else a
     op = ops.BatchMatMul(bool(node["transA"]) and a.rank > 1, bool(node["transB"]))
@@ -38,5 +37,5 @@ def gemm(build: Build, node: OnnxNode, a: Value, b: Value, c: Value | None = Non
 
 
 @lowers("Einsum")
-def einstein_sum(build: Build, node: OnnxNode, *operands: Value) -> Value:
+def einstein_sum(build: Builder, node: OnnxNode, *operands: Value) -> Value:
     return einsum(build, node["equation"], operands)

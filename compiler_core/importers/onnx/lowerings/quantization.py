@@ -8,22 +8,20 @@ tensor carries its scales, and all else is arithmetic on plain numbers.
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import as_scalar, from_front, per_channel
 from compiler_core.importers.onnx.lowerings.convolutions import conv
 from compiler_core.importers.onnx.lowerings.products import matrix_product
-from compiler_core.importers.onnx.lowerings.shapes import positions
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.tensors import to_dtype
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import DType, Quantization, Value, product
+from compiler_core.ir import Builder, DType, Quantization, Value, product
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import as_scalar, from_front, per_channel, positions
 from compiler_core.ops import compose
 
 _BYTES = (DType.INT8, DType.UINT8)
 
 
-def _spread(build: Build, parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
+def _spread(build: Builder, parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
     """A scale or a zero point as floats that broadcast against x."""
     parameter = compose.cast(build, parameter, DType.FLOAT32)
     if product(parameter.shape) == 1:
@@ -47,7 +45,7 @@ def _carried(x: Value, scale: Value, zero: Value | None, axis: int) -> Quantizat
     return Quantization(tuple(scales.tolist()), tuple(zeros.tolist()), axis)
 
 
-def _saturated(build: Build, steps: Value, zero: Value | None, dtype: DType) -> Value:
+def _saturated(build: Builder, steps: Value, zero: Value | None, dtype: DType) -> Value:
     limits, steps = np.iinfo(dtype.numpy), build(ops.Round(), steps)
     if zero is not None:
         steps = build(ops.Add(), steps, zero)
@@ -57,7 +55,7 @@ def _saturated(build: Build, steps: Value, zero: Value | None, dtype: DType) -> 
 
 @lowers("QuantizeLinear")
 def quantize(
-    build: Build, node: OnnxNode, x: Value, scale: Value, zero: Value | None = None
+    build: Builder, node: OnnxNode, x: Value, scale: Value, zero: Value | None = None
 ) -> Value:
     node.ignore("saturate", "precision")  # The first is for float8; we divide in float32.
     stated, axis, block = node.get("output_dtype"), node.get("axis", 1), node.get("block_size", 0)
@@ -87,7 +85,7 @@ def _suits_kernels(dtype: DType, carried: Quantization) -> bool:
 
 @lowers("DequantizeLinear")
 def dequantize(
-    build: Build, node: OnnxNode, x: Value, scale: Value, zero: Value | None = None
+    build: Builder, node: OnnxNode, x: Value, scale: Value, zero: Value | None = None
 ) -> Value:
     node.ignore("output_dtype")
     axis, block = node.get("axis", 1), node.get("block_size", 0)
@@ -103,7 +101,7 @@ def dequantize(
 
 
 @lowers("DynamicQuantizeLinear")
-def quantize_dynamically(build: Build, node: OnnxNode, x: Value) -> list[Value]:
+def quantize_dynamically(build: Builder, node: OnnxNode, x: Value) -> list[Value]:
     every = tuple(range(x.rank))
     low = build(ops.Minimum(), build(ops.ReduceMin(every), x), 0)
     width = build(ops.Sub(), build(ops.Maximum(), build(ops.ReduceMax(every), x), 0), low)
@@ -113,7 +111,7 @@ def quantize_dynamically(build: Build, node: OnnxNode, x: Value) -> list[Value]:
     return [_saturated(build, build(ops.Div(), x, scale), shift, DType.UINT8), scale, zero]
 
 
-def _steps(build: Build, x: Value, zero: Value | None, axis: int) -> Value:
+def _steps(build: Builder, x: Value, zero: Value | None, axis: int) -> Value:
     """x - zero as floats, in which sums are exact up to 2²⁴. Stored bytes stay bytes."""
     ones = build.constant(
         np.ones(zero.known.shape if zero and zero.known is not None else (), np.float32)
@@ -125,7 +123,7 @@ def _steps(build: Build, x: Value, zero: Value | None, axis: int) -> Value:
 
 
 def _accumulated(
-    build: Build,
+    build: Builder,
     node: OnnxNode,
     x: Value,
     weights: Value,
@@ -145,13 +143,13 @@ def _accumulated(
 
 @lowers("MatMulInteger", "ConvInteger")
 def integer_product(
-    build: Build, node: OnnxNode, x: Value, weights: Value, *zeros: Value | None
+    build: Builder, node: OnnxNode, x: Value, weights: Value, *zeros: Value | None
 ) -> Value:
     return compose.cast(build, _accumulated(build, node, x, weights, *zeros), DType.INT32)
 
 
 @lowers("QLinearMatMul", "QLinearConv")
-def quantized_product(build: Build, node: OnnxNode, *inputs: Value) -> Value:
+def quantized_product(build: Builder, node: OnnxNode, *inputs: Value) -> Value:
     x, x_scale, x_zero, weights, weights_scale, weights_zero, scale, zero, *bias = inputs
     total = _accumulated(build, node, x, weights, x_zero, weights_zero, *bias)
     columns = _spread(build, weights_scale, total, 1 if node.op == "QLinearConv" else -1)

@@ -1,16 +1,15 @@
 """Random numbers. No two runtimes draw the same, so such a model needs `allow_unverified`."""
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import Value
+from compiler_core.ir import Builder, Value
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops.compose import shape_of
 
 
 @lowers("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-def draw(build: Build, node: OnnxNode, model: Value | None = None) -> Value:
+def draw(build: Builder, node: OnnxNode, model: Value | None = None) -> Value:
     node.ignore("dtype")  # It is some float.
     if node.get("seed") is not None:
         raise Unsupported("a seed, whose numbers LiteRT would not repeat")

@@ -7,20 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.activations import clipped_line, scaled, scaled_elu
-from compiler_core.importers.onnx.lowerings.common import fixed
-from compiler_core.importers.onnx.lowerings.looping import counted_loop, stacking_loop
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import Value
+from compiler_core.ir import Builder, Value
+from compiler_core.nn.activations import clipped_line, scaled, scaled_elu
+from compiler_core.nn.loops import counted_loop, stacking_loop
+from compiler_core.nn.refusal import Unsupported, fixed
 from compiler_core.ops import compose
 from compiler_core.ops.rules import require_rank
 
 _MAX_UNROLLED = 16
 
-Gate = Callable[[Build, Value], Value]
+Gate = Callable[[Builder, Value], Value]
 # For each activation, the defaults of the alpha and beta that it takes, and its formula.
 _ACTIVATIONS: dict[str, tuple[tuple[float, ...], Callable[..., Value]]] = {
     "relu": ((), lambda build, x: build(ops.Relu(), x)),
@@ -52,11 +50,11 @@ def _gates(node: OnnxNode, directions: int) -> Iterator[Gate]:
     return map(gate, node.get("activations") or _DEFAULT_GATES[node.op] * directions)
 
 
-def _parts(build: Build, x: Value, count: int) -> Sequence[Value]:
+def _parts(build: Builder, x: Value, count: int) -> Sequence[Value]:
     return build.node(ops.Split(-1, count), [x]).outputs
 
 
-def _project(build: Build, x: Value, weights: Value) -> Value:
+def _project(build: Builder, x: Value, weights: Value) -> Value:
     return build(ops.BatchMatMul(adj_y=True), x, weights)
 
 
@@ -67,13 +65,13 @@ class _Cell:
     node: OnnxNode
     gates: list[Gate]
 
-    def gate(self, build: Build, index: int, x: Value) -> Value:
+    def gate(self, build: Builder, index: int, x: Value) -> Value:
         if (limit := self.node.get("clip")) is not None:
             x = build(ops.Minimum(), build(ops.Maximum(), x, -limit), limit)
         return self.gates[index](build, x)
 
     def step(
-        self, build: Build, x: Value, states: list[Value], weights: list[Value]
+        self, build: Builder, x: Value, states: list[Value], weights: list[Value]
     ) -> list[Value]:
         if self.node.op == "GRU":
             return [self._gru(build, x, *states, *weights)]
@@ -82,7 +80,7 @@ class _Cell:
             return self._lstm(build, total, states[1], weights[1:])
         return [self.gate(build, 0, total)]
 
-    def _gru(self, build: Build, x: Value, h: Value, weights: Value, bias: Value) -> Value:
+    def _gru(self, build: Builder, x: Value, h: Value, weights: Value, bias: Value) -> Value:
         x_update, x_reset, x_new = _parts(build, x, 3)
         own = build(ops.Add(), _project(build, h, weights), bias)
         h_update, h_reset, h_new = _parts(build, own, 3)
@@ -97,7 +95,7 @@ class _Cell:
         new = self.gate(build, 1, build(ops.Add(), x_new, h_new))
         return build(ops.Add(), new, build(ops.Mul(), update, build(ops.Sub(), h, new)))
 
-    def _lstm(self, build: Build, total: Value, c: Value, peepholes: list[Value]) -> list[Value]:
+    def _lstm(self, build: Builder, total: Value, c: Value, peepholes: list[Value]) -> list[Value]:
         *totals, candidate = _parts(build, total, 4)
 
         def opening(index: int, cell: Value) -> Value:
@@ -116,7 +114,7 @@ class _Cell:
 
 @lowers("RNN", "GRU", "LSTM")
 def recurrent(
-    build: Build,
+    build: Builder,
     node: OnnxNode,
     x: Value,
     weights: Value,
@@ -166,7 +164,7 @@ def recurrent(
     return [stacked, *(_stack(build, final, 1 - batch_axis) for final in finals)]
 
 
-def _of_side(build: Build, x: Value, side: int, axis: int = 0) -> Value:
+def _of_side(build: Builder, x: Value, side: int, axis: int = 0) -> Value:
     if x.data is not None and axis == 0:
         return build.constant(x.data[side])
     if x.shape[axis] == 1:
@@ -174,12 +172,12 @@ def _of_side(build: Build, x: Value, side: int, axis: int = 0) -> Value:
     return build(ops.Gather(axis), x, build.ints(side))
 
 
-def _stack(build: Build, parts: Sequence[Value], axis: int) -> Value:
+def _stack(build: Builder, parts: Sequence[Value], axis: int) -> Value:
     return build(ops.Pack(axis) if len(parts) > 1 else ops.ExpandDims(axis), *parts)
 
 
 def _run(
-    build: Build,
+    build: Builder,
     cell: _Cell,
     shares: Value,
     states: list[Value],
@@ -191,7 +189,7 @@ def _run(
     shared = weights if lengths is None else [*weights, build(ops.ExpandDims(1), lengths)]
 
     def step(
-        inner: Build, time: Value, x: Value, old: list[Value], views: list[Value]
+        inner: Builder, time: Value, x: Value, old: list[Value], views: list[Value]
     ) -> list[Value]:
         new = cell.step(inner, x, old, views[: len(weights)])
         if lengths is None:
@@ -201,7 +199,7 @@ def _run(
         kept = [inner(ops.Select(), live, *pair) for pair in zip(new, old, strict=True)]
         return [inner(ops.Select(), live, new[0], 0), *kept]
 
-    def body(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+    def body(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
         (number, *old), (sequence, last, *rest) = carried, views
         time = inner(ops.Sub(), last, number) if backwards else number
         output, *new = step(inner, time, inner(ops.Gather(), sequence, time), old, rest)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import as_scalar, from_front, ints_of
+from compiler_core.importers.onnx.lowerings.common import ints_of
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.registry import known_int
-from compiler_core.ir import DType, Value
+from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.sizes import as_scalar, from_front
 from compiler_core.ops import compose
 
 _REDUCERS: dict[str, type[ops.Reduce]] = {
@@ -29,20 +29,20 @@ def _axes(node: OnnxNode, x: Value, given: Value | None) -> tuple[int, ...]:
 
 
 def _reducer(
-    build: Build, node: OnnxNode, axes: tuple[int, ...]
+    build: Builder, node: OnnxNode, axes: tuple[int, ...]
 ) -> Callable[[type[ops.Reduce], Value], Value]:
     keep = bool(node["keepdims"])
     return lambda kind, x: build(kind(axes, keep), x) if axes else x
 
 
 @lowers(*_REDUCERS)
-def reduce(build: Build, node: OnnxNode, x: Value, axes: Value | None = None) -> Value:
+def reduce(build: Builder, node: OnnxNode, x: Value, axes: Value | None = None) -> Value:
     kind = (_REDUCERS | _ON_BOOLS if x.dtype is DType.BOOL else _REDUCERS)[node.op]
     return _reducer(build, node, _axes(node, x, axes))(kind, x)
 
 
 @lowers("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")
-def reduce_terms(build: Build, node: OnnxNode, x: Value, axes: Value | None = None) -> Value:
+def reduce_terms(build: Builder, node: OnnxNode, x: Value, axes: Value | None = None) -> Value:
     if node.op != "ReduceLogSum":
         x = build(ops.Abs(), x) if node.op == "ReduceL1" else build(ops.Mul(), x, x)
     total = _reducer(build, node, _axes(node, x, axes))(ops.Sum, x)
@@ -52,7 +52,7 @@ def reduce_terms(build: Build, node: OnnxNode, x: Value, axes: Value | None = No
 
 
 @lowers("ReduceLogSumExp")
-def log_sum_exp(build: Build, node: OnnxNode, x: Value, given: Value | None = None) -> Value:
+def log_sum_exp(build: Builder, node: OnnxNode, x: Value, given: Value | None = None) -> Value:
     reduced = _reducer(build, node, axes := _axes(node, x, given))
     if not axes:
         return x
@@ -65,13 +65,13 @@ def log_sum_exp(build: Build, node: OnnxNode, x: Value, given: Value | None = No
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(build: Build, node: OnnxNode, x: Value) -> Value:
+def global_pool(build: Builder, node: OnnxNode, x: Value) -> Value:
     kind = ops.Mean if node.op == "GlobalAveragePool" else ops.ReduceMax
     return build(kind(tuple(range(2, x.rank)), keep_dims=True), x)
 
 
 @lowers("ArgMax", "ArgMin")
-def arg_extreme(build: Build, node: OnnxNode, x: Value) -> Value:
+def arg_extreme(build: Builder, node: OnnxNode, x: Value) -> Value:
     axis = from_front(node["axis"], x.rank)
     op = ops.ArgMax(axis) if node.op == "ArgMax" else ops.ArgMin(axis)
     if node.get("select_last_index"):
@@ -86,7 +86,7 @@ def arg_extreme(build: Build, node: OnnxNode, x: Value) -> Value:
 
 
 @lowers("TopK")
-def top_k(build: Build, node: OnnxNode, x: Value, k: Value | None = None) -> list[Value]:
+def top_k(build: Builder, node: OnnxNode, x: Value, k: Value | None = None) -> list[Value]:
     node.ignore("sorted")  # Where any order will do, so will a sorted one.
     axis = from_front(node["axis"], x.rank)
     count = build.ints(node["k"]) if k is None else compose.int32(build, as_scalar(build, k))
@@ -106,6 +106,6 @@ def top_k(build: Build, node: OnnxNode, x: Value, k: Value | None = None) -> lis
 
 
 @lowers("CumSum")
-def cumulative_sum(build: Build, node: OnnxNode, x: Value, axis: Value) -> Value:
+def cumulative_sum(build: Builder, node: OnnxNode, x: Value, axis: Value) -> Value:
     op = ops.Cumsum(known_int(axis, "an axis"), bool(node["exclusive"]), bool(node["reverse"]))
     return build(op, x)

@@ -7,13 +7,12 @@ from functools import reduce
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import from_front, items_of, per_channel
-from compiler_core.importers.onnx.lowerings.shapes import positions
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported, known
-from compiler_core.ir import DType, ShapeError, Value
+from compiler_core.importers.registry import known
+from compiler_core.ir import Builder, DType, ShapeError, Value
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import from_front, items_of, per_channel, positions
 from compiler_core.ops import compose
 
 _HALF_PIXEL = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
@@ -44,7 +43,7 @@ class _Axis:
 
 @lowers("Resize", "Upsample")
 def resize(
-    build: Build,
+    build: Builder,
     node: OnnxNode,
     x: Value,
     roi: Value | None = None,
@@ -81,12 +80,12 @@ def resize(
     return x
 
 
-def _real(build: Build, x: Value) -> Value:
+def _real(build: Builder, x: Value) -> Value:
     return compose.cast(build, x, DType.FLOAT32)
 
 
 def _axes(
-    build: Build,
+    build: Builder,
     node: OnnxNode,
     x: Value,
     scales: Value | None,
@@ -119,7 +118,7 @@ def _axes(
     return list(map(_Axis, indices, olds, news, factors, exact, regions))
 
 
-def _item(build: Build, vector: Value, at: int) -> Value:
+def _item(build: Builder, vector: Value, at: int) -> Value:
     """Exporters join the fixed scales of batch and channels to computed ones."""
     if vector.known is None and vector.producer and isinstance(vector.op, ops.Concat):
         first = vector.producer.inputs[0]
@@ -128,7 +127,7 @@ def _item(build: Build, vector: Value, at: int) -> Value:
     return compose.element(build, vector, at)
 
 
-def _scaled_size(build: Build, old: Value, scale: Value, bias: float = 0) -> tuple[Value, bool]:
+def _scaled_size(build: Builder, old: Value, scale: Value, bias: float = 0) -> tuple[Value, bool]:
     """floor(old · scale + bias), and whether that is sure to be old · scale itself."""
     if scale.known is not None and float(scale.known).is_integer():
         return build(ops.Mul(), old, int(scale.known)), True
@@ -137,7 +136,7 @@ def _scaled_size(build: Build, old: Value, scale: Value, bias: float = 0) -> tup
     return new, real.known is not None and bool(real.known == new.known)
 
 
-def _region(build: Build, roi: Value | None, at: int, count: int) -> tuple[Value, Value] | None:
+def _region(build: Builder, roi: Value | None, at: int, count: int) -> tuple[Value, Value] | None:
     if roi is None or roi.shape == (0,):
         return None
     start, end = (compose.element(build, roi, index) for index in (at, at + count))
@@ -170,7 +169,7 @@ def _kernel(
     return ops.ResizeBilinear() if transform == "asymmetric" else None
 
 
-def _resize_image(build: Build, op: ops.Resize, x: Value, axes: list[_Axis]) -> Value:
+def _resize_image(build: Builder, op: ops.Resize, x: Value, axes: list[_Axis]) -> Value:
     news = {axis.index: axis.new for axis in axes}
     space = (1, 2) if 1 in news else (2, 3)
     size = compose.vector(build, [news.get(a) or compose.size_of(build, x, a) for a in space])
@@ -179,7 +178,7 @@ def _resize_image(build: Build, op: ops.Resize, x: Value, axes: list[_Axis]) -> 
     return compose.to_channels_first(build, build(op, compose.to_channels_last(build, x), size))
 
 
-def _coordinates(build: Build, axis: _Axis, transform: str) -> Value:
+def _coordinates(build: Builder, axis: _Axis, transform: str) -> Value:
     """Where each new pixel lies among the old ones. The order of the steps is onnxruntime's, since
     rounding decides which pixel is the nearest."""
     count = axis.new if axis.new.known is None else int(axis.new.known)
@@ -211,13 +210,13 @@ def _coordinates(build: Build, axis: _Axis, transform: str) -> Value:
     return build(ops.Select(), is_wide, at, 0) if transform == "pytorch_half_pixel" else at
 
 
-def _gather(build: Build, x: Value, axis: _Axis, places: Value) -> Value:
+def _gather(build: Builder, x: Value, axis: _Axis, places: Value) -> Value:
     indices = build(ops.Maximum(), compose.cast(build, places, DType.INT32), 0)
     indices = build(ops.Minimum(), indices, build(ops.Sub(), axis.old, 1))
     return build(ops.Gather(axis.index), x, indices)
 
 
-def _pick(build: Build, node: OnnxNode, x: Value, axis: _Axis, at: Value) -> Value:
+def _pick(build: Builder, node: OnnxNode, x: Value, axis: _Axis, at: Value) -> Value:
     rounding = node.get("nearest_mode")
     if rounding is None:  # Before opset 11.
         rounding = "ceil" if node.op == "Resize" and known(axis.scale, "scales") < 1 else "floor"
@@ -233,7 +232,7 @@ def _pick(build: Build, node: OnnxNode, x: Value, axis: _Axis, at: Value) -> Val
     return _gather(build, x, axis, build(op, build(ops.Add(), at, shift)))
 
 
-def _interpolate(build: Build, node: OnnxNode, x: Value, axis: _Axis, at: Value) -> Value:
+def _interpolate(build: Builder, node: OnnxNode, x: Value, axis: _Axis, at: Value) -> Value:
     # Antialiasing stretches the filter as much as the image shrinks.
     squeeze = (
         min(float(known(axis.scale, "antialias and a scale")), 1) if node.get("antialias") else 1
@@ -257,7 +256,7 @@ def _interpolate(build: Build, node: OnnxNode, x: Value, axis: _Axis, at: Value)
     return build(ops.Sum((axis.index + 1,)), terms)
 
 
-def cubic_weights(build: Build, distance: Value, a: float) -> Value:
+def cubic_weights(build: Builder, distance: Value, a: float) -> Value:
     """Keys' convolution kernel."""
     near = compose.polynomial(build, distance, (a + 2, -(a + 3), 0, 1))
     far = compose.polynomial(build, build(ops.Minimum(), distance, 2), (a, -5 * a, 8 * a, -4 * a))

@@ -7,12 +7,11 @@ from itertools import product
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings.resize import cubic_weights
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import DType, Value
+from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops import compose
 
 # Along one axis: the int32 index of a pixel for each place, and its weight.
@@ -21,7 +20,7 @@ _OFFSETS = {"linear": (0, 1), "cubic": (-1, 0, 1, 2), "nearest": (0,)}
 
 
 def _weighted_pixels(
-    build: Build, x: Value, images: Value, axes: Sequence[Sequence[_Tap]]
+    build: Builder, x: Value, images: Value, axes: Sequence[Sequence[_Tap]]
 ) -> Value:
     """Channels-last samples of the channels-first x. All indices and weights broadcast together."""
     _, channels, *space = sizes = compose.sizes_of(build, x)
@@ -38,17 +37,17 @@ def _weighted_pixels(
     return reduce(lambda a, b: build(ops.Add(), a, b), map(term, product(*axes)))
 
 
-def _clamped(build: Build, at: Value, last: Value) -> Value:
+def _clamped(build: Builder, at: Value, last: Value) -> Value:
     return build(ops.Minimum(), build(ops.Maximum(), at, 0), last)
 
 
-def _last_index(build: Build, x: Value, axis: int) -> Value:
+def _last_index(build: Builder, x: Value, axis: int) -> Value:
     size = compose.scalar(build, compose.size_of(build, x, axis))
     return build(ops.Sub(), compose.cast(build, size, DType.FLOAT32), 1)
 
 
 @lowers("GridSample")
-def grid_sample(build: Build, node: OnnxNode, x: Value, grid: Value) -> Value:
+def grid_sample(build: Builder, node: OnnxNode, x: Value, grid: Value) -> Value:
     mode, padding = node["mode"].removeprefix("bi"), node["padding_mode"]
     if (
         mode not in _OFFSETS
@@ -95,7 +94,7 @@ def grid_sample(build: Build, node: OnnxNode, x: Value, grid: Value) -> Value:
 
 
 @lowers("RoiAlign")
-def roi_align(build: Build, node: OnnxNode, x: Value, boxes: Value, images: Value) -> Value:
+def roi_align(build: Builder, node: OnnxNode, x: Value, boxes: Value, images: Value) -> Value:
     """With no fixed sampling ratio, every box gets as many samples as the largest needs, and those
     past its own number weigh nothing."""
     if node["mode"] != "avg":

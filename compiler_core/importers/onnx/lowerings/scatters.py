@@ -1,14 +1,13 @@
 """Operators that write elements at computed places. TFLite's SCATTER_ND only adds into zeros."""
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import fixed, from_front, items_of
 from compiler_core.importers.onnx.lowerings.slicing import element_coordinates, tuples_from_front
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.lowerings.windows import slides_of
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import DType, Value
+from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.refusal import Unsupported, fixed
+from compiler_core.nn.sizes import from_front, items_of
 from compiler_core.ops import compose
 
 _REDUCTIONS = {
@@ -20,19 +19,21 @@ _REDUCTIONS = {
 
 
 @lowers("ScatterND")
-def scatter_nd(build: Build, node: OnnxNode, x: Value, indices: Value, updates: Value) -> Value:
+def scatter_nd(build: Builder, node: OnnxNode, x: Value, indices: Value, updates: Value) -> Value:
     return _scatter(build, x, tuples_from_front(build, x, indices), updates, node.get("reduction"))
 
 
 @lowers("ScatterElements", "Scatter")
 def scatter_elements(
-    build: Build, node: OnnxNode, x: Value, indices: Value, updates: Value
+    build: Builder, node: OnnxNode, x: Value, indices: Value, updates: Value
 ) -> Value:
     places = element_coordinates(build, x, indices, from_front(node["axis"], x.rank))
     return _scatter(build, x, places, updates, node.get("reduction"))
 
 
-def _scatter(build: Build, x: Value, places: Value, updates: Value, reduction: str | None) -> Value:
+def _scatter(
+    build: Builder, x: Value, places: Value, updates: Value, reduction: str | None
+) -> Value:
     """The data and the updates become the rows of one table, which the result draws on."""
     depth, sizes = fixed(places.shape[-1], "index tuples"), compose.sizes_of(build, x)
     if not depth:
@@ -60,7 +61,7 @@ def _scatter(build: Build, x: Value, places: Value, updates: Value, reduction: s
 
 @lowers("MaxUnpool")
 def max_unpool(
-    build: Build, node: OnnxNode, x: Value, indices: Value, shape: Value | None = None
+    build: Builder, node: OnnxNode, x: Value, indices: Value, shape: Value | None = None
 ) -> Value:
     sizes = compose.sizes_of(build, x)
     for axis, slide in enumerate(slides_of(node, x, node["kernel_shape"]), 2):

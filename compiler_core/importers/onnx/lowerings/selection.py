@@ -3,28 +3,27 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import as_scalar
-from compiler_core.importers.onnx.lowerings.looping import counted_loop
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.suppression import suppress_in_order
-from compiler_core.ir import DType, Value
+from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.loops import counted_loop
+from compiler_core.nn.sizes import as_scalar
+from compiler_core.nn.suppression import suppress_in_order
 from compiler_core.ops import compose
 
 
-def _true_places(build: Build, x: Value) -> Value:
+def _true_places(build: Builder, x: Value) -> Value:
     return build(ops.Where(), x if x.dtype is DType.BOOL else build(ops.NotEqual(), x, 0))
 
 
 @lowers("NonZero")
-def non_zero(build: Build, node: OnnxNode, x: Value) -> Value:
+def non_zero(build: Builder, node: OnnxNode, x: Value) -> Value:
     places = _true_places(build, x if x.rank else build(ops.ExpandDims(0), x))
     return compose.transpose(build, places, [1, 0])
 
 
 @lowers("Compress")
-def compress(build: Build, node: OnnxNode, x: Value, condition: Value) -> Value:
+def compress(build: Builder, node: OnnxNode, x: Value, condition: Value) -> Value:
     if (axis := node.get("axis")) is None:
         x, axis = compose.reshape(build, x, [-1]), 0
     return build(ops.Gather(axis), x, build(ops.Squeeze((1,)), _true_places(build, condition)))
@@ -32,7 +31,7 @@ def compress(build: Build, node: OnnxNode, x: Value, condition: Value) -> Value:
 
 @lowers("NonMaxSuppression")
 def non_max_suppression(
-    build: Build,
+    build: Builder,
     node: OnnxNode,
     boxes: Value,
     scores: Value,
@@ -56,14 +55,14 @@ def non_max_suppression(
     overlap = build.like(scores, 0) if max_overlap is None else as_scalar(build, max_overlap)
     floor = build.like(scores, -np.inf) if min_score is None else as_scalar(build, min_score)
 
-    def one_class(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+    def one_class(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
         (number, found), (boxes, scores, classes, *thresholds) = carried, views
         image, label = (inner(op, number, classes) for op in (ops.FloorDiv(), ops.FloorMod()))
         own = inner(ops.Gather(), inner(ops.Gather(), scores, image), label)
-        padded, _, length = suppress_in_order(
+        chosen, _, length = suppress_in_order(
             inner, inner(ops.Gather(), boxes, image), own, *thresholds
         )
-        column = inner(ops.Mul(), inner(ops.ExpandDims(1), padded), inner.ints([0, 0, 1]))
+        column = inner(ops.Mul(), inner(ops.ExpandDims(1), chosen), inner.ints([0, 0, 1]))
         rows = inner(ops.Add(), column, compose.vector(inner, [image, label, 0]))
         kept = inner(ops.Slice(), rows, inner.ints([0, 0]), compose.vector(inner, [length, 3]))
         return [inner(ops.Concat(0), found, kept)]

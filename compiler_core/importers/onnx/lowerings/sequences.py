@@ -1,36 +1,36 @@
 """Sequences whose length is known at compile time, as PyTorch's lists of tensors are."""
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import fixed, from_front, items_of
 from compiler_core.importers.onnx.lowerings.shapes import joined
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.outcomes import TensorList
 from compiler_core.importers.registry import known_int
-from compiler_core.ir import Value
+from compiler_core.ir import Builder, Value
+from compiler_core.nn.refusal import fixed
+from compiler_core.nn.sizes import from_front, items_of
 from compiler_core.ops import compose
 
 
 @lowers("SequenceConstruct", "SequenceEmpty")
-def construct(build: Build, node: OnnxNode, *items: Value) -> TensorList:
+def construct(build: Builder, node: OnnxNode, *items: Value) -> TensorList:
     node.ignore("dtype")
     return TensorList(items)
 
 
 @lowers("SequenceLength")
-def length(build: Build, node: OnnxNode, sequence: TensorList) -> Value:
+def length(build: Builder, node: OnnxNode, sequence: TensorList) -> Value:
     return build.constant(len(sequence.items))
 
 
 @lowers("SequenceAt")
-def item_at(build: Build, node: OnnxNode, sequence: TensorList, position: Value) -> Value:
+def item_at(build: Builder, node: OnnxNode, sequence: TensorList, position: Value) -> Value:
     return sequence.items[known_int(position, "a position")]
 
 
 @lowers("SequenceInsert")
 def insert(
-    build: Build, node: OnnxNode, sequence: TensorList, item: Value, position: Value | None = None
+    build: Builder, node: OnnxNode, sequence: TensorList, item: Value, position: Value | None = None
 ) -> TensorList:
     items = list(sequence.items)
     items.insert(len(items) if position is None else known_int(position, "a position"), item)
@@ -39,7 +39,7 @@ def insert(
 
 @lowers("SequenceErase")
 def erase(
-    build: Build, node: OnnxNode, sequence: TensorList, position: Value | None = None
+    build: Builder, node: OnnxNode, sequence: TensorList, position: Value | None = None
 ) -> TensorList:
     items = list(sequence.items)
     del items[-1 if position is None else known_int(position, "a position")]
@@ -47,14 +47,14 @@ def erase(
 
 
 @lowers("ConcatFromSequence")
-def concat(build: Build, node: OnnxNode, sequence: TensorList) -> Value:
+def concat(build: Builder, node: OnnxNode, sequence: TensorList) -> Value:
     if node["new_axis"]:
         return build(ops.Pack(node["axis"]), *sequence.items)
     return joined(build, sequence.items, node["axis"])
 
 
 @lowers("SplitToSequence")
-def split(build: Build, node: OnnxNode, x: Value, given: Value | None = None) -> TensorList:
+def split(build: Builder, node: OnnxNode, x: Value, given: Value | None = None) -> TensorList:
     axis, keeps_axis = from_front(node["axis"], x.rank), node["keepdims"]
     if given is not None and given.rank:
         lengths = items_of(build, given)

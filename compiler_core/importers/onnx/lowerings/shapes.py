@@ -6,19 +6,15 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import (
-    as_scalar,
-    fixed,
-    from_front,
-    ints_of,
-    items_of,
-    permuted,
-)
+from compiler_core.importers.onnx.lowerings.common import ints_of
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.tensors import computed_as, to_array, to_dtype
-from compiler_core.importers.registry import Unsupported, known
-from compiler_core.ir import DType, ShapeError, Value, is_static
+from compiler_core.importers.registry import known
+from compiler_core.ir import Builder, DType, ShapeError, Value, is_static
+from compiler_core.nn.refusal import Unsupported, fixed
+from compiler_core.nn.sizes import as_scalar, from_front, items_of, positions
+from compiler_core.nn.weights import permuted
 from compiler_core.ops import compose
 from compiler_core.ops.rules import dims_in, holds_sizes
 
@@ -31,7 +27,7 @@ _LITERALS = {
 
 
 @lowers("Constant")
-def constant(build: Build, node: OnnxNode) -> Value:
+def constant(build: Builder, node: OnnxNode) -> Value:
     for name in node.attributes:
         if name in _LITERALS:
             return build.constant(np.array(node[name], _LITERALS[name]))
@@ -41,13 +37,13 @@ def constant(build: Build, node: OnnxNode) -> Value:
 
 
 @lowers("Identity")
-def identity(build: Build, node: OnnxNode, x: Value) -> Value:
+def identity(build: Builder, node: OnnxNode, x: Value) -> Value:
     return x
 
 
 @lowers("Dropout")
 def dropout(
-    build: Build, node: OnnxNode, x: Value, ratio: Value | None = None, train: Value | None = None
+    build: Builder, node: OnnxNode, x: Value, ratio: Value | None = None, train: Value | None = None
 ) -> list[Value]:
     node.ignore("ratio", "seed")
     if train is not None and known(train, "training_mode").any():
@@ -59,7 +55,7 @@ def dropout(
 
 
 @lowers("Shape")
-def shape(build: Build, node: OnnxNode, x: Value) -> Value:
+def shape(build: Builder, node: OnnxNode, x: Value) -> Value:
     start, end, _ = slice(node.get("start"), node.get("end")).indices(x.rank)
     if x.type.is_static or start >= end:
         return build.constant(np.array(x.shape[start:end], np.int64))
@@ -68,7 +64,7 @@ def shape(build: Build, node: OnnxNode, x: Value) -> Value:
 
 
 @lowers("Size")
-def size(build: Build, node: OnnxNode, x: Value) -> Value:
+def size(build: Builder, node: OnnxNode, x: Value) -> Value:
     count = compose.size_product(build, compose.sizes_of(build, x))
     return compose.cast(build, compose.scalar(build, count), DType.INT64)
 
@@ -81,25 +77,19 @@ def constant_of_shape(build: Build, node: OnnxNode, sizes: Value) -> Value:
 
 
 @lowers("EyeLike")
-def eye_like(build: Build, node: OnnxNode, x: Value) -> Value:
+def eye_like(build: Builder, node: OnnxNode, x: Value) -> Value:
     dtype = x.dtype if node.get("dtype") is None else computed_as(to_dtype(node["dtype"]))
     return compose.cast(build, build(ops.Equal(), diagonals(build, x), node["k"]), dtype)
 
 
-def diagonals(build: Build, x: Value) -> Value:
+def diagonals(build: Builder, x: Value) -> Value:
     """column - row, for each place in the last two axes."""
     rows, columns = (positions(build, compose.size_of(build, x, axis)) for axis in (-2, -1))
     return build(ops.Sub(), columns, build(ops.ExpandDims(1), rows))
 
 
-def positions(build: Build, count: compose.Size) -> Value:
-    if isinstance(count, int):
-        return build.constant(np.arange(count, dtype=np.int32))
-    return build(ops.Range(), 0, count, 1)
-
-
 @lowers("Range")
-def range_(build: Build, node: OnnxNode, *bounds: Value) -> Value:
+def range_(build: Builder, node: OnnxNode, *bounds: Value) -> Value:
     node.ignore("stash_type")
     start, limit, delta = (as_scalar(build, bound) for bound in bounds)
     if not (start.known == 0 and delta.known == 1 and holds_sizes(limit)):
@@ -113,7 +103,7 @@ def range_(build: Build, node: OnnxNode, *bounds: Value) -> Value:
 
 
 @lowers("Reshape")
-def reshape(build: Build, node: OnnxNode, x: Value, wanted: Value) -> Value:
+def reshape(build: Builder, node: OnnxNode, x: Value, wanted: Value) -> Value:
     copies_zeros = not node.get("allowzero")
     if wanted.content is not None and not (copies_zeros and 0 in wanted.content.tolist()):
         if wanted.known is not None:
@@ -133,7 +123,7 @@ def reshape(build: Build, node: OnnxNode, x: Value, wanted: Value) -> Value:
     return build(ops.Reshape(), x, compose.vector(build, sizes))
 
 
-def _from_one_shape(build: Build, wanted: Value) -> Value | None:
+def _from_one_shape(build: Builder, wanted: Value) -> Value | None:
     """Exporters pick the sizes of [batch, length, 12, 64] one by one. Where the open ones are the
     first sizes of a tensor, one slice of its shape gives them all."""
     dims = dims_in(wanted)
@@ -155,7 +145,7 @@ def _from_one_shape(build: Build, wanted: Value) -> Value | None:
 
 
 @lowers("Flatten")
-def flatten(build: Build, node: OnnxNode, x: Value) -> Value:
+def flatten(build: Builder, node: OnnxNode, x: Value) -> Value:
     axis = x.rank if node["axis"] == x.rank else from_front(node["axis"], x.rank)
     sizes = compose.sizes_of(build, x)
     halves = [compose.size_product(build, half) for half in (sizes[:axis], sizes[axis:])]
@@ -163,7 +153,7 @@ def flatten(build: Build, node: OnnxNode, x: Value) -> Value:
 
 
 @lowers("Squeeze")
-def squeeze(build: Build, node: OnnxNode, x: Value, given: Value | None = None) -> Value:
+def squeeze(build: Builder, node: OnnxNode, x: Value, given: Value | None = None) -> Value:
     axes = ints_of(node, "axes", given)
     if not axes:
         axes = tuple(a for a, dim in enumerate(x.shape) if fixed(dim, "no axes and an input") == 1)
@@ -171,7 +161,7 @@ def squeeze(build: Build, node: OnnxNode, x: Value, given: Value | None = None) 
 
 
 @lowers("Unsqueeze")
-def unsqueeze(build: Build, node: OnnxNode, x: Value, given: Value | None = None) -> Value:
+def unsqueeze(build: Builder, node: OnnxNode, x: Value, given: Value | None = None) -> Value:
     axes = ints_of(node, "axes", given) or ()
     for axis in sorted([from_front(axis, x.rank + len(axes)) for axis in axes]):
         x = build(ops.ExpandDims(axis), x)
@@ -179,7 +169,7 @@ def unsqueeze(build: Build, node: OnnxNode, x: Value, given: Value | None = None
 
 
 @lowers("Transpose")
-def transpose(build: Build, node: OnnxNode, x: Value) -> Value:
+def transpose(build: Builder, node: OnnxNode, x: Value) -> Value:
     perm = node.get("perm", list(reversed(range(x.rank))))
     if sorted(perm) != list(range(x.rank)):
         raise ShapeError(f"{perm} is not a permutation of the axes of {x.type}")
@@ -191,7 +181,7 @@ def transpose(build: Build, node: OnnxNode, x: Value) -> Value:
 
 
 @lowers("Expand")
-def expand(build: Build, node: OnnxNode, x: Value, wanted: Value) -> Value:
+def expand(build: Builder, node: OnnxNode, x: Value, wanted: Value) -> Value:
     """Unlike BROADCAST_TO, it broadcasts both ways: a 1 in the shape keeps the input's size."""
     sizes = compose.vector(build, items_of(build, wanted))
     target = build(ops.BroadcastArgs(), compose.shape_of(build, x), sizes)
@@ -201,23 +191,23 @@ def expand(build: Build, node: OnnxNode, x: Value, wanted: Value) -> Value:
 
 
 @lowers("Tile")
-def tile(build: Build, node: OnnxNode, x: Value, repeats: Value) -> Value:
+def tile(build: Builder, node: OnnxNode, x: Value, repeats: Value) -> Value:
     return build(ops.Tile(), x, compose.int32(build, repeats)) if x.rank else x
 
 
 @lowers("Concat")
-def concat(build: Build, node: OnnxNode, *parts: Value) -> Value:
+def concat(build: Builder, node: OnnxNode, *parts: Value) -> Value:
     return joined(build, parts, node["axis"])
 
 
-def joined(build: Build, parts: Sequence[Value], axis: int) -> Value:
+def joined(build: Builder, parts: Sequence[Value], axis: int) -> Value:
     # Exporters join empty tensors whose other sizes do not match.
     filled = [part for part in parts if part.shape[from_front(axis, part.rank)] != 0] or parts[:1]
     return build(ops.Concat(axis), *filled) if len(filled) > 1 else filled[0]
 
 
 @lowers("Split")
-def split(build: Build, node: OnnxNode, x: Value, given: Value | None = None) -> Sequence[Value]:
+def split(build: Builder, node: OnnxNode, x: Value, given: Value | None = None) -> Sequence[Value]:
     axis, count = from_front(node["axis"], x.rank), len(node.proto.output)
     lengths = node.get("split") if given is None else items_of(build, given)
     if not lengths and node.get("num_outputs") and count > 1:
@@ -239,7 +229,7 @@ def split(build: Build, node: OnnxNode, x: Value, given: Value | None = None) ->
 
 
 @lowers("DepthToSpace")
-def depth_to_space(build: Build, node: OnnxNode, x: Value) -> Value:
+def depth_to_space(build: Builder, node: OnnxNode, x: Value) -> Value:
     block = node["blocksize"]
     if _depth_comes_first(node):
         x = _regroup_channels(build, x, fixed(x.shape[1], "channels") // block**2)
@@ -248,7 +238,7 @@ def depth_to_space(build: Build, node: OnnxNode, x: Value) -> Value:
 
 
 @lowers("SpaceToDepth")
-def space_to_depth(build: Build, node: OnnxNode, x: Value) -> Value:
+def space_to_depth(build: Builder, node: OnnxNode, x: Value) -> Value:
     block = node["blocksize"]
     moved = build(ops.SpaceToDepth(block), compose.to_channels_last(build, x))
     result = compose.to_channels_first(build, moved)
@@ -261,7 +251,7 @@ def _depth_comes_first(node: OnnxNode) -> bool:
     return bool(mode == "CRD")
 
 
-def _regroup_channels(build: Build, x: Value, groups: int) -> Value:
+def _regroup_channels(build: Builder, x: Value, groups: int) -> Value:
     """Channels [groups, rest] to [rest, groups]."""
     order = np.arange(fixed(x.shape[1], "channels")).reshape(groups, -1).T.ravel()
     return x if (np.diff(order) == 1).all() else build(ops.Gather(1), x, build.ints(order))

@@ -3,20 +3,19 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import as_scalar, fixed, from_front
-from compiler_core.importers.onnx.lowerings.shapes import positions
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported, known_int
-from compiler_core.ir import Value
+from compiler_core.importers.registry import known_int
+from compiler_core.ir import Builder, Value
+from compiler_core.nn.refusal import Unsupported, fixed
+from compiler_core.nn.sizes import as_scalar, from_front, positions
 from compiler_core.ops import compose
 
 # The matrix grows with the square of the length.
 _MAX_LENGTH = 4096
 
 
-def _transform(build: Build, x: Value, length: int, inverse: bool, one_sided: bool) -> Value:
+def _transform(build: Builder, x: Value, length: int, inverse: bool, one_sided: bool) -> Value:
     """Along the last axis but one. The last holds a real part, and perhaps an imaginary one."""
     if not 0 < length <= _MAX_LENGTH:
         raise Unsupported(f"a length of {length} (the most is {_MAX_LENGTH})")
@@ -39,7 +38,7 @@ def _transform(build: Build, x: Value, length: int, inverse: bool, one_sided: bo
 
 @lowers("DFT")
 def dft(
-    build: Build, node: OnnxNode, x: Value, given: Value | None = None, at: Value | None = None
+    build: Builder, node: OnnxNode, x: Value, given: Value | None = None, at: Value | None = None
 ) -> Value:
     axis = from_front(node.get("axis", -2) if at is None else known_int(at, "an axis"), x.rank)
     inverse, one_sided = bool(node["inverse"]), bool(node["onesided"])
@@ -52,7 +51,7 @@ def dft(
 
 @lowers("STFT")
 def stft(
-    build: Build,
+    build: Builder,
     node: OnnxNode,
     x: Value,
     step: Value,

@@ -3,19 +3,14 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import (
-    as_scalar,
-    fixed,
-    from_front,
-    ints_of,
-    items_of,
-)
-from compiler_core.importers.onnx.lowerings.shapes import diagonals, positions
+from compiler_core.importers.onnx.lowerings.common import ints_of
+from compiler_core.importers.onnx.lowerings.shapes import diagonals
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import Dim, DType, ShapeError, Value
+from compiler_core.ir import Builder, Dim, DType, ShapeError, Value
+from compiler_core.nn.padding import Margins, padded, paddings
+from compiler_core.nn.refusal import Unsupported, fixed
+from compiler_core.nn.sizes import as_scalar, from_front, items_of, positions
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size
 
@@ -25,7 +20,7 @@ _FAR = 2**30
 
 @lowers("Slice")
 def slice_(
-    build: Build,
+    build: Builder,
     node: OnnxNode,
     x: Value,
     starts: Value | None = None,
@@ -45,7 +40,7 @@ def slice_(
     return compose.slice_axes(build, x, cuts)
 
 
-def _bounds(build: Build, bounds: Value) -> list[Size]:
+def _bounds(build: Builder, bounds: Value) -> list[Size]:
     """ "To the end" is spelled as the largest int64, which must not wrap around in int32."""
     if bounds.content is None:
         bounds = build(ops.Maximum(), build(ops.Minimum(), bounds, _FAR), -_FAR)
@@ -69,7 +64,7 @@ def _cut(size: Dim, first: Size, last: Size, step: Size) -> slice:
     return slice(None if from_start else first, None if to_end else last, step)
 
 
-def counted_from_front(build: Build, indices: Value, sizes: Value) -> Value:
+def counted_from_front(build: Builder, indices: Value, sizes: Value) -> Value:
     """ONNX counts negative indices from the end, and TFLite's kernels refuse them."""
     if indices.known is not None and (indices.known.min(initial=0) >= 0):
         return compose.int32(build, indices)
@@ -83,26 +78,26 @@ def counted_from_front(build: Build, indices: Value, sizes: Value) -> Value:
     return build(ops.Select(), build(ops.Less(), indices, 0), wrapped, indices)
 
 
-def indices_along(build: Build, indices: Value, x: Value, axis: int) -> Value:
+def indices_along(build: Builder, indices: Value, x: Value, axis: int) -> Value:
     return counted_from_front(
         build, indices, compose.scalar(build, compose.size_of(build, x, axis))
     )
 
 
 @lowers("Gather")
-def gather(build: Build, node: OnnxNode, x: Value, indices: Value) -> Value:
+def gather(build: Builder, node: OnnxNode, x: Value, indices: Value) -> Value:
     axis = from_front(node["axis"], x.rank)
     return build(ops.Gather(axis), x, indices_along(build, indices, x, axis))
 
 
-def coordinate(build: Build, model: Value, axis: int) -> Value:
+def coordinate(build: Builder, model: Value, axis: int) -> Value:
     """In the shape of `model`, each element's index along one axis."""
     steps = positions(build, compose.size_of(build, model, axis))
     column = build(ops.Reshape(), steps, build.ints([-1] + [1] * (model.rank - axis - 1)))
     return build(ops.BroadcastTo(), column, compose.shape_of(build, model))
 
 
-def element_coordinates(build: Build, x: Value, indices: Value, axis: int) -> Value:
+def element_coordinates(build: Builder, x: Value, indices: Value, axis: int) -> Value:
     """The places in x that GatherElements and ScatterElements mean, for GatherNd."""
     if indices.rank != x.rank:
         raise ShapeError(f"the indices {indices.type} and the data {x.type} differ in rank")
@@ -112,21 +107,21 @@ def element_coordinates(build: Build, x: Value, indices: Value, axis: int) -> Va
 
 
 @lowers("GatherElements")
-def gather_elements(build: Build, node: OnnxNode, x: Value, indices: Value) -> Value:
+def gather_elements(build: Builder, node: OnnxNode, x: Value, indices: Value) -> Value:
     axis = from_front(node["axis"], x.rank)
     if axis == x.rank - 1 and x.shape[:-1] == indices.shape[:-1]:
         return build(ops.Gather(axis, axis), x, indices_along(build, indices, x, axis))
     return build(ops.GatherNd(), x, element_coordinates(build, x, indices, axis))
 
 
-def tuples_from_front(build: Build, x: Value, indices: Value, skipped: int = 0) -> Value:
+def tuples_from_front(build: Builder, x: Value, indices: Value, skipped: int = 0) -> Value:
     depth = fixed(indices.shape[-1], "index tuples")
     sizes = compose.vector(build, compose.sizes_of(build, x)[skipped : skipped + depth])
     return compose.int32(build, counted_from_front(build, indices, sizes))
 
 
 @lowers("GatherND")
-def gather_nd(build: Build, node: OnnxNode, x: Value, indices: Value) -> Value:
+def gather_nd(build: Builder, node: OnnxNode, x: Value, indices: Value) -> Value:
     paired = node.get("batch_dims", 0)
     indices = tuples_from_front(build, x, indices, paired)
     if paired:
@@ -137,7 +132,7 @@ def gather_nd(build: Build, node: OnnxNode, x: Value, indices: Value) -> Value:
 
 
 @lowers("OneHot")
-def one_hot(build: Build, node: OnnxNode, indices: Value, depth: Value, values: Value) -> Value:
+def one_hot(build: Builder, node: OnnxNode, indices: Value, depth: Value, values: Value) -> Value:
     count = compose.int32(build, as_scalar(build, depth))
     indices = compose.cast(build, indices, DType.INT64)
     if node.opset >= 11:
@@ -147,12 +142,12 @@ def one_hot(build: Build, node: OnnxNode, indices: Value, depth: Value, values: 
 
 
 @lowers("ReverseSequence")
-def reverse_sequence(build: Build, node: OnnxNode, x: Value, lengths: Value) -> Value:
+def reverse_sequence(build: Builder, node: OnnxNode, x: Value, lengths: Value) -> Value:
     return build(ops.ReverseSequence(node["time_axis"], node["batch_axis"]), x, lengths)
 
 
 @lowers("Trilu")
-def trilu(build: Build, node: OnnxNode, x: Value, k: Value | None = None) -> Value:
+def trilu(build: Builder, node: OnnxNode, x: Value, k: Value | None = None) -> Value:
     offset = build.ints(0) if k is None else compose.saturated_int32(build, as_scalar(build, k))
     kept = build(
         ops.GreaterEqual() if node["upper"] else ops.LessEqual(), diagonals(build, x), offset
@@ -162,7 +157,7 @@ def trilu(build: Build, node: OnnxNode, x: Value, k: Value | None = None) -> Val
 
 @lowers("Pad")
 def pad(
-    build: Build,
+    build: Builder,
     node: OnnxNode,
     x: Value,
     given: Value | None = None,
@@ -183,7 +178,7 @@ def pad(
         return _cropped(build, padded(build, x, added, as_scalar(build, fill)), margins)
     x, margins = _cropped(build, x, margins), {a: m for a, m in added.items() if m != (0, 0)}
     if mode == "reflect" and all(_fits(x.shape[axis], pair) for axis, pair in margins.items()):
-        return build(ops.MirrorPad(ops.Mirror.REFLECT), x, _paddings(build, x, margins))
+        return build(ops.MirrorPad(ops.Mirror.REFLECT), x, paddings(build, x, margins))
     for axis, pair in margins.items():
         x = build(
             ops.Gather(axis),
@@ -193,29 +188,11 @@ def pad(
     return x
 
 
-Margins = dict[int, tuple[Size, Size]]
-
-
-def padded(build: Build, x: Value, margins: Margins, fill: Value | None = None) -> Value:
-    if all(pair == (0, 0) for pair in margins.values()):
-        return x
-    if fill is None or fill.known == 0:
-        return build(ops.Pad(), x, _paddings(build, x, margins))
-    return build(ops.PadV2(), x, _paddings(build, x, margins), fill)
-
-
-def _paddings(build: Build, x: Value, margins: Margins) -> Value:
-    flat = compose.vector(build, [n for axis in range(x.rank) for n in margins.get(axis, (0, 0))])
-    if flat.known is not None:
-        return build.constant(flat.known.reshape(-1, 2))
-    return compose.reshape(build, flat, [x.rank, 2])
-
-
-def _gain(build: Build, amount: Size) -> Size:
+def _gain(build: Builder, amount: Size) -> Size:
     return max(amount, 0) if isinstance(amount, int) else build(ops.Maximum(), amount, 0)
 
 
-def _cropped(build: Build, x: Value, margins: Margins) -> Value:
+def _cropped(build: Builder, x: Value, margins: Margins) -> Value:
     """A negative margin takes elements away."""
     cuts: dict[int, slice] = {}
     for axis, (before, after) in margins.items():
@@ -233,7 +210,7 @@ def _fits(size: Dim, margin: tuple[Size, Size]) -> bool:
     return isinstance(size, int) and all(isinstance(n, int) and n < size for n in margin)
 
 
-def _border_indices(build: Build, mode: str, size: Size, before: Size, after: Size) -> Value:
+def _border_indices(build: Builder, mode: str, size: Size, before: Size, after: Size) -> Value:
     length, first = compose.scalar(build, size), compose.scalar(build, before)
     total = build(ops.Add(), build(ops.Add(), length, first), after)
     at = build(ops.Sub(), build(ops.Range(), 0, total, 1), first)

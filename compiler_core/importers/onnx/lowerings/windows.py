@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import fixed
-from compiler_core.importers.onnx.lowerings.slicing import padded
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import Dim, ShapeError, Value
+from compiler_core.ir import Builder, Dim, ShapeError, Value
+from compiler_core.nn.padding import padded
+from compiler_core.nn.refusal import Unsupported, fixed
 from compiler_core.ops import compose
 
 
@@ -81,19 +79,19 @@ def with_auto_pad(node: OnnxNode, slides: list[Slide]) -> list[Slide]:
     ]
 
 
-def to_image(build: Build, x: Value, slides: list[Slide]) -> tuple[Value, list[Slide]]:
+def to_image(build: Builder, x: Value, slides: list[Slide]) -> tuple[Value, list[Slide]]:
     """Channels last, and a signal as an image of one row."""
     x = compose.to_channels_last(build, x)
     return (build(ops.ExpandDims(1), x), [Slide(), *slides]) if len(slides) == 1 else (x, slides)
 
 
-def from_image(build: Build, image: Value, rank: int) -> Value:
+def from_image(build: Builder, image: Value, rank: int) -> Value:
     if image.rank > rank:
         image = build(ops.Squeeze((1,)), image)
     return compose.to_channels_first(build, image)
 
 
-def bordered(build: Build, image: Value, slides: list[Slide], fill: Value | None = None) -> Value:
+def bordered(build: Builder, image: Value, slides: list[Slide], fill: Value | None = None) -> Value:
     if any(slide.adapts for slide in slides):
         raise Unsupported("these attributes on an input of open size (pin it with `input_shapes`)")
     return padded(build, image, {a: (s.before, s.after) for a, s in enumerate(slides, 1)}, fill)

@@ -6,11 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported, known, known_int, known_ints
+from compiler_core.importers.registry import known, known_int, known_ints
 from compiler_core.importers.tensorflow.items import Item, Variable
 from compiler_core.importers.tensorflow.lowerings.table import lowers, lowers_items
 from compiler_core.importers.tensorflow.nodes import TfNode, to_array, to_shape
 from compiler_core.ir import Builder, ShapeError, Value, is_static
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops import compose
 from compiler_core.ops.compose import int32
 from compiler_core.ops.rules import same_dim

@@ -3,12 +3,12 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.tensorflow.lowerings.fourier import half_spectrum
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.importers.tensorflow.sizes import combine, count_to, times_matrix
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import combine, count_to, times_matrix
 from compiler_core.ops import compose
 from compiler_core.ops.rules import require, require_rank
 

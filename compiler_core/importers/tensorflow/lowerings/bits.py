@@ -3,10 +3,10 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.formulas import NumberBuilder, bitwise
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, Value
+from compiler_core.nn.formulas import bitwise
 
 
 @lowers("Bitcast")
@@ -22,4 +22,4 @@ def combine_bits(b: Builder, node: TfNode, *inputs: Value) -> Value:
         if mask == lowest:  # The sign alone needs no bitwise kernel, which old runtimes lack.
             is_negative = b(ops.Less(), x, b.like(x, 0))
             return b(ops.Select(), is_negative, b.like(x, lowest), b.like(x, 0))
-    return bitwise(NumberBuilder(b.graph, b.origin), node.op, *inputs)
+    return bitwise(b, node.op, *inputs)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.tensorflow.lowerings.table import LOWERINGS, lowers, lowers_complex
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.importers.tensorflow.sizes import broadcast_together, zeros_like
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import broadcast_together, zeros_like
 from compiler_core.ops import compose
 
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported, known_ints
+from compiler_core.importers.registry import known_ints
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.importers.tensorflow.sizes import combine
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import combine
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size, cast, scalar
 from compiler_core.ops.rules import require, require_rank

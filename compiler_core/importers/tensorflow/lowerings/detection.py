@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported, known
-from compiler_core.importers.suppression import kernel_overlap, set_apart, suppress_in_order
+from compiler_core.importers.registry import known
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.importers.tensorflow.sizes import combine, count_to, crop_axes, pad_axes, zeros
 from compiler_core.ir import Builder, DType, Value
 from compiler_core.ir.subgraphs import build_subgraph
+from compiler_core.nn.padding import padded
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import combine, count_to, crop_axes, zeros
+from compiler_core.nn.suppression import kernel_overlap, set_apart, suppress_in_order
 from compiler_core.ops import compose
 from compiler_core.ops.compose import cast, scalar, size_of
 from compiler_core.ops.rules import require, require_rank
@@ -80,7 +82,7 @@ def suppress_each_class(
         )
         label = cast(b, b(ops.FloorMod(), index, b.ints(classes)), best.dtype)
         columns = b(ops.Pack(1), best, b(ops.Fill(), b.ints([kept]), label))
-        rows = b(ops.Concat(1), b(ops.Gather(), pad_axes(b, own, {0: (0, 1)}), chosen), columns)
+        rows = b(ops.Concat(1), b(ops.Gather(), padded(b, own, {0: (0, 1)}), chosen), columns)
         start = compose.vector(b, [index, 0, 0])
         found = b(ops.DynamicUpdateSlice(), found, b(ops.ExpandDims(0), rows), start)
         return [b(ops.Add(), index, b.ints(1)), found, boxes, scores]
@@ -106,7 +108,7 @@ def _best_rows(b: Builder, found: Value, count: int, width: int, clips: bool) ->
     is_real = b(ops.Greater(), best, b.like(best, _FLOAT.min))
     rows = b(ops.Gather(1, 1), found, order)
     rows = b(ops.Select(), b(ops.ExpandDims(2), is_real), rows, b.like(rows, 0))
-    rows = pad_axes(b, rows, {1: (0, width - count)})
+    rows = padded(b, rows, {1: (0, width - count)})
     boxes = crop_axes(b, rows, {2: (0, 4)})
     if clips:
         boxes = b(ops.Minimum(), b(ops.Relu(), boxes), b.like(boxes, 1))

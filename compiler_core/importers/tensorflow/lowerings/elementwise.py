@@ -3,12 +3,12 @@
 from functools import reduce
 
 from compiler_core import ops
-from compiler_core.importers import infinities
-from compiler_core.importers.float64 import apply_exactly
-from compiler_core.importers.formulas import FORMULAS, NumberBuilder
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, DType, Op, Value
+from compiler_core.nn import infinities
+from compiler_core.nn.float64 import apply_exactly
+from compiler_core.nn.formulas import FORMULAS
 from compiler_core.ops import compose
 
 _SAME_MEANING: dict[str, Op] = {
@@ -133,7 +133,7 @@ def guard(b: Builder, node: TfNode, x: Value) -> Value:
 
 @lowers(*FORMULAS)
 def by_formula(b: Builder, node: TfNode, x: Value) -> Value:
-    return FORMULAS[node.op](NumberBuilder(b.graph, b.origin), x)
+    return FORMULAS[node.op](b, x)
 
 
 @lowers("LeakyRelu")
@@ -163,8 +163,7 @@ def zero_where_first_is_zero(b: Builder, node: TfNode, x: Value, y: Value) -> Va
     if node.op == "Xdivy":
         result = b(ops.Div(), x, y)
     else:
-        build = NumberBuilder(b.graph, b.origin)
-        logarithm = b(ops.Log(), y) if node.op == "Xlogy" else FORMULAS["Log1p"](build, y)
+        logarithm = b(ops.Log(), y) if node.op == "Xlogy" else FORMULAS["Log1p"](b, y)
         result = b(ops.Mul(), x, logarithm)
     return b(ops.Select(), b(ops.Equal(), x, b.like(x, 0)), b.like(x, 0), result)
 

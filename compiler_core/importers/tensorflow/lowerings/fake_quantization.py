@@ -3,10 +3,11 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported, known
+from compiler_core.importers.registry import known
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Array, Builder, DType, Quantization, Value
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops.rules import require
 
 # QUANTIZE counts steps in int32 before it saturates, so a larger number may change its sign.

@@ -6,12 +6,14 @@ from functools import partial
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported, known_ints
+from compiler_core.importers.registry import known_ints
 from compiler_core.importers.tensorflow.lowerings.complex_numbers import Parts, joined, parts
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.importers.tensorflow.sizes import fit_axis, times_matrix
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.padding import fit_axis
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import times_matrix
 from compiler_core.ops.compose import move_axis, slice_axes
 from compiler_core.ops.rules import require
 

@@ -6,18 +6,14 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported, known, known_ints
+from compiler_core.importers.registry import known, known_ints
 from compiler_core.importers.tensorflow.lowerings.layout import Layout
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.importers.tensorflow.sizes import (
-    combine,
-    crop_axes,
-    excess,
-    pad_axes,
-    times_matrix,
-)
 from compiler_core.ir import Builder, DType, ShapeError, Value
+from compiler_core.nn.padding import padded
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import combine, crop_axes, excess, times_matrix
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size, move_axis, reshape, size_product, sizes_of
 from compiler_core.ops.rules import require, require_rank
@@ -74,7 +70,7 @@ def patches(b: Builder, node: TfNode, x: Value) -> Value:
             covered = combine(b, ops.Add(), combine(b, ops.FloorMod(), last, stride), 1)
             missing = excess(b, reach, covered)
             before = combine(b, ops.FloorDiv(), missing, 2)
-            x = pad_axes(b, x, {axis: (before, combine(b, ops.Sub(), missing, before))})
+            x = padded(b, x, {axis: (before, combine(b, ops.Sub(), missing, before))})
         cuts = (slice(tap, tap + 1 - reach or None, stride) for tap in range(0, reach, rate))
         x = b(ops.Concat(3), *(compose.slice_axes(b, x, {axis: cut}) for cut in cuts))
     return x
@@ -100,7 +96,7 @@ def move_batch(b: Builder, node: TfNode, x: Value, block: Value, margins: Value)
         for axis in range(len(steps))
     }
     if node.op == "SpaceToBatchND":
-        x = pad_axes(b, x, ends)
+        x = padded(b, x, ends)
         for axis, step in reversed(list(enumerate(steps, 1))):
             x = _axis_to_batch(b, x, axis, step)
         return x

@@ -1,12 +1,13 @@
 """Convolutions, pools, normalization and matrix products."""
 
 from compiler_core import ops
-from compiler_core.importers.einsum import einsum
-from compiler_core.importers.registry import Unsupported, known_ints
+from compiler_core.importers.registry import known_ints
 from compiler_core.importers.tensorflow.lowerings.layout import Layout
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, Value, product
+from compiler_core.nn.einsum import einsum
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops import compose
 from compiler_core.ops.rules import require_rank, same_dim
 

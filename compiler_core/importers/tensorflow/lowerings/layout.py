@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, ShapeError, Value, is_static
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops import compose
 from compiler_core.ops.rules import require_rank
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.tensorflow.items import Item
 from compiler_core.importers.tensorflow.lowerings.table import lowers_items
 from compiler_core.importers.tensorflow.nodes import TfNode, to_shape
-from compiler_core.importers.tensorflow.sizes import combine, crop_axes
 from compiler_core.importers.tensorflow.tensor_lists import Listed, Stacked, TensorList
 from compiler_core.ir import Builder, Value
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import combine, crop_axes
 from compiler_core.ops.compose import cast, int32, scalar, sizes_of, vector
 
 Items = Sequence[Item]

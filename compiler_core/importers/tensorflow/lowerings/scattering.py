@@ -1,11 +1,12 @@
 """Operators that put elements in other places, or mask them."""
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported, known_ints
+from compiler_core.importers.registry import known_ints
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.importers.tensorflow.sizes import combine, count_to
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import combine, count_to
 from compiler_core.ops import compose
 from compiler_core.ops.compose import int32, scalar, shape_of, size_of
 from compiler_core.ops.rules import require

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.tensorflow.items import Item, Variable, tensor_of
 from compiler_core.importers.tensorflow.lowerings.table import lowers, lowers_items
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops import compose
 
 RANDOM = frozenset({"RandomUniform", "RandomStandardNormal", "RandomUniformInt", "Multinomial"})

@@ -1,12 +1,13 @@
 """Transposed convolutions, which TensorFlow spells as the gradients of plain ones."""
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported
 from compiler_core.importers.tensorflow.lowerings.layout import Layout
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.importers.tensorflow.sizes import combine, crop_axes, pad_axes
 from compiler_core.ir import Builder, Value
+from compiler_core.nn.padding import padded
+from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import combine, crop_axes
 from compiler_core.ops import compose
 from compiler_core.ops.rules import require, require_rank
 
@@ -53,7 +54,7 @@ def _dilated(b: Builder, kernel: Value, axis: int, rate: int) -> Value:
     if not kernel.type.is_static:
         raise Unsupported("dilation, and a kernel of open size")
     sizes = compose.sizes_of(b, kernel)
-    spaced = pad_axes(b, b(ops.ExpandDims(axis + 1), kernel), {axis + 1: (0, rate - 1)})
+    spaced = padded(b, b(ops.ExpandDims(axis + 1), kernel), {axis + 1: (0, rate - 1)})
     sizes[axis] = compose.size_product(b, [sizes[axis], rate])
     reach = combine(b, ops.Sub(), sizes[axis], rate - 1)
     return crop_axes(b, compose.reshape(b, spaced, sizes), {axis: (0, reach)})

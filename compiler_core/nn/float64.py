@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.formulas import NumberBuilder
 from compiler_core.ir import Builder, DType, Op, Value
 
 # The lowest bit of the exponent, and the bits of 1.0.
@@ -23,13 +22,12 @@ _ONE = 1023 * _UNIT
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def apply_exactly(b: Builder, op: Op, inputs: Sequence[Value]) -> Value | None:
+def apply_exactly(build: Builder, op: Op, inputs: Sequence[Value]) -> Value | None:
     """None unless the inputs are float64 numbers that were computed from integers."""
     if any(x.dtype is not DType.FLOAT64 for x in inputs) or not _come_from_integers(inputs):
         return None
     if all(x.known is not None for x in inputs):
         return None
-    build = NumberBuilder(b.graph, b.origin)
     if isinstance(op, ops.Comparison):
         return build(op, *(_ordinal(build, x) for x in inputs))
     operation = _OPERATIONS.get(type(op))
@@ -49,28 +47,28 @@ def _come_from_integers(values: Sequence[Value]) -> bool:
     return True
 
 
-def _bits(build: NumberBuilder, x: Value) -> Value:
+def _bits(build: Builder, x: Value) -> Value:
     return build(ops.Bitcast(DType.INT64), x)
 
 
-def _number(build: NumberBuilder, bits: Value) -> Value:
+def _number(build: Builder, bits: Value) -> Value:
     return build(ops.Bitcast(DType.FLOAT64), bits)
 
 
-def _truncated(build: NumberBuilder, bits: Value) -> Value:
+def _truncated(build: Builder, bits: Value) -> Value:
     return build(ops.Cast(DType.INT64), _number(build, bits))
 
 
-def _rounded(build: NumberBuilder, whole: Value) -> Value:
+def _rounded(build: Builder, whole: Value) -> Value:
     """The bits of the float64 nearest to an integer."""
     return _bits(build, build(ops.Cast(DType.FLOAT64), whole))
 
 
-def _single(build: NumberBuilder, x: Value) -> Value:
+def _single(build: Builder, x: Value) -> Value:
     return build(ops.Cast(DType.FLOAT32), x)
 
 
-def _sign_and_size(build: NumberBuilder, x: Value) -> tuple[Value, Value]:
+def _sign_and_size(build: Builder, x: Value) -> tuple[Value, Value]:
     """±1, and the bits of |x|."""
     bits = _bits(build, x)
     is_negative = build(ops.Less(), bits, 0)
@@ -79,31 +77,31 @@ def _sign_and_size(build: NumberBuilder, x: Value) -> tuple[Value, Value]:
     return sign, build(ops.Sub(), bits, sign_bit)
 
 
-def _ordinal(build: NumberBuilder, x: Value) -> Value:
+def _ordinal(build: Builder, x: Value) -> Value:
     """An integer that compares as x does."""
     return build(ops.Mul(), *_sign_and_size(build, x))
 
 
-def _unpacked(build: NumberBuilder, x: Value) -> tuple[Value, Value]:
+def _unpacked(build: Builder, x: Value) -> tuple[Value, Value]:
     """The bits of the sign and the exponent, and the 53 leading bits as an integer."""
     bits = _bits(build, x)
     fraction = build(ops.FloorMod(), bits, _UNIT)
     return build(ops.Sub(), bits, fraction), build(ops.Add(), fraction, _UNIT)
 
 
-def _split(build: NumberBuilder, whole: Value, places: int) -> tuple[Value, Value]:
+def _split(build: Builder, whole: Value, places: int) -> tuple[Value, Value]:
     """divmod(whole, 2^places), for a quotient that is not negative and has at most 53 bits."""
     low = build(ops.FloorMod(), whole, 2**places)
     bits = build(ops.Sub(), _rounded(build, build(ops.Sub(), whole, low)), places * _UNIT)
     return _truncated(build, build(ops.Maximum(), bits, 0)), low
 
 
-def _with_lost_bit(build: NumberBuilder, whole: Value, lost: Value) -> Value:
+def _with_lost_bit(build: Builder, whole: Value, lost: Value) -> Value:
     """One more bit, which says whether `lost` is above 0."""
     return build(ops.Add(), build(ops.Add(), whole, whole), build(ops.Minimum(), lost, 1))
 
 
-def _or_special(build: NumberBuilder, bits: Value, op: Op, x: Value, y: Value) -> Value:
+def _or_special(build: Builder, bits: Value, op: Op, x: Value, y: Value) -> Value:
     """The number, unless float32 gives an infinity, NaN, or a product or quotient of zero."""
     rough = build(op, _single(build, x), _single(build, y))
     size = build(ops.Abs(), rough)
@@ -114,7 +112,7 @@ def _or_special(build: NumberBuilder, bits: Value, op: Op, x: Value, y: Value) -
     return _number(build, build(ops.Select(), is_usual, bits, special))
 
 
-def _add(build: NumberBuilder, x: Value, y: Value) -> Value:
+def _add(build: Builder, x: Value, y: Value) -> Value:
     parts = [_sign_and_size(build, term) for term in (x, y)]
     larger = build(ops.Maximum(), build(ops.Maximum(), parts[0][1], parts[1][1]), 64 * _UNIT)
     exponent = build(ops.Sub(), larger, build(ops.FloorMod(), larger, _UNIT))
@@ -136,7 +134,7 @@ def _is_power_of_two(x: Value) -> bool:
     return x.known is not None and all(math.frexp(n)[0] == 0.5 for n in x.known.flat)
 
 
-def _multiply(build: NumberBuilder, x: Value, y: Value) -> Value:
+def _multiply(build: Builder, x: Value, y: Value) -> Value:
     if _is_power_of_two(y):
         bits = build(ops.Add(), _bits(build, x), build(ops.Sub(), _bits(build, y), _ONE))
         return _or_special(build, bits, ops.Mul(), x, y)
@@ -153,7 +151,7 @@ def _multiply(build: NumberBuilder, x: Value, y: Value) -> Value:
     return _or_special(build, bits, ops.Mul(), x, y)
 
 
-def _divide(build: NumberBuilder, x: Value, y: Value) -> Value:
+def _divide(build: Builder, x: Value, y: Value) -> Value:
     """Long division, in which a float32 division guesses each 19 bits."""
     if y.known is not None and _is_power_of_two(y):
         return _multiply(build, x, build.constant(1 / y.known))
@@ -177,11 +175,11 @@ def _divide(build: NumberBuilder, x: Value, y: Value) -> Value:
     return _or_special(build, bits, ops.Div(), x, y)
 
 
-def _negate(build: NumberBuilder, x: Value) -> Value:
+def _negate(build: Builder, x: Value) -> Value:
     return _number(build, build(ops.Add(), _bits(build, x), -(2**63)))
 
 
-def _floor(build: NumberBuilder, x: Value) -> Value:
+def _floor(build: Builder, x: Value) -> Value:
     sign, size = _sign_and_size(build, x)
     whole = _truncated(build, size)
     has_fraction = build(ops.Less(), _rounded(build, whole), size)
@@ -191,7 +189,7 @@ def _floor(build: NumberBuilder, x: Value) -> Value:
     return _number(build, build(ops.Select(), is_whole, _bits(build, x), _rounded(build, whole)))
 
 
-def _round(build: NumberBuilder, x: Value) -> Value:
+def _round(build: Builder, x: Value) -> Value:
     """Adding 2^52 leaves no bits for a fraction, and rounds ties to even."""
     sign, size = _sign_and_size(build, x)
     raised = _add(build, _number(build, size), build.like(x, _UNIT))
@@ -200,8 +198,8 @@ def _round(build: NumberBuilder, x: Value) -> Value:
     return _number(build, build(ops.Select(), is_whole, _bits(build, x), _rounded(build, whole)))
 
 
-def _chosen_by(wins: Op) -> Callable[[NumberBuilder, Value, Value], Value]:
-    def choose(build: NumberBuilder, x: Value, y: Value) -> Value:
+def _chosen_by(wins: Op) -> Callable[[Builder, Value, Value], Value]:
+    def choose(build: Builder, x: Value, y: Value) -> Value:
         x_wins = build(wins, _ordinal(build, x), _ordinal(build, y))
         return _number(build, build(ops.Select(), x_wins, _bits(build, x), _bits(build, y)))
 

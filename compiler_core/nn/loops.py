@@ -3,17 +3,16 @@
 from collections.abc import Callable, Sequence
 
 from compiler_core import ops
-from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.registry import Unsupported
 from compiler_core.ir import Builder, Graph, TensorType, Value, unknown
 from compiler_core.ir.subgraphs import build_subgraph
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size
 
 _BLOCK = 128
 
 # body(build, its own inputs, the shared tensors as seen from inside) gives the results.
-Body = Callable[[Build, list[Value], list[Value]], Sequence[Value]]
+Body = Callable[[Builder, list[Value], list[Value]], Sequence[Value]]
 
 
 def passed_in(shared: Sequence[Value]) -> list[Value]:
@@ -22,13 +21,12 @@ def passed_in(shared: Sequence[Value]) -> list[Value]:
 
 
 def subgraph(
-    build: Build, role: str, types: Sequence[TensorType], shared: Sequence[Value], body: Body
+    build: Builder, role: str, types: Sequence[TensorType], shared: Sequence[Value], body: Body
 ) -> Graph:
     """Its inputs are its own, of these types, and then `passed_in(shared)`."""
     passed = passed_in(shared)
 
-    def fill(plain: Builder, *inputs: Value) -> Sequence[Value]:
-        inner = Build(plain.graph, plain.origin)
+    def fill(inner: Builder, *inputs: Value) -> Sequence[Value]:
         seen = dict(zip(passed, inputs[len(types) :], strict=True))
         for outer, value in seen.items():
             value.content = outer.content
@@ -42,13 +40,13 @@ def subgraph(
 
 
 def while_loop(
-    build: Build, initial: Sequence[Value], shared: Sequence[Value], condition: Body, body: Body
+    build: Builder, initial: Sequence[Value], shared: Sequence[Value], condition: Body, body: Body
 ) -> list[Value]:
     """The body is built again, with those sizes open, for as long as it changes further sizes."""
     types = [value.type for value in initial]
     opened: set[tuple[int, int]] = set()
 
-    def step(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+    def step(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
         return [*body(inner, carried, views), *inner.graph.inputs[len(initial) :]]
 
     while True:
@@ -72,21 +70,21 @@ def while_loop(
 
 
 def counted_loop(
-    build: Build, count: Value, initial: Sequence[Value], shared: Sequence[Value], body: Body
+    build: Builder, count: Value, initial: Sequence[Value], shared: Sequence[Value], body: Body
 ) -> list[Value]:
     """Runs `count` times. The body's first input is the number of the round, from 0."""
 
-    def goes_on(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+    def goes_on(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
         return [inner(ops.Less(), carried[0], views[0])]
 
-    def step(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+    def step(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
         return [inner(ops.Add(), carried[0], 1), *body(inner, carried, views[1:])]
 
     return while_loop(build, [build.like(count, 0), *initial], [count, *shared], goes_on, step)[1:]
 
 
 def stacking_loop(
-    build: Build, count: Size, initial: Sequence[Value], shared: Sequence[Value], body: Body
+    build: Builder, count: Size, initial: Sequence[Value], shared: Sequence[Value], body: Body
 ) -> list[Value]:
     """A counted loop whose body gives one more result, shaped like the first carried tensor. The
     stack of those follows the final tensors.
@@ -96,19 +94,19 @@ def stacking_loop(
     """
     total, row_sizes = compose.scalar(build, count), compose.sizes_of(build, initial[0])
 
-    def blank(build: Build, rows: Size, sizes: Sequence[Size]) -> Value:
+    def blank(build: Builder, rows: Size, sizes: Sequence[Size]) -> Value:
         return build(ops.Fill(), compose.vector(build, [rows, *sizes]), build.like(initial[0], 0))
 
-    def written(build: Build, stack: Value, rows: Value, at: Value) -> Value:
+    def written(build: Builder, stack: Value, rows: Value, at: Value) -> Value:
         place = compose.vector(build, [at] + [0] * len(row_sizes))
         return build(ops.DynamicUpdateSlice(), stack, rows, place)
 
-    def one_row(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+    def one_row(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
         at, *states, block = carried
         *states, row = body(inner, [inner(ops.Add(), at, views[0]), *states], views[1:])
         return [*states, written(inner, block, inner(ops.ExpandDims(0), row), at)]
 
-    def one_block(inner: Build, carried: list[Value], views: list[Value]) -> list[Value]:
+    def one_block(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
         number, *states, stack = carried
         start = inner(ops.Mul(), number, _BLOCK)
         rounds = inner(ops.Minimum(), inner(ops.Sub(), views[0], start), _BLOCK)

@@ -4,52 +4,39 @@ import math
 from collections.abc import Callable
 
 from compiler_core import ops
-from compiler_core.importers.registry import Unsupported
-from compiler_core.ir import Builder, DType, Op, Operand, Quantization, Value
+from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops.compose import cast, log1p
-
-
-class NumberBuilder(Builder):
-    """Takes plain numbers as inputs too, so that formulas stay readable."""
-
-    def __call__(
-        self, op: Op, *inputs: Operand | float, quantization: Quantization | None = None
-    ) -> Value:
-        """A number becomes a constant with the dtype of the last tensor among the inputs."""
-        values = [x for x in inputs if isinstance(x, Value)]
-        operands = [self.like(values[-1], x) if isinstance(x, int | float) else x for x in inputs]
-        return super().__call__(op, *operands, quantization=quantization)
-
 
 # From here on, x² + 1 is x² in float32.
 _LARGE = 2.0**13
 
 
-def _tan(build: NumberBuilder, x: Value) -> Value:
+def _tan(build: Builder, x: Value) -> Value:
     return build(ops.Div(), build(ops.Sin(), x), build(ops.Cos(), x))
 
 
-def _other_leg(build: NumberBuilder, x: Value) -> Value:
+def _other_leg(build: Builder, x: Value) -> Value:
     """√(1 - x²)"""
     return build(ops.Sqrt(), build(ops.Mul(), build(ops.Sub(), 1, x), build(ops.Add(), x, 1)))
 
 
-def _cosh(build: NumberBuilder, x: Value) -> Value:
+def _cosh(build: Builder, x: Value) -> Value:
     half = build(ops.Exp(), build(ops.Sub(), build(ops.Abs(), x), math.log(2)))
     return build(ops.Add(), half, build(ops.Div(), 0.25, half))
 
 
-def _expm1(build: NumberBuilder, x: Value) -> Value:
+def _expm1(build: Builder, x: Value) -> Value:
     ratio = build(ops.Tanh(), build(ops.Mul(), x, 0.5))
     return build(ops.Mul(), ratio, build(ops.Add(), build(ops.Exp(), x), 1))
 
 
-def _or_log_of_twice(build: NumberBuilder, x: Value, below_large: Value) -> Value:
+def _or_log_of_twice(build: Builder, x: Value, below_large: Value) -> Value:
     large = build(ops.Add(), build(ops.Log(), x), math.log(2))
     return build(ops.Select(), build(ops.Greater(), x, _LARGE), large, below_large)
 
 
-def _asinh(build: NumberBuilder, x: Value) -> Value:
+def _asinh(build: Builder, x: Value) -> Value:
     size, square = build(ops.Abs(), x), build(ops.Mul(), x, x)
     root = build(ops.Sqrt(), build(ops.Add(), square, 1))
     excess = build(ops.Add(), size, build(ops.Div(), square, build(ops.Add(), root, 1)))
@@ -58,24 +45,24 @@ def _asinh(build: NumberBuilder, x: Value) -> Value:
     )
 
 
-def _acosh(build: NumberBuilder, x: Value) -> Value:
+def _acosh(build: Builder, x: Value) -> Value:
     above = build(ops.Sub(), x, 1)
     root = build(ops.Sqrt(), build(ops.Mul(), above, build(ops.Add(), x, 1)))
     return _or_log_of_twice(build, x, log1p(build, build(ops.Add(), above, root)))
 
 
-def _atanh(build: NumberBuilder, x: Value) -> Value:
+def _atanh(build: Builder, x: Value) -> Value:
     """Each half by itself: half of a clamped infinity would be an ordinary number."""
     halves = (build(ops.Mul(), log1p(build, side), 0.5) for side in (x, build(ops.Neg(), x)))
     return build(ops.Sub(), *halves)
 
 
-def _log1p(build: NumberBuilder, x: Value) -> Value:
+def _log1p(build: Builder, x: Value) -> Value:
     """LiteRT clamps ∞ + 1 to the largest float, whose logarithm is 88.7."""
     return build(ops.Select(), build(ops.Equal(), x, math.inf), x, log1p(build, x))
 
 
-FORMULAS: dict[str, Callable[[NumberBuilder, Value], Value]] = {
+FORMULAS: dict[str, Callable[[Builder, Value], Value]] = {
     "Acos": lambda build, x: build(ops.Atan2(), _other_leg(build, x), x),
     "Acosh": _acosh,
     "Asin": lambda build, x: build(ops.Atan2(), x, _other_leg(build, x)),
@@ -90,7 +77,7 @@ FORMULAS: dict[str, Callable[[NumberBuilder, Value], Value]] = {
 }
 
 
-def _and(build: NumberBuilder, a: Value, b: Value) -> Value:
+def _and(build: Builder, a: Value, b: Value) -> Value:
     """x + y = (x xor y) + 2 · (x and y). On the halves of a and b, that cannot overflow."""
     x, y = (build(ops.RightShift(), whole, 1) for whole in (a, b))
     upper = build(ops.Sub(), build(ops.Add(), x, y), build(ops.BitwiseXor(), x, y))
@@ -98,7 +85,7 @@ def _and(build: NumberBuilder, a: Value, b: Value) -> Value:
     return build(ops.Add(), upper, lowest)
 
 
-def bitwise(build: NumberBuilder, operator: str, *inputs: Value) -> Value:
+def bitwise(build: Builder, operator: str, *inputs: Value) -> Value:
     """TFLite has XOR alone, up to 32 bits, and the rest follow from it. One input is inverted."""
     dtype = inputs[0].dtype
     if dtype.numpy.itemsize > 4:
