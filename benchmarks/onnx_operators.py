@@ -18,9 +18,10 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from compiler_core.backends.tflite.backend import TFLITE
 from compiler_core.errors import CompileError
 from compiler_core.ir import Array
-from compiler_core.pipeline import TFLITE, compile_model
+from compiler_core.pipeline import compile_model
 
 TOLERANCE = 1e-3
 

@@ -15,9 +15,10 @@ from ai_edge_litert.interpreter import Interpreter
 from huggingface_hub import hf_hub_download
 
 from benchmarks.onnx_operators import agrees
+from compiler_core.backends.tflite.backend import TFLITE
 from compiler_core.importers.onnx.model import read_model
 from compiler_core.importers.onnx.runner import onnxruntime_runner
-from compiler_core.pipeline import TFLITE, compile_model
+from compiler_core.pipeline import compile_model
 from compiler_core.settings import Settings
 from compiler_core.verify.running import Kernels, Tensors
 

@@ -1,6 +1,5 @@
 """Says what is in a model and whether it would convert, so that nobody guesses tensor names."""
 
-import importlib
 import json
 import tempfile
 from dataclasses import asdict
@@ -8,21 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from compiler_core.errors import CompileError, as_compile_error
-from compiler_core.importers.detection import Format, Found, find_model
-from compiler_core.importers.loading import LOADERS
-from compiler_core.importers.outline import Outline
+from compiler_core.importers.detection import find_model
+from compiler_core.importers.interface import Found
 from compiler_core.importers.source import UnsupportedOperators
-from compiler_core.reporting.report import describe_interface
+from compiler_core.reporting.model import describe_interface
 from compiler_core.settings import Settings
 from compiler_core.uploads.limits import Limits
 
 INSPECTION = "inspection.json"
 
-# Each has `outline(found, limits, scratch)`. For other formats, the loader has it.
-_OUTLINERS = dict.fromkeys(
-    (Format.GRAPHDEF, Format.GRAPHDEF_TEXT, Format.SAVEDMODEL),
-    "compiler_core.importers.tensorflow.outline",
-)
 _MAX_NODES_LISTED = 20
 
 
@@ -46,20 +39,18 @@ def inspect_model(model: Path, out: Path, limits: Limits | None = None) -> dict[
 
 
 def _inspect(found: Found, limits: Limits, scratch: Path) -> dict[str, Any]:
-    outliner = importlib.import_module(_OUTLINERS.get(found.format, LOADERS[found.format]))
-    outline: Outline = outliner.outline(found, limits, scratch)
+    outline = found.importer.outline(found, limits, scratch)
     signatures = {s.signature: asdict(s) for s in outline.signatures}
     unsupported, dropped, error = dict(outline.unsupported), {}, None
     try:
-        loader = importlib.import_module(LOADERS[found.format])
-        source = loader.load(found, Settings(bridge=False), limits, scratch)
+        source = found.importer.load(found, Settings(bridge=False), limits, scratch)
     except CompileError as refusal:
         error = {"code": refusal.code.value, "message": refusal.message}
         if isinstance(refusal, UnsupportedOperators):
             unsupported |= {what: list(nodes) for what, nodes in refusal.problems.items()}
     else:
         # Inference knows more than the file states.
-        inferred = {entry["signature"]: entry for entry in describe_interface(source.module)}
+        inferred = {entry.signature: entry.to_json() for entry in describe_interface(source.module)}
         dropped = source.dropped_signatures
         signatures = inferred | {key: signatures[key] for key in dropped if key in signatures}
     return {

@@ -20,7 +20,7 @@ from compiler_core.importers.tensorflow.flatten import FUNCTIONAL
 from compiler_core.importers.tensorflow.lowerings import OPERATORS
 from compiler_core.importers.tensorflow.screening import FLOW
 from compiler_core.passes import PASSES
-from compiler_core.settings import Settings
+from compiler_core.settings import settings_model
 from worker.config import ENV_PREFIX, Config
 
 DOCS = Path(__file__).parent
@@ -46,7 +46,7 @@ def setting_rows(model: type[BaseModel], prefix: str = "") -> Iterator[list[str]
 
 
 def settings() -> str:
-    return table(["Setting", "Default", "Meaning"], setting_rows(Settings))
+    return table(["Setting", "Default", "Meaning"], setting_rows(settings_model()))
 
 
 def knobs() -> str:

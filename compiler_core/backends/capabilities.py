@@ -46,6 +46,3 @@ class Capabilities:
 
 
 UNRESTRICTED = Capabilities()
-NNAPI_CAPABILITIES = Capabilities(
-    frozenset({Feature.PER_CHANNEL_DENSE, Feature.HYBRID_LAYERS, Feature.INT8_TO_INT16})
-)

@@ -1,8 +1,11 @@
-"""A glance at a protobuf's fields, to tell formats apart without parsing them or loading their
+"""A protobuf's first fields, to tell formats apart without parsing them or loading their
 libraries. Writers may put fields in any order, and the file may be cut short."""
 
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
+
+import numpy as np
 
 _VARINT, _BYTES = 0, 2
 _FIELDS_READ = 64
@@ -17,6 +20,10 @@ def fields(message: memoryview) -> list[Field]:
         return list(islice(_walk(message), _FIELDS_READ))
     except ValueError:
         return []
+
+
+def file_fields(path: Path) -> list[Field]:
+    return fields(np.memmap(path, mode="r").data)
 
 
 def has_layout(found: list[Field], integers: set[int], messages: set[int]) -> bool:

@@ -1,21 +1,9 @@
 """What a module costs to run. Open dimensions count as 1."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from compiler_core.ir import Graph, Module, Node, Value
-
-
-def measure(module: Module) -> dict[str, Any]:
-    counts = Counter(node.op.name for node in module.nodes())
-    return {
-        "operators": counts.total(),
-        "operators_by_type": dict(counts.most_common()),
-        "macs": sum(map(macs, module.nodes())),
-        "peak_memory_bytes": max(peak_memory(signature.graph) for signature in module.signatures),
-    }
+from compiler_core.ir import Graph, Node, Value
 
 
 def macs(node: Node) -> int:

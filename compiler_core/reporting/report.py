@@ -4,79 +4,93 @@ import json
 import platform
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 from compiler_core import __version__
-from compiler_core.errors import ErrorCode
-from compiler_core.ir import Module, Value
-from compiler_core.settings import Settings
+from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.reporting.deployment import Deployment, GateResult
+from compiler_core.reporting.model import Figures, SignatureDescription
+from compiler_core.reporting.quantization import QuantizationSection
+from compiler_core.reporting.section import Section, StageFailed
+from compiler_core.reporting.verification import Verification
 
 REPORT = "report.json"
 
-_FRAMEWORKS = ("ai_edge_litert", "tensorflow", "keras", "tf_keras", "onnx", "onnxruntime", "numpy")
-
-Report = dict[str, Any]
-
-
-def new_report(settings: Settings) -> Report:
-    return {
-        "status": "failed",
-        "error": None,
-        "format": None,
-        "importer": None,
-        "verification": {"status": "not_run"},
-        "interface": [],
-        "dropped_signatures": {},
-        "notes": [],
-        "before": None,
-        "after": None,
-        "deployment": None,
-        "gates": [],
-        "nnapi": None,
-        "rewrites": {},
-        "quantization": None,
-        "seconds": {},
-        "settings": settings.in_force(),
-        "versions": {"graphkiln": __version__, "python": platform.python_version()},
-    }
+_FRAMEWORKS = (
+    "ai_edge_litert",
+    "tensorflow",
+    "keras",
+    "tf_keras",
+    "onnx",
+    "onnxruntime",
+    "torch",
+    "numpy",
+)
 
 
-def mark_failed(report: Report, code: ErrorCode, message: str) -> None:
-    report.update(status="failed", error={"code": code.value, "message": message})
+class Failure(Section):
+    code: ErrorCode
+    message: str
 
 
-def framework_versions() -> dict[str, str]:
-    return {name: sys.modules[name].__version__ for name in _FRAMEWORKS if name in sys.modules}
+class Report(Section):
+    """What a job did. A section is `null` or empty until its stage has run."""
+
+    status: Literal["succeeded", "failed"] = "failed"
+    error: Failure | None = None
+    format: str | None = None
+    """The upload's format."""
+    importer: str | None = None
+    """`native`, or `bridge` if TensorFlow's converter imported some nodes."""
+    verification: Verification = Verification(status="not_run")
+    interface: list[SignatureDescription] = []
+    """The artifact's signatures."""
+    dropped_signatures: dict[str, str] = {}
+    """Signatures that did not convert, with the reason for each."""
+    notes: list[str] = []
+    """Anything else that a user should hear."""
+    before: Figures | None = None
+    """The upload, as imported. Open dimensions count as 1."""
+    after: Figures | None = None
+    """`model.tflite`."""
+    deployment: Deployment | None = None
+    gates: list[GateResult] = []
+    rewrites: dict[str, int] = {}
+    """How often each pass changed the model."""
+    quantization: QuantizationSection | None = None
+    seconds: dict[str, float] = {}
+    """By stage. `framework` is the part of the import that the source's framework took."""
+    settings: dict[str, Any]
+    """With every default written out."""
+    versions: dict[str, str]
+    sha256: dict[str, str] = {}
+    """Of each artifact, by file name: it ties the files to this report wherever they are copied."""
+
+    @classmethod
+    def start(cls, settings: dict[str, Any]) -> Self:
+        """With every key present."""
+        fields = cls.model_fields.items()
+        defaults = {
+            name: field.get_default(call_default_factory=True)
+            for name, field in fields
+            if not field.is_required()
+        }
+        versions = {"graphkiln": __version__, "python": platform.python_version()}
+        return cls(**defaults, settings=settings, versions=versions)
+
+    def mark_failed(self, error: CompileError) -> None:
+        self.status, self.error = "failed", Failure(code=error.code, message=error.message)
+        if isinstance(error, StageFailed):
+            for key, section in error.sections.items():
+                setattr(self, key, section)
+
+    def record_framework_versions(self) -> None:
+        loaded = (name for name in _FRAMEWORKS if name in sys.modules)
+        self.versions |= {name: str(sys.modules[name].__version__) for name in loaded}
 
 
-def write_report(report: Report, folder: Path) -> None:
+def write_report(report: dict[str, Any], folder: Path) -> None:
     # Renamed into place, so that a job that is killed leaves a whole report.
     draft = folder / f".{REPORT}"
     draft.write_text(json.dumps(report, indent=2, allow_nan=False) + "\n", encoding="utf-8")
     draft.replace(folder / REPORT)
-
-
-def describe_interface(module: Module) -> list[dict[str, Any]]:
-    return [
-        {
-            "signature": signature.key,
-            "inputs": [_describe(*item) for item in signature.input_values.items()],
-            "outputs": [_describe(*item) for item in signature.output_values.items()],
-        }
-        for signature in module.signatures
-    ]
-
-
-def _describe(name: str, value: Value) -> dict[str, Any]:
-    shape = [dim if isinstance(dim, int) else None for dim in value.shape]
-    entry: dict[str, Any] = {
-        "name": name,
-        "dtype": value.dtype.value,
-        "shape": shape if value.type.ranked else None,
-    }
-    if quantization := value.type.quantization:
-        entry |= {
-            "scales": list(quantization.scales),
-            "zero_points": list(quantization.zero_points),
-        }
-    return entry

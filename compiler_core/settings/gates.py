@@ -1,11 +1,14 @@
 """Budgets that fail a job, and so the pipeline that submitted it."""
 
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt
 
-from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.errors import ErrorCode
+from compiler_core.reporting.deployment import Deployment, GateResult
+from compiler_core.reporting.model import Figures
+from compiler_core.reporting.section import StageFailed
 from compiler_core.strict import StrictModel
 
 Budget = Annotated[StrictInt, Field(ge=0)]
@@ -22,30 +25,33 @@ class Gates(StrictModel):
     """For `xnnpack`, `gpu` or `nnapi`: fails the job if that delegate refuses more operators."""
 
 
-def check_gates(gates: Gates, report: dict[str, Any]) -> None:
-    """Record every gate under the report's `gates`, and raise if any is missed."""
-    report["gates"] = [
-        {"gate": name, "limit": limit, "actual": actual, "passed": actual <= limit}
-        for name, limit, actual in _measured(gates, report)
+def check_gates(gates: Gates, after: Figures, deployment: Deployment) -> list[GateResult]:
+    """Raises StageFailed if any is missed."""
+    results = [
+        GateResult(gate=name, limit=limit, actual=actual, passed=actual <= limit)
+        for name, limit, actual in _measured(gates, after, deployment)
     ]
     missed = [
-        f"`gates.{gate['gate']}` allows {gate['limit']:,}, and the result has {gate['actual']:,}."
-        for gate in report["gates"]
-        if not gate["passed"]
+        f"`gates.{result.gate}` allows {result.limit:,}, and the result has {result.actual:,}."
+        for result in results
+        if not result.passed
     ]
     if missed:
-        raise CompileError(
+        raise StageFailed(
             ErrorCode.GATE_FAILED,
             f"{' '.join(missed)} `report.json` has the details. Change the model or its "
             "settings, or raise the gate.",
+            gates=results,
         )
+    return results
 
 
-def _measured(gates: Gates, report: Mapping[str, Any]) -> Iterator[tuple[str, int, int]]:
+def _measured(
+    gates: Gates, after: Figures, deployment: Deployment
+) -> Iterator[tuple[str, int, int]]:
     if gates.max_bytes is not None:
-        yield "max_bytes", gates.max_bytes, report["after"]["bytes"]
-    if (limit := gates.max_peak_memory_bytes) is not None:
-        yield "max_peak_memory_bytes", limit, report["after"]["peak_memory_bytes"]
+        yield "max_bytes", gates.max_bytes, after.bytes
+    if gates.max_peak_memory_bytes is not None:
+        yield "max_peak_memory_bytes", gates.max_peak_memory_bytes, after.peak_memory_bytes
     for name, limit in gates.max_fallbacks.items():
-        fallbacks = report["deployment"]["delegates"][name]["fallbacks"]
-        yield f"max_fallbacks.{name}", limit, len(fallbacks)
+        yield f"max_fallbacks.{name}", limit, len(deployment.delegates[name].fallbacks)

@@ -1,6 +1,7 @@
 """A job's settings."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -8,10 +9,12 @@ from pydantic import (
     StrictBool,
     StrictInt,
     ValidationError,
+    create_model,
     field_validator,
 )
 
-from compiler_core.backends.nnapi.options import NnapiSettings
+from compiler_core.backends.interface import Backend
+from compiler_core.backends.registry import BACKENDS
 from compiler_core.errors import CompileError, ErrorCode, suggest
 from compiler_core.passes import PASSES, Preset, preset_knobs
 from compiler_core.settings.gates import Gates
@@ -38,9 +41,9 @@ def _describe_knobs(schema: dict[str, Any]) -> None:
 
 
 class Settings(StrictModel):
-    """Every setting is optional."""
+    """Those that belong to no target. `parse_settings` gives a subclass that has the rest."""
 
-    targets: list[Literal["tflite", "nnapi"]] = Field(default=["tflite"], min_length=1)
+    targets: list[str] = Field(default=["tflite"], min_length=1)
     """The artifacts to make."""
 
     inputs: list[Name] | None = Field(default=None, min_length=1)
@@ -71,8 +74,6 @@ class Settings(StrictModel):
     """Turns single passes on or off."""
 
     quantization: QuantizationSettings = QuantizationSettings()
-
-    nnapi: NnapiSettings = NnapiSettings()
 
     min_runtime: str | None = Field(
         default=None, pattern=r"^[0-9]{1,2}\.[0-9]{1,3}(\.[0-9]{1,3})?$"
@@ -114,15 +115,37 @@ class Settings(StrictModel):
         return knobs
 
     @property
+    def backends(self) -> list[Backend]:
+        return [backend for name, backend in BACKENDS.items() if name in self.targets]
+
+    @property
     def preset(self) -> Preset:
         runs_in_float = self.quantization.mode in ("none", "float16")
-        usual: Preset = "default" if runs_in_float and "nnapi" not in self.targets else "portable"
+        runs_on_device = all(backend.uses_device_kernels for backend in self.backends)
+        usual: Preset = "default" if runs_in_float and runs_on_device else "portable"
         return self.optimization or usual
 
     def in_force(self) -> dict[str, Any]:
         """With every default written out."""
         knobs = preset_knobs(self.preset) | self.knobs
         return self.model_dump(mode="json") | {"optimization": self.preset, "knobs": knobs}
+
+
+def settings_model() -> type[Settings]:
+    """`Settings`, with the names and the settings of the registered targets."""
+    return _with_targets(tuple(BACKENDS.values()))
+
+
+@cache
+def _with_targets(backends: tuple[Backend, ...]) -> type[Settings]:
+    names: Any = Literal[tuple(backend.name for backend in backends)]
+    fields: dict[str, Any] = {"targets": (list[names], Settings.model_fields["targets"])}
+    for backend in backends:
+        if backend.settings_type:
+            fields[backend.name] = (backend.settings_type, backend.settings_type())
+    return create_model(
+        "Settings", __base__=Settings, __doc__="Every setting is optional.", **fields
+    )
 
 
 def knob_name(spelling: str) -> str:
@@ -135,8 +158,8 @@ def parse_settings(given: Mapping[str, Any] | str | bytes) -> Settings:
     """Settings from a mapping or from JSON, with every fault in one message."""
     try:
         if isinstance(given, str | bytes):
-            return Settings.model_validate_json(given)
-        return Settings.model_validate(given)
+            return settings_model().model_validate_json(given)
+        return settings_model().model_validate(given)
     except ValidationError as error:
         faults = (
             f"{'.'.join(map(str, ('settings', *fault['loc'])))!a}: "

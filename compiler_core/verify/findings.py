@@ -1,9 +1,9 @@
 """What verification showed of one signature."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from compiler_core.ir import Value
+from compiler_core.reporting.verification import CaseDescription, SignatureEvidence
 from compiler_core.verify.cases import Case, Tensor
 
 
@@ -26,21 +26,19 @@ class Finding:
         """Why there is no proof; None if there is."""
         return self.doubts[0] if self.doubts else self.lack_of_evidence
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "signature": self.signature,
-            "inputs": "generated" if self.generated else "samples",
-            "cases": [
-                {
-                    "label": case.label,
-                    "calls": len(case.calls),
-                    "shapes": {name: list(array.shape) for name, array in case.calls[0].items()},
-                }
-                for case in self.cases
-            ],
-            "outputs": {t: error for t, error in self.errors.items() if isinstance(t, str)},
-            "inner_tensors": {t.name: e for t, e in self.errors.items() if isinstance(t, Value)},
-            "untaken_branches": self.untaken_branches,
-            "notes": list(dict.fromkeys(self.notes)),
-            "obstacle": self.obstacle,
-        }
+    def describe(self) -> SignatureEvidence:
+        return SignatureEvidence(
+            signature=self.signature,
+            inputs="generated" if self.generated else "samples",
+            cases=[_describe_case(case) for case in self.cases],
+            outputs={t: error for t, error in self.errors.items() if isinstance(t, str)},
+            inner_tensors={t.name: e for t, e in self.errors.items() if isinstance(t, Value)},
+            untaken_branches=self.untaken_branches,
+            notes=list(dict.fromkeys(self.notes)),
+            obstacle=self.obstacle,
+        )
+
+
+def _describe_case(case: Case) -> CaseDescription:
+    shapes = {name: list(array.shape) for name, array in case.calls[0].items()}
+    return CaseDescription(label=case.label, calls=len(case.calls), shapes=shapes)

@@ -1,13 +1,14 @@
 """The verdict on a TFLite artifact, as the report gives it."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Protocol
 
 from compiler_core import ops
-from compiler_core.backends.tflite.runner import LiteRtRunner
-from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.importers.source import Source
+from compiler_core.errors import ErrorCode
 from compiler_core.ir import Module, Signature
+from compiler_core.reporting.section import StageFailed
+from compiler_core.reporting.verification import OverruledReference, Verification
 from compiler_core.rewrite import Rewrite
 from compiler_core.verify.blame import Replay, blame
 from compiler_core.verify.cases import Mismatch
@@ -23,22 +24,43 @@ from compiler_core.verify.verifier import verify
 # Each thread holds its own repacked copy of the weights.
 _THREADS, _THREADS_UP_TO_BYTES = 2, 2**28
 
-Outcome = list[Finding] | Mismatch
+Judgement = list[Finding] | Mismatch
+
+
+class Source(Protocol):
+    """As an importer gives it."""
+
+    format: str
+    module: Module
+    reference: Runner
+    second_opinion: Runner | None
+    reads_shapes: bool
+
+
+class ArtifactRunner(Runner, Protocol):
+    def loads(self) -> bool: ...
+
+
+@dataclass
+class Proof:
+    # `passed` or `unverified`.
+    verification: Verification
+    # The one that judged.
+    reference: Runner
 
 
 def prove(
     source: Source,
     module: Module,
-    artifact: LiteRtRunner,
+    artifact: ArtifactRunner,
     size: int,
     samples: Samples | None,
     history: Sequence[Rewrite],
     replay: Replay,
-    verdict: dict[str, Any],
-) -> None:
-    """Fill in `verdict`: `passed` or `unverified`; or `failed`, which also raises CompileError."""
+) -> Proof:
+    """Raises StageFailed if the artifact, of `size` bytes, is wrong."""
 
-    def judged_by(reference: Runner) -> Outcome:
+    def judged_by(reference: Runner) -> Judgement:
         threads = _THREADS if size < _THREADS_UP_TO_BYTES else 0
         try:
             return verify(
@@ -47,50 +69,53 @@ def prove(
         except Mismatch as mismatch:
             return mismatch
 
-    reference, outcome = source.reference, judged_by(source.reference)
-    doubt = _doubt(outcome)
-    if (
-        source.second_opinion
-        and doubt
-        and _may_overrule(source.second_opinion, outcome, module, artifact)
-    ):
-        second = judged_by(source.second_opinion)
-        if _outranks(second, outcome):
-            verdict["first_reference"] = {"name": reference.name, "reason": doubt}
-            reference, outcome = source.second_opinion, second
-    verdict.update(
-        reference=reference.name, runtime=artifact.name, kernels=list(Kernels), tolerance=TOLERANCE
+    verdict = Verification(
+        status="failed", runtime=artifact.name, kernels=list(Kernels), tolerance=TOLERANCE
     )
-    if isinstance(outcome, Mismatch):
-        verdict["status"] = "failed"
-        found = blame(outcome, history, replay, reference)
-        verdict.update({"pass": found.rule, "tensor": found.tensor})
-        raise found.error
+    reference, judgement = source.reference, judged_by(source.reference)
+    doubt, second = _doubt(judgement), source.second_opinion
+    if second and doubt and _may_overrule(second, judgement, module, artifact):
+        second_judgement = judged_by(second)
+        if _outranks(second_judgement, judgement):
+            verdict.first_reference = OverruledReference(name=reference.name, reason=doubt)
+            reference, judgement = second, second_judgement
+    verdict.reference = reference.name
+    if isinstance(judgement, Mismatch):
+        found = blame(judgement, history, replay, reference)
+        verdict.rule, verdict.tensor = found.rule, found.tensor
+        raise StageFailed(found.error.code, found.error.message, verification=verdict)
 
-    for finding, signature in zip(outcome, module.signatures, strict=True):
+    _doubt_placeholders(judgement, module, source)
+    obstacles = " ".join(f"{f.signature!r}: {f.obstacle}" for f in judgement if f.obstacle)
+    verdict.reason = obstacles or None
+    verdict.max_error = max((e for f in judgement for e in f.errors.values()), default=None)
+    verdict.signatures = [finding.describe() for finding in judgement]
+    if obstacles and _must_load(module, source) and not artifact.loads():
+        raise StageFailed(
+            ErrorCode.UNSUPPORTED_OPERATOR,
+            f"LiteRT cannot load the converted model, and {obstacles} LiteRT's kernels mostly "
+            "take float32 and int32; export the model so.",
+            verification=verdict,
+        )
+    verdict.status = "unverified" if obstacles else "passed"
+    return Proof(verdict, reference)
+
+
+def _must_load(module: Module, source: Source) -> bool:
+    # An opaque operator may have its kernel elsewhere, but what we chose to emit must load.
+    is_ours = not any(isinstance(node.op, ops.Opaque) for node in module.nodes())
+    # Loading takes every open size as 1, which may just be too small.
+    has_sizes = all(x.type.is_static for s in module.signatures for x in s.graph.inputs)
+    return is_ours and has_sizes and source.format != "tflite"
+
+
+def _doubt_placeholders(findings: list[Finding], module: Module, source: Source) -> None:
+    for finding, signature in zip(findings, module.signatures, strict=True):
         if _ignores_its_inputs(signature, source):
             finding.doubts.append(
                 "no output depends on the inputs, so this may be a placeholder for the real "
                 "model. Check `outputs`, or export the model again."
             )
-    obstacles = " ".join(f"{f.signature!r}: {f.obstacle}" for f in outcome if f.obstacle)
-    verdict.update(
-        status="unverified" if obstacles else "passed",
-        reason=obstacles or None,
-        max_error=max((error for f in outcome for error in f.errors.values()), default=None),
-        signatures=[finding.to_json() for finding in outcome],
-    )
-    # An opaque operator may have its kernel elsewhere, but what we chose to emit must load.
-    is_ours = not any(isinstance(node.op, ops.Opaque) for node in module.nodes())
-    # Loading takes every open size as 1, which may just be too small.
-    has_sizes = all(x.type.is_static for s in module.signatures for x in s.graph.inputs)
-    if obstacles and is_ours and has_sizes and source.format != "tflite" and not artifact.loads():
-        verdict["status"] = "failed"
-        raise CompileError(
-            ErrorCode.UNSUPPORTED_OPERATOR,
-            f"LiteRT cannot load the converted model, and {obstacles} LiteRT's kernels mostly "
-            "take float32 and int32; export the model so.",
-        )
 
 
 def _ignores_its_inputs(signature: Signature, source: Source) -> bool:
@@ -109,14 +134,14 @@ def _outputs_vary(signature: Signature) -> bool:
     return not varying_values(signature).isdisjoint(signature.graph.outputs)
 
 
-def _doubt(outcome: Outcome) -> str | None:
+def _doubt(judgement: Judgement) -> str | None:
     """Why a second opinion is worth having."""
-    if isinstance(outcome, Mismatch):
-        return None if outcome.tensor is None else f"{outcome.tensor!r}: {outcome.fault}"
-    return next((finding.obstacle for finding in outcome if not finding.cases), None)
+    if isinstance(judgement, Mismatch):
+        return None if judgement.tensor is None else f"{judgement.tensor!r}: {judgement.fault}"
+    return next((finding.obstacle for finding in judgement if not finding.cases), None)
 
 
-def _may_overrule(second: Runner, first: Outcome, module: Module, artifact: Runner) -> bool:
+def _may_overrule(second: Runner, first: Judgement, module: Module, artifact: Runner) -> bool:
     """A mismatch stands unless the second reference runs that very case, and agrees with us."""
     if not isinstance(first, Mismatch):
         return True
@@ -127,7 +152,7 @@ def _may_overrule(second: Runner, first: Outcome, module: Module, artifact: Runn
         return False
 
 
-def _outranks(second: Outcome, first: Outcome) -> bool:
+def _outranks(second: Judgement, first: Judgement) -> bool:
     if isinstance(second, Mismatch):
         return not isinstance(first, Mismatch)
     return not any(finding.obstacle for finding in second)

@@ -168,7 +168,9 @@ def test_knobs_apply_on_top_of_a_preset(settings, expected):
 
 
 def delegates(folder, module):
-    return describe_deployment(module, write_module(module, folder / "m.tflite"))["delegates"]
+    return describe_deployment(module, write_module(module, folder / "m.tflite")).to_json()[
+        "delegates"
+    ]
 
 
 def test_xnnpack_is_measured_in_every_subgraph(tmp_path):

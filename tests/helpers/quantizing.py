@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.schema_py_generated import TensorType
 
-from compiler_core.backends.capabilities import NNAPI_CAPABILITIES, UNRESTRICTED
+from compiler_core.backends.capabilities import UNRESTRICTED
+from compiler_core.backends.nnapi.backend import NnapiBackend
 from compiler_core.passes import enabled_passes
 from compiler_core.quantize import stage
 from compiler_core.reporting.passlog import PassLog
@@ -75,7 +76,7 @@ def quantize(
     asked, passes = QuantizationSettings(**settings), enabled_passes({})
     stage.check_request(module, asked, samples)
     assert stage.is_wanted(module, asked)
-    target = NNAPI_CAPABILITIES if for_nnapi else UNRESTRICTED
+    target = NnapiBackend.capabilities if for_nnapi else UNRESTRICTED
     result = stage.quantize(
         module, asked, samples, PassLog(), folder, report, passes, target, imported
     )

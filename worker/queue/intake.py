@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
-from compiler_core.settings import Settings
+from compiler_core.settings import Settings, parse_settings
 from worker.config import Config
 from worker.db.database import Database, lock_until_commit
 from worker.db.keys import Caller
@@ -28,7 +28,7 @@ class Submission:
     model: FileOrId
     samples: FileOrId | None = None
     kind: Kind = Kind.COMPILE
-    settings: Settings = field(default_factory=Settings)
+    settings: Settings = field(default_factory=lambda: parse_settings({}))
     labels: Mapping[str, str] = field(default_factory=dict)
     webhook: str | None = None
     may_use_cache: bool = True

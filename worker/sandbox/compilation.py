@@ -15,8 +15,9 @@ from typing import IO, Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
+from compiler_core.backends.registry import report_model
 from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.reporting.report import REPORT, mark_failed, new_report, write_report
+from compiler_core.reporting.report import REPORT, Failure, write_report
 from compiler_core.settings import Settings
 from worker.config import Config
 from worker.report_page import PAGE, render_page
@@ -170,14 +171,16 @@ class Compilation:
 
     def _close_report(self, error: CompileError) -> None:
         """The process could not record its own end."""
-        report = new_report(self.settings)
+        report = report_model().start(self.settings.in_force()).to_json()
         if file := _open_regular(self._out / REPORT):
             with file:
                 try:
                     report |= json.loads(file.read(_MAX_REPORT_BYTES))
                 except (ValueError, TypeError):
                     self._log.warning("the job left a report that is not a JSON object")
-        mark_failed(report, error.code, error.message)
+        report.update(
+            status="failed", error=Failure(code=error.code, message=error.message).to_json()
+        )
         write_report(report, self.folder)  # Where the job could plant no link.
         (self.folder / REPORT).replace(self._out / REPORT)
 

@@ -14,9 +14,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.errors import excerpt
-from compiler_core.importers.source import Source
 from compiler_core.ir import Module, Signature
 from compiler_core.passes import PASSES
+from compiler_core.reporting.deployment import Latency
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from compiler_core.verify.inputs.maker import InputMaker
@@ -31,13 +31,12 @@ _BASELINE = ("fold_constants", "fold_transpose_of_const", "remove_dead_nodes", "
 
 
 def measure_latency(
-    source: Source, module: Module, path: Path, samples: Samples | None
-) -> dict[str, Any]:
+    imported: Module, is_tflite: bool, module: Module, path: Path, samples: Samples | None
+) -> Latency:
     """Of the default signature of `module`, which was written to `path`."""
-    before, signature = source.module.clone(), module.signatures[0]
-    is_tflite = source.format == "tflite"
+    before, signature = imported.clone(), module.signatures[0]
     run_rules(before, [] if is_tflite else [PASSES[name] for name in _BASELINE], PassLog())
-    facts = {
+    facts: dict[str, Any] = {
         "signature": signature.key,
         "method": "median CPU time in LiteRT with XNNPACK, on one thread of the worker",
         "before": "the upload" if is_tflite else "the source as imported, with constants folded",
@@ -49,12 +48,12 @@ def measure_latency(
             for inputs in _input_sets(before.signatures[0], samples):
                 feeds = {baseline: inputs, path: _stored_as(signature, inputs)}
                 try:
-                    return facts | _timed(feeds, signature.key)
+                    return Latency(**facts, **_timed(feeds, signature.key))
                 except (RuntimeError, ValueError) as error:
                     failure = excerpt(error)
         except CannotRun as error:
             failure = str(error)
-    return facts | {"before_ms": None, "after_ms": None, "error": failure}
+    return Latency(**facts, before_ms=None, after_ms=None, error=failure)
 
 
 def _input_sets(signature: Signature, samples: Samples | None) -> Iterator[Tensors]:

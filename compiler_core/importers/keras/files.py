@@ -9,7 +9,8 @@ from typing import Any
 import h5py
 
 from compiler_core.errors import CompileError, ErrorCode, excerpt
-from compiler_core.importers.detection import Format, Found, refuse_placeholder
+from compiler_core.importers.interface import Found
+from compiler_core.uploads.files import refuse_placeholder
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Configuration:
 
 def read_configuration(found: Found) -> Configuration:
     try:
-        return _read_h5(found.path) if found.format is Format.KERAS_H5 else _read_folder(found.path)
+        return _read_h5(found.path) if found.path.is_file() else _read_folder(found.path)
     except (OSError, KeyError, ValueError, RuntimeError, AttributeError, TypeError) as error:
         raise CompileError(
             ErrorCode.INVALID_MODEL,

@@ -14,7 +14,7 @@ from keras.src.saving import saving_lib
 from tf_keras.src.applications import convnext as convnext_2
 from tf_keras.src.applications import inception_resnet_v2 as inception_resnet_v2_2
 
-from compiler_core.importers.detection import Format, Found
+from compiler_core.importers.interface import Found
 
 _COMMON = ("layers", "activations", "initializers", "regularizers", "constraints")
 # A nested model's compile settings are loaded even when the outer model's are not.
@@ -31,7 +31,7 @@ class Library:
 
     def load(self, found: Found, scratch: Path) -> Any:
         path = found.path
-        if found.format is Format.KERAS_H5:  # Keras goes by the suffix.
+        if found.path.is_file():  # Keras goes by the suffix.
             (path := scratch / "model.h5").symlink_to(found.path.resolve())
         elif self.package is tf_keras:  # It reads no folders.
             packed = shutil.make_archive(str(scratch / "model"), "zip", found.path)

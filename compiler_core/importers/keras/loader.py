@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_core.errors import CompileError, ErrorCode, excerpt, listed
-from compiler_core.importers.detection import Found
+from compiler_core.importers.interface import Found
 from compiler_core.importers.keras.eager import EagerRunner
 from compiler_core.importers.keras.files import read_configuration
 from compiler_core.importers.keras.libraries import KERAS_2, KERAS_3

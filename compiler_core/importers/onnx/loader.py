@@ -6,7 +6,7 @@ from pathlib import Path
 from onnx import TensorProto
 
 from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.importers.detection import Found
+from compiler_core.importers.interface import Found
 from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.doubles import Doubles
 from compiler_core.importers.onnx.interface import input_types, named_sizes, stated

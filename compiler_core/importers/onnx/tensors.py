@@ -11,9 +11,9 @@ from google.protobuf.message import Message
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.importers.detection import refuse_placeholder
 from compiler_core.ir import Array, DType
 from compiler_core.nn.refusal import Unsupported
+from compiler_core.uploads.files import refuse_placeholder
 
 _DTYPES: dict[int, DType] = {
     helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype

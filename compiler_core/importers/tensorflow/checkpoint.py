@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_core.errors import CompileError, ErrorCode, excerpt
-from compiler_core.importers.detection import refuse_placeholder
 from compiler_core.importers.tensorflow.flatten import FlatGraph
 from compiler_core.importers.tensorflow.nodes import Ref, TfNode, to_shape
 from compiler_core.ir import Array
+from compiler_core.uploads.files import refuse_placeholder
 
 ASSIGNMENTS = ("Assign", "AssignVariableOp")
 _FORWARDING = ("Identity", "IdentityN", "Reshape", "Enter", "RefEnter")

@@ -6,11 +6,12 @@ import tensorflow as tf
 from tensorflow.core.framework import graph_pb2
 
 from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.importers.detection import Format, Found
+from compiler_core.importers.interface import Found
 from compiler_core.importers.source import Source
 from compiler_core.importers.tensorflow.convert import convert
 from compiler_core.importers.tensorflow.flatten import FUNCTIONAL, INLINED, FlatGraph
 from compiler_core.importers.tensorflow.frames import Frames
+from compiler_core.importers.tensorflow.importer import is_text_graph_def
 from compiler_core.importers.tensorflow.nodes import Ref, TfNode, op_def
 from compiler_core.importers.tensorflow.program import Entry, Program, find_tensor
 from compiler_core.importers.tensorflow.protos import read_proto
@@ -21,7 +22,7 @@ from compiler_core.uploads.limits import Limits
 
 
 def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Source:
-    proto = read_proto(graph_pb2.GraphDef(), found.path, found.format is Format.GRAPHDEF_TEXT)
+    proto = read_proto(graph_pb2.GraphDef(), found.path, is_text_graph_def(found.path))
     graph = FlatGraph(proto, limits)
     if any(
         Ref.parse(n).node not in graph.nodes

@@ -8,9 +8,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework import graph_pb2
 
-from compiler_core.importers.detection import Format, Found
+from compiler_core.importers.interface import Found
 from compiler_core.importers.outline import Outline, SignatureOutline, TensorOutline
 from compiler_core.importers.tensorflow.flatten import INLINED, FlatGraph
+from compiler_core.importers.tensorflow.importer import is_text_graph_def
 from compiler_core.importers.tensorflow.nodes import Ref, to_shape
 from compiler_core.importers.tensorflow.protos import read_proto, read_saved_model
 from compiler_core.importers.tensorflow.saved_model import serving_graph
@@ -19,10 +20,8 @@ from compiler_core.uploads.limits import Limits
 _NOT_OUTPUTS = ("Placeholder", "Const", "NoOp", "Assert")
 
 
-def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
-    if found.format is Format.SAVEDMODEL:
-        return _saved_model(found.path, limits)
-    proto = read_proto(graph_pb2.GraphDef(), found.path, found.format is Format.GRAPHDEF_TEXT)
+def outline_graph_def(found: Found, limits: Limits, scratch: Path) -> Outline:
+    proto = read_proto(graph_pb2.GraphDef(), found.path, is_text_graph_def(found.path))
     graph = FlatGraph(proto, limits)
     read = {Ref.parse(name.removeprefix("^")).node for node in proto.node for name in node.input}
     inputs = [
@@ -35,8 +34,8 @@ def outline(found: Found, limits: Limits, scratch: Path) -> Outline:
     return Outline("graphdef", [signature], _count(graph, graph.top_level))
 
 
-def _saved_model(path: Path, limits: Limits) -> Outline:
-    meta = serving_graph(read_saved_model(path))
+def outline_saved_model(found: Found, limits: Limits, scratch: Path) -> Outline:
+    meta = serving_graph(read_saved_model(found.path))
     tables = {k: s for k, s in sorted(meta.signature_def.items()) if not k.startswith("__saved")}
 
     def side(infos: Any) -> list[TensorOutline]:

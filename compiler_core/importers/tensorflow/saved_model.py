@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_core.errors import CompileError, ErrorCode, listed, suggest
-from compiler_core.importers.detection import Found
+from compiler_core.importers.interface import Found
 from compiler_core.importers.source import Source
 from compiler_core.importers.tensorflow.checkpoint import Checkpoint
 from compiler_core.importers.tensorflow.convert import convert

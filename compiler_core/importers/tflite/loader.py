@@ -12,7 +12,7 @@ from compiler_core.backends.tflite.container import write_model
 from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.backends.tflite.schema import operator_label, text
 from compiler_core.errors import excerpt
-from compiler_core.importers.detection import Found
+from compiler_core.importers.interface import Found
 from compiler_core.importers.outline import Outline
 from compiler_core.importers.source import Source, check_names
 from compiler_core.importers.tflite.interface import cut, ensure_signature

@@ -1,0 +1,16 @@
+"""The target `tflite`."""
+
+from pathlib import Path
+
+from compiler_core.backends.interface import Artifact, Backend, Order
+
+TFLITE = "model.tflite"
+
+
+class TfliteBackend(Backend):
+    name, file_name, title = "tflite", TFLITE, "TFLite"
+
+    def write(self, order: Order, path: Path) -> Artifact:
+        """The very file that the job proves."""
+        path.hardlink_to(order.tflite)
+        return Artifact()
