@@ -78,7 +78,10 @@ def labelled(prepared: Module) -> Module:
     """A copy in which every computed tensor has a key, and no layer rounds its float input."""
     module = prepared.clone()
     run_rules(module, [dequantize_hybrid_weights], PassLog())
-    for index, node in enumerate(module.signatures[0].graph.ordered()):
+    graph = module.signatures[0].graph
+    for value in graph.inputs:
+        value.source = None  # An earlier key could equal a new one.
+    for index, node in enumerate(graph.ordered()):
         is_stored = all(x.is_stored for x in node.inputs)
         for position, value in enumerate(node.outputs):
             value.source = None if is_stored else SourceTensor(f"{index}.{position}")
@@ -103,10 +106,10 @@ def verify_stepwise(
         exact, reference, _in_litert(exact, scratch / "exact"), samples, kernels=_BUILTIN
     )
     finding.errors.clear()
-    result, twin = Stepwise(finding), keyed.clone()
-    litert = _in_litert(twin, scratch / "keyed")
+    result, legalized = Stepwise(finding), keyed.clone()
+    litert = _in_litert(legalized, scratch / "keyed")
     runner = NnapiRunner(lowered.program, keyed, lowered.module)
-    shared = types_by_source(twin).keys() & types_by_source(lowered.module).keys()
+    shared = types_by_source(legalized).keys() & types_by_source(lowered.module).keys()
     values = {
         y.tap: y
         for node in keyed.signatures[0].graph.ordered()
@@ -133,7 +136,7 @@ def verify_stepwise(
 
 def _in_litert(module: Module, folder: Path) -> Runner:
     folder.mkdir()
-    return emit_tflite(module, folder / "twin.tflite", PassLog())
+    return emit_tflite(module, folder / "model.tflite", PassLog())
 
 
 def _compare(result: Stepwise, case: Case, value: Value, expected: Array, actual: Array) -> float:
