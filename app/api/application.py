@@ -11,7 +11,6 @@ from app.api.problems import install_handlers
 from app.api.watching import Watcher
 from app.web.routes import serve_page
 from compiler_core import __version__
-from compiler_core.backends.registry import report_model
 from compiler_core.settings import settings_model
 from graphkiln.models import JobEvent, Problem
 from worker.jobs import Jobs
@@ -29,7 +28,7 @@ class _Api(FastAPI):
         """Adds the schemas that routes refer to without declaring."""
         document = super().openapi()
         schemas = document["components"]["schemas"]
-        for model in (settings_model(), report_model(), Problem, JobEvent):
+        for model in (settings_model(), Problem, JobEvent):
             schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
             schemas |= schema.pop("$defs", {}) | {model.__name__: schema}
         schemas["Settings"]["examples"] = _EXAMPLE_SETTINGS

@@ -1,6 +1,6 @@
 """What the service says about itself."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
@@ -8,6 +8,7 @@ from fastapi.responses import PlainTextResponse
 from app.api.dependencies import PRIVATE, CallerDependency, JobsDependency
 from app.api.metrics import MEDIA_TYPE, exposition
 from app.api.problems import ApiError, documented
+from compiler_core.backends.registry import report_model
 from compiler_core.passes import PASSES
 from graphkiln import models
 from worker.db.statistics import read_statistics
@@ -41,6 +42,12 @@ async def list_knobs() -> models.KnobList:
         for name, rule in PASSES.items()
     ]
     return models.KnobList(knobs=knobs)
+
+
+@router.get("/v1/schemas/report", responses=PRIVATE)
+def report_schema() -> dict[str, Any]:
+    """The JSON Schema of `report.json`."""
+    return report_model().model_json_schema()
 
 
 @router.get("/healthz")

@@ -182,6 +182,7 @@ def test_the_service_describes_itself(service):
     assert [knob["name"] for knob in service.get("/v1/knobs").json()["knobs"]] == list(PASSES)
     settings = service.get("/openapi.json").json()["components"]["schemas"]["Settings"]
     assert set(PASSES) <= set(settings["properties"]["knobs"]["properties"])
+    assert "nnapi" in service.get("/v1/schemas/report").json()["properties"]
     wait_for(lambda: service.get("/readyz").is_success)
     for path in ("/healthz", "/docs"):
         assert service.get(path, headers={"origin": service.url}).status_code == 200

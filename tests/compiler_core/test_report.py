@@ -1,5 +1,12 @@
+import json
+from contextlib import suppress
+
+import jsonschema_rs
+import pytest
 import tensorflow as tf
 
+from compiler_core.backends.registry import report_model
+from compiler_core.errors import CompileError
 from tests.helpers.compiling import compile_file
 from tests.helpers.tf_models import conv_chain, graph_def, save_graph
 
@@ -36,3 +43,22 @@ def test_a_name_cannot_forge_a_log_line(tmp_path):
     assert (
         r"sum\n[verify] forged" in text and "\n[verify] forged" not in text and "\x1b" not in text
     )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"targets": ["tflite", "nnapi"], "measure_latency": True, "gates": {"max_bytes": 10**6}},
+        {"quantization": {"mode": "dynamic"}},
+        {"gates": {"max_bytes": 1}},
+        {"outputs": ["absent"]},
+    ],
+)
+def test_a_report_follows_the_published_schema(tmp_path, settings):
+    with suppress(CompileError):
+        compile_file(save_graph(tmp_path, conv_chain, (1, 6, 6, 3)), **settings)
+    (written,) = tmp_path.glob("out-*/report.json")
+    report, schema = json.loads(written.read_text()), report_model().model_json_schema()
+    jsonschema_rs.validate(schema, report)
+    assert report.keys() == schema["properties"].keys()
+    assert not jsonschema_rs.is_valid(schema, report | {"verification": {"status": "fine"}})
