@@ -6,6 +6,8 @@
 from compiler_core.ir import Op, Trait
 from compiler_core.ops.activations import *
 from compiler_core.ops.binary import *
+from compiler_core.ops.composite import *
+from compiler_core.ops.composite_recurrent import *
 from compiler_core.ops.control import *
 from compiler_core.ops.joining import *
 from compiler_core.ops.linear import *

@@ -75,11 +75,17 @@ class _Run:
                 found = self._sweep(edit, rules, cap)
                 if len(self.history) == before or stage is Priority.SCHEDULE:
                     break
-                refusals, rules = [], [rule for rule in self.rules if rule.priority <= stage]
+                refusals, rules = [], self._rules_up_to(stage)
             refusals += found
         for rule, node, reason in refusals:
             self.declined[rule.name] += 1
             self.log.declined(self.phase, rule.name, node, reason)
+
+    def _rules_up_to(self, stage: Priority) -> list[Rule]:
+        rules = [rule for rule in self.rules if rule.priority <= stage]
+        if stage < Priority.DECOMPOSE:
+            return rules
+        return [rule for rule in rules if rule.priority is not Priority.RECOGNIZE]
 
     def _sweep(self, edit: Rewriter, rules: list[Rule], cap: int) -> list[tuple[Rule, Node, str]]:
         by_root: dict[type, list[Rule]] = {}

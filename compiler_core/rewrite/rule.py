@@ -25,11 +25,14 @@ class Priority(IntEnum):
     CLEAN_UP = 0
     BEFORE_FOLDING = 1
     FOLD = 2
-    FUSE = 3
-    LAST = 4
+    # Makes a composite operator, and so drops out once those are decomposed.
+    RECOGNIZE = 3
+    FUSE = 4
+    LAST = 5
     # Each of these joins in only once the rules above it have settled, since it hides patterns.
-    FINISH = 5
-    SCHEDULE = 6
+    DECOMPOSE = 6
+    FINISH = 7
+    SCHEDULE = 8
 
 
 @dataclass(frozen=True)

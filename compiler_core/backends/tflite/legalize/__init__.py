@@ -6,6 +6,7 @@ import pkgutil
 
 from compiler_core import ops
 from compiler_core.backends.tflite.legalize.control_flow import mark_uploaded_branches
+from compiler_core.decompositions.composites import decompose_composites
 from compiler_core.ir import Builder, Graph, Module, Origin
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import Rewrite, Rule, run_rules
@@ -22,7 +23,7 @@ def legalize(module: Module, log: PassLog) -> list[Rewrite]:
     mark_uploaded_branches(module)
     for graph in module.graphs:
         _separate_outputs(graph)
-    return run_rules(module, _RULES, log, phase="emit")
+    return run_rules(module, [*_RULES, decompose_composites], log, phase="emit")
 
 
 def _separate_outputs(graph: Graph) -> None:

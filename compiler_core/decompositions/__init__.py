@@ -1,0 +1,1 @@
+"""Each operator in simpler ones, once, for whoever lacks it."""
