@@ -22,7 +22,10 @@ from compiler_core.pipeline import compile_model
 
 _WARM_UP, _SMALL, _LARGE, _MOST_TIME = 12, 2_000, 20_000, 15
 _SHAPES = {"chain": True, "wide": False}
-_LAYER_WIDTH, _LAYERS, _MOST_MEMORY = 4096, 16, 4
+_LAYER_WIDTH, _LAYERS = 4096, 16
+# In times the model's size. TensorFlow keeps a copy of the weights for as long as it judges.
+_MOST_MEMORY, _MOST_WITH_TENSORFLOW = 2.2, 4
+_WITHOUT_TENSORFLOW = ("large.onnx", "external_data.tar", "large.tflite")
 _IMAGE = (1, 4, 4, 4)
 _RESULT = "result.tflite"
 
@@ -109,13 +112,23 @@ def check_time(folder: Path) -> bool:
     return passed
 
 
-def large_models(folder: Path) -> Iterator[Path]:
-    """One stack of dense layers in each format. The TFLite file is what the last job gave."""
+def large_onnx(folder: Path) -> Path:
     draft, x = Draft(), "x"
     for _ in range(_LAYERS):
         weights = draft.weights(_LAYER_WIDTH, _LAYER_WIDTH, spread=(2 / _LAYER_WIDTH) ** 0.5)
         x = draft("Relu", draft("MatMul", x, weights))
-    yield draft.save(folder / "large.onnx", (1, _LAYER_WIDTH), x)
+    return draft.save(folder / "large.onnx", (1, _LAYER_WIDTH), x)
+
+
+def large_models(folder: Path) -> Iterator[Path]:
+    """One stack of dense layers in each format. The TFLite file is what the last job gave."""
+    yield large_onnx(folder)
+
+    (external := folder / "external").mkdir()
+    inline = large_onnx(folder)
+    onnx.save(onnx.load(inline), external / "m.onnx", save_as_external_data=True, location="m.data")
+    inline.unlink()
+    yield Path(shutil.make_archive(str(folder / "external_data"), "tar", external))
 
     layers = [keras.layers.Dense(_LAYER_WIDTH, "relu", False, "he_normal") for _ in range(_LAYERS)]
     model = keras.Sequential([keras.Input([_LAYER_WIDTH]), *layers])
@@ -135,8 +148,9 @@ def check_memory(folder: Path) -> bool:
             peak = peak_memory(service, Model(path.name, "", path, {}, ""), folder / _RESULT)
             # An exported Keras model holds its weights twice, which must not flatter the figure.
             size = min(path.stat().st_size, _LAYERS * _LAYER_WIDTH**2 * 4)
-            print(f"{path.name}, {size / 1e9:.2f} GB: {peak / size:.1f} times its size above idle")
-            passed &= peak <= _MOST_MEMORY * size
+            print(f"{path.name}, {size / 1e9:.2f} GB: {peak / size:.2f} times its size above idle")
+            most = _MOST_MEMORY if path.name in _WITHOUT_TENSORFLOW else _MOST_WITH_TENSORFLOW
+            passed &= peak <= most * size
             path.unlink()
     return passed
 

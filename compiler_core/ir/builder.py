@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from compiler_core.ir.evaluation import small_contents
 from compiler_core.ir.graph import Graph, Node, Origin, Value
 from compiler_core.ir.op import Op
+from compiler_core.ir.storage import stored
 from compiler_core.ir.types import Array, DType, Quantization, TensorType
 
 # An array stands for a new constant.
@@ -50,8 +51,8 @@ class Builder:
         return node
 
     def constant(self, elements: ArrayLike, quantization: Quantization | None = None) -> Value:
-        """A constant that views `elements` without copying. Do not write to them afterwards."""
-        data = np.asarray(elements).view()
+        """A constant that views `elements`, or a mapped copy. Do not write to them afterwards."""
+        data = stored(np.asarray(elements)).view()
         data.flags.writeable = False
         type = TensorType(DType.of(data.dtype), data.shape, quantization)
         return Value(type, f"{self.origin.name}/const", data=data, content=data)

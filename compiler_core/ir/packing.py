@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from compiler_core.ir.storage import LARGE_BYTES, release_pages
 from compiler_core.ir.types import Array, DType
 
 _PIECE_BYTES = 2**24
@@ -23,6 +24,8 @@ def packed_pieces(array: Array) -> Iterator[memoryview]:
     for start in range(0, len(array), rows):
         piece = np.ascontiguousarray(array[start : start + rows]).reshape(-1).view(np.uint8)
         yield (_pack(piece, bits) if bits < 8 else piece).data
+    if array.nbytes >= LARGE_BYTES:
+        release_pages()
 
 
 def unpack(stored: Array, dtype: DType, count: int) -> Array:

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 _SAMPLED = 64
 
 
-def glance(array: Array) -> Hashable:
+def fingerprint(array: Array) -> Hashable:
     """Equal for equal arrays, and cheap whatever their size. It tells small arrays apart fully."""
     return array.dtype, array.shape, _sample(array)
 

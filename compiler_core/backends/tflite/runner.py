@@ -16,6 +16,7 @@ from compiler_core.backends.tflite.container import copy_with_outputs, write_mod
 from compiler_core.backends.tflite.schema import builtin_name, schema, text
 from compiler_core.errors import excerpt
 from compiler_core.ir import Array
+from compiler_core.ir.storage import release_pages
 from compiler_core.verify.running import CannotRun, Kernels, Run, Tensors
 
 # Tensor indices, by subgraph index and `Value.tap`.
@@ -144,6 +145,7 @@ def _feed_consumers(subgraph: Any, tensors: list[int]) -> None:
 
 
 def _interpreter(path: Path, kernels: Kernels) -> Any:
+    release_pages()  # LiteRT maps the weights itself, and XNNPACK copies them.
     return Interpreter(str(path), num_threads=1, experimental_op_resolver_type=_RESOLVERS[kernels])
 
 

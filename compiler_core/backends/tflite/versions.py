@@ -21,19 +21,28 @@ _BY_DTYPE: dict[str, dict[str, int]] = {
         "int16": 4,
     },
     "BROADCAST_TO": {"int8": 3, "int16": 3},
-    "CAST": {"uint32": 2, "int8": 3, "uint16": 4, "float16": 5, "float64": 5},
+    "CAST": {
+        "uint32": 2,
+        "int8": 3,
+        "uint16": 4,
+        "float16": 5,
+        "float64": 5,
+        "int4": 6,
+        "bfloat16": 7,
+        "int2": 8,
+    },
     "CONCATENATION PACK": {"int8": 2, "int16": 3, "uint32": 4},
     "CONV_2D": {"int8": 3, "int16": 4},
     "DEPTHWISE_CONV_2D": {"int8": 3, "int16": 5},
     "DEPTH_TO_SPACE SPACE_TO_DEPTH GREATER LESS_EQUAL L2_NORMALIZATION LOG_SOFTMAX SPLIT_V "
     "SQUARED_DIFFERENCE SUM TRANSPOSE_CONV": {"int8": 2},
-    "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3},
+    "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3, "int4": 6, "int2": 7},
     "EQUAL": {"int8": 2, "int16": 5},
     "EXP LOG REDUCE_PROD SQRT FLOOR_MOD": {"int8": 2, "int16": 2},
     "FILL": {"bool": 2, "int8": 3, "int16": 3, "float16": 4},
     "FLOOR_DIV": {"float32": 2, "int8": 3, "int16": 3},
     "FULLY_CONNECTED": {"int8": 4, "int16": 7},
-    "GATHER": {"int8": 2, "bool": 3, "int16": 4},
+    "GATHER": {"int8": 2, "bool": 3, "int16": 4, "int4": 7},
     "GATHER_ND": {"int16": 3, "bool": 5},
     "GELU": {"int8": 2, "uint8": 2},
     "LEAKY_RELU": {"int16": 2},
@@ -62,6 +71,7 @@ _HIGH_RANK = {"PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4, "TRANSPOSE":
 _HIGH_RANK_BROADCAST = {"SUB": 3, "DIV": 2, "MAXIMUM": 3, "MINIMUM": 3}
 # With float inputs and int8 weights: the versions for one scale, and for one per channel.
 _HYBRID = {"CONV_2D": (2, 5), "DEPTHWISE_CONV_2D": (4, 6), "FULLY_CONNECTED": (3, 12)}
+_INT4_WEIGHTS = {"CONV_2D": 7, "DEPTHWISE_CONV_2D": 7, "FULLY_CONNECTED": 10}
 _STATED_BIAS_TYPE = {"CONV_2D": 8, "FULLY_CONNECTED": 11, "TRANSPOSE_CONV": 5}
 _UNQUANTIZED_INT16 = {"ABS": 4, "ADD": 5, "MUL": 7}
 
@@ -131,6 +141,10 @@ def _for_linear(node: Node, op: ops.Linear, name: str) -> Iterator[int]:
     if _is_hybrid(node) and name in _HYBRID:
         scales = weights.type.quantization
         yield _HYBRID[name][bool(scales and scales.per_channel)]
+    if weights.dtype is DType.INT4:
+        yield _INT4_WEIGHTS.get(name, 1)
+        if x.dtype is DType.INT16 and isinstance(op, ops.FullyConnected):
+            yield 13
     if op.quantized_bias_type and x.dtype is DType.INT16:
         yield _STATED_BIAS_TYPE.get(name, 1)
     match op:

@@ -14,7 +14,7 @@ from compiler_core.backends.tflite.container import write_model
 from compiler_core.backends.tflite.schema import TYPE_CODES, VERSION, listed, schema
 from compiler_core.backends.tflite.versions import operator_version
 from compiler_core.ir import ABSENT, Array, Blocks, Builder, Graph, Module, Node, Signature, Value
-from compiler_core.ir.pool import ArrayPool, glance
+from compiler_core.ir.pool import ArrayPool, fingerprint
 
 _LAST_ONE_BYTE_CODE = 127
 
@@ -131,7 +131,7 @@ class _GraphWriter:
     def _as_value(self, operand: Value | Array) -> Value:
         if isinstance(operand, Value):
             return operand
-        return self._operands.setdefault(glance(operand), self._builder.constant(operand))
+        return self._operands.setdefault(fingerprint(operand), self._builder.constant(operand))
 
     def _tensor(self, value: Value) -> int:
         if value is ABSENT:

@@ -20,7 +20,7 @@ from compiler_core.importers.onnx.graphs import (
     read_names,
 )
 from compiler_core.importers.source import check_names, unlisted_inputs
-from compiler_core.ir import Array
+from compiler_core.ir import Array, storage
 
 # Smaller tensors may be shapes or axes, which shape inference wants to see.
 _LARGE = 1024
@@ -84,9 +84,10 @@ class TensorReader(Protocol):
 
 def read_model(path: Path, reader: TensorReader | None = None) -> Model:
     """The importer's own reader is the default."""
+    is_large = path.stat().st_size > storage.IN_MEMORY_BYTES
     try:
         proto = onnx.ModelProto.FromString(path.read_bytes())
-        return _from_proto(proto, reader or tensors.MappingReader(path.parent))
+        return _from_proto(proto, reader or tensors.MappingReader(path.parent, is_large))
     except (DecodeError, ValueError, KeyError, TypeError) as error:
         raise invalid_model(f"it is damaged or cut short ({excerpt(error)})") from error
 

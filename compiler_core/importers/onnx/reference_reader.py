@@ -15,6 +15,7 @@ from compiler_core.importers.onnx.graphs import invalid_model
 from compiler_core.importers.onnx.model import Model, read_model
 from compiler_core.importers.onnx.runner import start_onnxruntime
 from compiler_core.ir import Array
+from compiler_core.ir.storage import release_pages
 
 _BYTES_AT_ONCE = 2**22
 
@@ -32,7 +33,9 @@ class _RuntimeReader:
 
     def array(self, tensor: TensorProto) -> Array:
         own, theirs = self._decoded(tensor), self.imported.get(tensor.name)
-        return theirs if theirs is not None and _are_identical(own, theirs) else own
+        chosen = theirs if theirs is not None and _are_identical(own, theirs) else own
+        release_pages()
+        return chosen
 
     def embed(self, tensor: TensorProto) -> None:
         if tensors.is_plain(tensor):

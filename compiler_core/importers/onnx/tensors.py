@@ -12,6 +12,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.ir import Array, DType
+from compiler_core.ir.storage import map_file, moved_to_disk
 from compiler_core.nn.refusal import Unsupported
 from compiler_core.uploads.files import refuse_placeholder
 
@@ -90,7 +91,7 @@ def external_bytes(tensor: TensorProto, folder: Path) -> Array:
         refuse_placeholder(path, repr(location))
     except PermissionError:  # The sandbox shows a job its upload alone.
         raise missing from None
-    content = np.asarray(np.memmap(path, mode="r"))
+    content = map_file(path)
     start = int(entries.get("offset") or 0)
     end = start + int(entries.get("length") or _stored_size(tensor))
     if not 0 <= start <= end <= len(content):
@@ -118,10 +119,12 @@ class MappingReader:
     """A `TensorReader` that maps external data from the model's folder."""
 
     folder: Path
+    # Weights inside the model cannot be mapped where they lie, as protobuf does not align them.
+    moves_to_disk: bool
 
     def array(self, tensor: TensorProto) -> Array:
         if not is_external(tensor):
-            return to_array(tensor)
+            return moved_to_disk(to_array(tensor)) if self.moves_to_disk else to_array(tensor)
         stored = external_bytes(tensor, self.folder)
         return stored.view(to_dtype(tensor.data_type).numpy).reshape(tuple(tensor.dims))
 

@@ -1,6 +1,5 @@
 """A TFLite file to its tables, checked so that later code can trust every index."""
 
-import mmap
 import struct
 import zipfile
 import zlib
@@ -19,6 +18,7 @@ from compiler_core.backends.tflite.schema import (
 )
 from compiler_core.errors import CompileError, ErrorCode, excerpt
 from compiler_core.ir import Array
+from compiler_core.ir.storage import map_file
 from compiler_core.uploads.limits import Limits
 
 
@@ -31,8 +31,7 @@ def damaged(fault: str) -> CompileError:
 
 def parse_tflite(path: Path, limits: Limits) -> Any:
     """A ModelT whose buffers view the mapped file."""
-    with path.open("rb") as file:
-        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    content = map_file(path).data
     try:
         root = schema.Model.GetRootAs(content, 0)
         subgraphs = (root.Subgraphs(index) for index in range(root.SubgraphsLength()))
@@ -62,7 +61,7 @@ def read_attachments(path: Path, limits: Limits) -> dict[str, bytes]:
         raise damaged(f"its attached files cannot be read ({excerpt(error, 100)})") from error
 
 
-def _fill_in(model: Any, content: mmap.mmap) -> None:
+def _fill_in(model: Any, content: memoryview) -> None:
     """Give absent lists their empty value, and fetch what a large file stores by offset."""
 
     def view(offset: int, size: int) -> Array:
