@@ -6,19 +6,21 @@ from functools import reduce
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, Builder, DType, Op, ShapeError, Value
+from compiler_core.ir import Array, Builder, DType, Op, ShapeError, Value, is_static
 from compiler_core.nn.refusal import fixed
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size, scalar, shape_of, vector
-from compiler_core.ops.rules import dims_in
+from compiler_core.ops.rules import dims_in, require_rank
 
 
 def combine(build: Builder, op: Op, *sizes: Size) -> Size:
+    """Arithmetic on sizes, which gives a number where they all are numbers."""
     result = reduce(lambda x, y: build(op, x, y), (scalar(build, size) for size in sizes))
     return result if result.known is None else int(result.known)
 
 
 def excess(build: Builder, size: Size, room: Size) -> Size:
+    """max(size - room, 0)"""
     return combine(build, ops.Maximum(), combine(build, ops.Sub(), size, room), 0)
 
 
@@ -73,11 +75,14 @@ def items_of(build: Builder, vector: Value) -> list[Size]:
 
 
 def as_scalar(build: Builder, x: Value) -> Value:
-    return (
-        build.constant(x.known.reshape(()))
-        if x.known is not None
-        else compose.reshape(build, x, [])
-    )
+    """A tensor of one element, without its axes."""
+    if x.known is not None:
+        return build.constant(x.known.reshape(()))
+    return compose.reshape(build, x, [])
+
+
+def as_float(build: Builder, x: Value) -> Value:
+    return compose.cast(build, x, DType.FLOAT32)
 
 
 def per_channel(build: Builder, values: Value, rank: int, axis: int = 1) -> Value:
@@ -88,7 +93,18 @@ def per_channel(build: Builder, values: Value, rank: int, axis: int = 1) -> Valu
     return build(ops.Reshape(), values, build.ints(shape))
 
 
-def positions(build: Builder, count: compose.Size) -> Value:
+def along_channels(build: Builder, values: Value, x: Value, axis: int) -> Value:
+    """`per_channel`, for a vector that must have one element for each channel of x."""
+    require_rank(values, 1, "per-channel input")
+    axis = from_front(axis, x.rank)
+    length, channels = values.shape[0], x.shape[axis]
+    if length != channels and is_static((length, channels)):
+        raise ShapeError(f"the bias has {length} elements, but the depth is {channels}")
+    return values if axis == x.rank - 1 else per_channel(build, values, x.rank, axis)
+
+
+def positions(build: Builder, count: Size) -> Value:
+    """0, 1, ... count - 1"""
     if isinstance(count, int):
         return build.constant(np.arange(count, dtype=np.int32))
     return build(ops.Range(), 0, count, 1)

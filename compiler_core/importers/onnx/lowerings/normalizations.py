@@ -1,12 +1,11 @@
 """Normalizations, spelled out in arithmetic."""
 
-import numpy as np
-
 from compiler_core import ops
 from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.ir import Value
+from compiler_core.nn.batch_norm import batch_norm
 from compiler_core.nn.padding import padded
 from compiler_core.nn.refusal import Unsupported, fixed
 from compiler_core.nn.sizes import from_front, per_channel
@@ -36,20 +35,8 @@ def batch_normalization(build: Build, node: OnnxNode, x: Value, *statistics: Val
     node.ignore("momentum", "spatial")  # Without `spatial` the statistics have more axes.
     if node.get("training_mode") or node.wants(1):
         raise Unsupported("training_mode")
-    stored = [part.data.astype(np.float64) for part in statistics if part.data is not None]
-    if len(stored) == len(statistics):
-        gamma, beta, centre, spread = stored
-        with np.errstate(all="ignore"):
-            gain = gamma / np.sqrt(spread + node["epsilon"])
-        factor, offset = build.like(x, gain), build.like(x, beta - centre * gain)
-    else:
-        scale, bias, mean, variance = statistics
-        inverse = build(ops.Rsqrt(), build(ops.Add(), variance, node["epsilon"]))
-        factor = build(ops.Mul(), scale, inverse)
-        offset = build(ops.Sub(), bias, build(ops.Mul(), mean, factor))
-    if factor.rank == 1:
-        factor, offset = (per_channel(build, part, x.rank) for part in (factor, offset))
-    return _affine(build, x, factor, offset)
+    scale, bias, mean, variance = statistics
+    return batch_norm(build, x, scale, bias, mean, variance, node["epsilon"])
 
 
 @lowers("InstanceNormalization")

@@ -8,12 +8,12 @@ tensor carries its scales, and all else is arithmetic on plain numbers.
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.onnx.lowerings.convolutions import conv
-from compiler_core.importers.onnx.lowerings.products import matrix_product
+from compiler_core.importers.onnx.lowerings.convolutions import convolution
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.tensors import to_dtype
 from compiler_core.ir import Builder, DType, Quantization, Value, product
+from compiler_core.nn.matmul import matmul
 from compiler_core.nn.refusal import Unsupported
 from compiler_core.nn.sizes import as_scalar, from_front, per_channel, positions
 from compiler_core.ops import compose
@@ -132,11 +132,9 @@ def _accumulated(
     bias: Value | None = None,
 ) -> Value:
     if "Conv" not in node.op:
-        return matrix_product(
-            build, _steps(build, x, x_zero, -2), _steps(build, weights, weights_zero, -1)
-        )
+        return matmul(build, _steps(build, x, x_zero, -2), _steps(build, weights, weights_zero, -1))
     bias = bias and compose.cast(build, bias, DType.FLOAT32)
-    return conv(
+    return convolution(
         build, node, _steps(build, x, x_zero, 1), _steps(build, weights, weights_zero, 0), bias
     )
 

@@ -7,11 +7,11 @@ from itertools import product
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.onnx.lowerings.resize import cubic_weights
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.ir import Builder, DType, Value
 from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.resize import cubic_weights
 from compiler_core.ops import compose
 
 # Along one axis: the int32 index of a pixel for each place, and its weight.

@@ -6,27 +6,25 @@ from compiler_core import ops
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn import gather
 from compiler_core.nn.loops import counted_loop
 from compiler_core.nn.sizes import as_scalar
 from compiler_core.nn.suppression import suppress_in_order
 from compiler_core.ops import compose
 
 
-def _true_places(build: Builder, x: Value) -> Value:
-    return build(ops.Where(), x if x.dtype is DType.BOOL else build(ops.NotEqual(), x, 0))
-
-
 @lowers("NonZero")
 def non_zero(build: Builder, node: OnnxNode, x: Value) -> Value:
-    places = _true_places(build, x if x.rank else build(ops.ExpandDims(0), x))
+    places = gather.non_zero(build, x if x.rank else build(ops.ExpandDims(0), x))
     return compose.transpose(build, places, [1, 0])
 
 
 @lowers("Compress")
 def compress(build: Builder, node: OnnxNode, x: Value, condition: Value) -> Value:
-    if (axis := node.get("axis")) is None:
+    axis = node.get("axis")
+    if axis is None:
         x, axis = compose.reshape(build, x, [-1]), 0
-    return build(ops.Gather(axis), x, build(ops.Squeeze((1,)), _true_places(build, condition)))
+    return gather.compress(build, x, condition, axis)
 
 
 @lowers("NonMaxSuppression")

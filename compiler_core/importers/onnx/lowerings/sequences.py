@@ -1,7 +1,6 @@
 """Sequences whose length is known at compile time, as PyTorch's lists of tensors are."""
 
 from compiler_core import ops
-from compiler_core.importers.onnx.lowerings.shapes import joined
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.outcomes import TensorList
@@ -9,6 +8,7 @@ from compiler_core.importers.registry import known_int
 from compiler_core.ir import Builder, Value
 from compiler_core.nn.refusal import fixed
 from compiler_core.nn.sizes import from_front, items_of
+from compiler_core.nn.slicing import concat
 from compiler_core.ops import compose
 
 
@@ -47,10 +47,10 @@ def erase(
 
 
 @lowers("ConcatFromSequence")
-def concat(build: Builder, node: OnnxNode, sequence: TensorList) -> Value:
+def join(build: Builder, node: OnnxNode, sequence: TensorList) -> Value:
     if node["new_axis"]:
         return build(ops.Pack(node["axis"]), *sequence.items)
-    return joined(build, sequence.items, node["axis"])
+    return concat(build, sequence.items, node["axis"])
 
 
 @lowers("SplitToSequence")

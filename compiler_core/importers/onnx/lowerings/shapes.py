@@ -6,17 +6,18 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.lowerings.common import ints_of
+from compiler_core.importers.onnx.lowerings.common import choice, ints_of
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.tensors import computed_as, to_array, to_dtype
 from compiler_core.importers.registry import known
 from compiler_core.ir import Builder, DType, ShapeError, Value, is_static
+from compiler_core.nn import arranging, slicing
 from compiler_core.nn.refusal import Unsupported, fixed
-from compiler_core.nn.sizes import as_scalar, from_front, items_of, positions
+from compiler_core.nn.sizes import as_scalar, from_front, items_of
 from compiler_core.nn.weights import permuted
 from compiler_core.ops import compose
-from compiler_core.ops.rules import dims_in, holds_sizes
+from compiler_core.ops.rules import dims_in
 
 _LITERALS = {
     "value_float": np.float32,
@@ -79,27 +80,14 @@ def constant_of_shape(build: Build, node: OnnxNode, sizes: Value) -> Value:
 @lowers("EyeLike")
 def eye_like(build: Builder, node: OnnxNode, x: Value) -> Value:
     dtype = x.dtype if node.get("dtype") is None else computed_as(to_dtype(node["dtype"]))
-    return compose.cast(build, build(ops.Equal(), diagonals(build, x), node["k"]), dtype)
-
-
-def diagonals(build: Builder, x: Value) -> Value:
-    """column - row, for each place in the last two axes."""
-    rows, columns = (positions(build, compose.size_of(build, x, axis)) for axis in (-2, -1))
-    return build(ops.Sub(), columns, build(ops.ExpandDims(1), rows))
+    is_on_diagonal = build(ops.Equal(), arranging.diagonal_numbers(build, x), node["k"])
+    return compose.cast(build, is_on_diagonal, dtype)
 
 
 @lowers("Range")
 def range_(build: Builder, node: OnnxNode, *bounds: Value) -> Value:
     node.ignore("stash_type")
-    start, limit, delta = (as_scalar(build, bound) for bound in bounds)
-    if not (start.known == 0 and delta.known == 1 and holds_sizes(limit)):
-        # The kernel fails where the range runs backwards; ONNX gives an empty one.
-        ahead, behind = build(ops.Maximum(), limit, start), build(ops.Minimum(), limit, start)
-        if delta.known is not None:
-            limit = ahead if delta.known > 0 else behind
-        else:
-            limit = build(ops.Select(), build(ops.Greater(), delta, 0), ahead, behind)
-    return build(ops.Range(), start, limit, delta)
+    return arranging.arange(build, *(as_scalar(build, bound) for bound in bounds))
 
 
 @lowers("Reshape")
@@ -173,21 +161,14 @@ def transpose(build: Builder, node: OnnxNode, x: Value) -> Value:
     perm = node.get("perm", list(reversed(range(x.rank))))
     if sorted(perm) != list(range(x.rank)):
         raise ShapeError(f"{perm} is not a permutation of the axes of {x.type}")
-    return (
-        permuted(build, x, perm)
-        if isinstance(x.op, ops.Dequantize)
-        else compose.transpose(build, x, perm)
-    )
+    if isinstance(x.op, ops.Dequantize):
+        return permuted(build, x, perm)
+    return compose.transpose(build, x, perm)
 
 
 @lowers("Expand")
 def expand(build: Builder, node: OnnxNode, x: Value, wanted: Value) -> Value:
-    """Unlike BROADCAST_TO, it broadcasts both ways: a 1 in the shape keeps the input's size."""
-    sizes = compose.vector(build, items_of(build, wanted))
-    target = build(ops.BroadcastArgs(), compose.shape_of(build, x), sizes)
-    if target.content is not None and tuple(target.content.tolist()) == x.shape:
-        return x
-    return build(ops.BroadcastTo(), x, target if target.known is None else target.known)
+    return arranging.expand(build, x, items_of(build, wanted))
 
 
 @lowers("Tile")
@@ -197,61 +178,27 @@ def tile(build: Builder, node: OnnxNode, x: Value, repeats: Value) -> Value:
 
 @lowers("Concat")
 def concat(build: Builder, node: OnnxNode, *parts: Value) -> Value:
-    return joined(build, parts, node["axis"])
-
-
-def joined(build: Builder, parts: Sequence[Value], axis: int) -> Value:
-    # Exporters join empty tensors whose other sizes do not match.
-    filled = [part for part in parts if part.shape[from_front(axis, part.rank)] != 0] or parts[:1]
-    return build(ops.Concat(axis), *filled) if len(filled) > 1 else filled[0]
+    return slicing.concat(build, parts, node["axis"])
 
 
 @lowers("Split")
 def split(build: Builder, node: OnnxNode, x: Value, given: Value | None = None) -> Sequence[Value]:
     axis, count = from_front(node["axis"], x.rank), len(node.proto.output)
     lengths = node.get("split") if given is None else items_of(build, given)
-    if not lengths and node.get("num_outputs") and count > 1:
-        # All parts but the last have the length that rounds up.
-        total = compose.scalar(build, compose.size_of(build, x, axis))
-        most = build(ops.FloorDiv(), build(ops.Add(), total, count - 1), count)
-        lengths = [most] * (count - 1) + [
-            build(ops.Sub(), total, build(ops.Mul(), most, count - 1))
-        ]
-    node.ignore("num_outputs")
-    sizes = compose.vector(build, lengths) if lengths else None
+    may_be_uneven = bool(node.get("num_outputs"))
     if count == 1:
         return [x]
-    if sizes is None or (
-        sizes.known is not None and sizes.known.tolist() == [sizes.known[0]] * count
-    ):
-        return build.node(ops.Split(axis, count), [x]).outputs
-    return build.node(ops.SplitV(axis, count), [x, sizes]).outputs
+    if lengths:
+        if len(lengths) != count:
+            raise ShapeError(f"it has {count} outputs, but {len(lengths)} lengths")
+        return slicing.split(build, x, axis, lengths)
+    if may_be_uneven:
+        return slicing.chunks(build, x, axis, count)
+    return build.node(ops.Split(axis, count), [x]).outputs
 
 
-@lowers("DepthToSpace")
-def depth_to_space(build: Builder, node: OnnxNode, x: Value) -> Value:
-    block = node["blocksize"]
-    if _depth_comes_first(node):
-        x = _regroup_channels(build, x, fixed(x.shape[1], "channels") // block**2)
-    moved = build(ops.DepthToSpace(block), compose.to_channels_last(build, x))
-    return compose.to_channels_first(build, moved)
-
-
-@lowers("SpaceToDepth")
-def space_to_depth(build: Builder, node: OnnxNode, x: Value) -> Value:
-    block = node["blocksize"]
-    moved = build(ops.SpaceToDepth(block), compose.to_channels_last(build, x))
-    result = compose.to_channels_first(build, moved)
-    return _regroup_channels(build, result, block**2) if _depth_comes_first(node) else result
-
-
-def _depth_comes_first(node: OnnxNode) -> bool:
-    if (mode := node.get("mode", "DCR")) not in ("DCR", "CRD"):
-        raise Unsupported(f"the mode {mode!r}")
-    return bool(mode == "CRD")
-
-
-def _regroup_channels(build: Builder, x: Value, groups: int) -> Value:
-    """Channels [groups, rest] to [rest, groups]."""
-    order = np.arange(fixed(x.shape[1], "channels")).reshape(groups, -1).T.ravel()
-    return x if (np.diff(order) == 1).all() else build(ops.Gather(1), x, build.ints(order))
+@lowers("DepthToSpace", "SpaceToDepth")
+def move_blocks(build: Builder, node: OnnxNode, x: Value) -> Value:
+    move = arranging.depth_to_space if node.op == "DepthToSpace" else arranging.space_to_depth
+    depth_first = choice(node, "mode", {"DCR": False, "CRD": True}, "DCR")
+    return move(build, x, node["blocksize"], depth_first)

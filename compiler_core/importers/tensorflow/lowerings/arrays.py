@@ -11,6 +11,7 @@ from compiler_core.importers.tensorflow.items import Item, Variable
 from compiler_core.importers.tensorflow.lowerings.table import lowers, lowers_items
 from compiler_core.importers.tensorflow.nodes import TfNode, to_array, to_shape
 from compiler_core.ir import Builder, ShapeError, Value, is_static
+from compiler_core.nn.padding import pad_by_table
 from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops import compose
 from compiler_core.ops.compose import int32
@@ -182,14 +183,13 @@ def reverse(b: Builder, node: TfNode, x: Value, axes: Value) -> Value:
 
 
 @lowers("Pad", "PadV2")
-def pad(b: Builder, node: TfNode, x: Value, paddings: Value, *fill: Value) -> Value:
-    return b(ops.PadV2() if fill else ops.Pad(), x, int32(b, paddings), *fill) if x.rank else x
+def pad(b: Builder, node: TfNode, x: Value, paddings: Value, fill: Value | None = None) -> Value:
+    return pad_by_table(b, x, paddings, "constant", fill)
 
 
 @lowers("MirrorPad")
 def mirror_pad(b: Builder, node: TfNode, x: Value, paddings: Value) -> Value:
-    mode = ops.Mirror.REFLECT if node["mode"] == "REFLECT" else ops.Mirror.SYMMETRIC
-    return b(ops.MirrorPad(mode), x, int32(b, paddings))
+    return pad_by_table(b, x, paddings, "reflect" if node["mode"] == "REFLECT" else "symmetric")
 
 
 @lowers("Tile")

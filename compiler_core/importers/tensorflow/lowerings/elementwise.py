@@ -6,7 +6,7 @@ from compiler_core import ops
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, DType, Op, Value
-from compiler_core.nn import infinities
+from compiler_core.nn import activations, infinities
 from compiler_core.nn.float64 import apply_exactly
 from compiler_core.nn.formulas import FORMULAS
 from compiler_core.ops import compose
@@ -61,7 +61,6 @@ _GUARDS = {
     "IsInf": infinities.is_infinite,
     "IsNan": infinities.is_nan,
 }
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 @lowers(*_SAME_MEANING)
@@ -75,10 +74,9 @@ def _apply(b: Builder, op: Op, *inputs: Value) -> Value:
 
 @lowers("Relu", "Relu6")
 def relu(b: Builder, node: TfNode, x: Value) -> Value:
-    if x.dtype.is_float:
-        return b(ops.Relu() if node.op == "Relu" else ops.Relu6(), x)
-    positive = b(ops.Maximum(), x, b.like(x, 0))
-    return positive if node.op == "Relu" else b(ops.Minimum(), positive, b.like(x, 6))
+    if node.op == "Relu":
+        return activations.relu(b, x)
+    return activations.clip(b, x, b.like(x, 0), b.like(x, 6))
 
 
 @lowers("Square")
@@ -143,9 +141,7 @@ def leaky_relu(b: Builder, node: TfNode, x: Value) -> Value:
 
 @lowers("Selu")
 def selu(b: Builder, node: TfNode, x: Value) -> Value:
-    negative = b(ops.Elu(), b(ops.Minimum(), x, b.like(x, 0)))
-    unscaled = b(ops.Add(), b(ops.Relu(), x), b(ops.Mul(), negative, b.like(x, _SELU_ALPHA)))
-    return b(ops.Mul(), unscaled, b.like(x, _SELU_SCALE))
+    return activations.selu(b, x)
 
 
 @lowers("Softplus")
@@ -155,7 +151,7 @@ def softplus(b: Builder, node: TfNode, x: Value) -> Value:
 
 @lowers("Softsign")
 def softsign(b: Builder, node: TfNode, x: Value) -> Value:
-    return b(ops.Div(), x, b(ops.Add(), b(ops.Abs(), x), b.like(x, 1)))
+    return activations.softsign(b, x)
 
 
 @lowers("Xlogy", "Xlog1py", "Xdivy")

@@ -14,6 +14,7 @@ from compiler_core.ir import Builder, DType, ShapeError, Value
 from compiler_core.nn.padding import padded
 from compiler_core.nn.refusal import Unsupported
 from compiler_core.nn.sizes import combine, crop_axes, excess, times_matrix
+from compiler_core.nn.windows import Window, taps
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size, move_axis, reshape, size_product, sizes_of
 from compiler_core.ops.rules import require, require_rank
@@ -59,20 +60,18 @@ def resize_by_matrices(b: Builder, node: TfNode, x: Value, size: Value, *placing
 def patches(b: Builder, node: TfNode, x: Value) -> Value:
     require_rank(x, 4, "input")
     layout = Layout(b, node)
-    windows, strides, rates = (layout.spatial(node[key]) for key in ("ksizes", "strides", "rates"))
-    if max(windows) > _MAX_PATCH_SIDE:
+    lengths, strides, rates = (layout.spatial(node[key]) for key in ("ksizes", "strides", "rates"))
+    if max(lengths) > _MAX_PATCH_SIDE:
         raise Unsupported(f"a patch of more than {_MAX_PATCH_SIDE} pixels a side")
     for axis in (2, 1):  # Within a patch, columns vary faster than rows.
-        window, stride, rate = windows[axis - 1], strides[axis - 1], rates[axis - 1]
-        reach = (window - 1) * rate + 1
+        window = Window(x.shape[axis], lengths[axis - 1], strides[axis - 1], rates[axis - 1])
         if layout.padding is ops.Padding.SAME:
             last = combine(b, ops.Sub(), compose.size_of(b, x, axis), 1)
-            covered = combine(b, ops.Add(), combine(b, ops.FloorMod(), last, stride), 1)
-            missing = excess(b, reach, covered)
+            covered = combine(b, ops.Add(), combine(b, ops.FloorMod(), last, window.stride), 1)
+            missing = excess(b, window.reach, covered)
             before = combine(b, ops.FloorDiv(), missing, 2)
             x = padded(b, x, {axis: (before, combine(b, ops.Sub(), missing, before))})
-        cuts = (slice(tap, tap + 1 - reach or None, stride) for tap in range(0, reach, rate))
-        x = b(ops.Concat(3), *(compose.slice_axes(b, x, {axis: cut}) for cut in cuts))
+        x = b(ops.Concat(3), *taps(b, x, axis, window))
     return x
 
 

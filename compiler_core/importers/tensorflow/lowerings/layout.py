@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from compiler_core import ops
 from compiler_core.importers.tensorflow.nodes import TfNode
-from compiler_core.ir import Builder, ShapeError, Value, is_static
+from compiler_core.ir import Builder, Value
+from compiler_core.nn.padding import pad_by_table
 from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops import compose
-from compiler_core.ops.rules import require_rank
 
 
 class Layout:
@@ -19,6 +19,7 @@ class Layout:
         if data_format not in ("NHWC", "NDHWC", "NCHW", "NCDHW"):
             raise Unsupported(f"the layout {data_format!r}")
         self.channels_first = data_format.startswith("NC")
+        self.channel_axis = 1 if self.channels_first else -1
 
     def enter(self, x: Value) -> Value:
         return compose.to_channels_last(self.b, x) if self.channels_first else x
@@ -42,8 +43,8 @@ class Layout:
         return [pairs[0], *pairs[2:], pairs[1]] if self.channels_first else pairs
 
     def padded(self, x: Value) -> Value:
-        margins = self.margins()
-        return self.b(ops.Pad(), self.enter(x), self.b.ints(margins)) if margins else self.enter(x)
+        x, margins = self.enter(x), self.margins()
+        return pad_by_table(self.b, x, self.b.ints(margins)) if margins else x
 
     @property
     def padding(self) -> ops.Padding:
@@ -52,13 +53,3 @@ class Layout:
     def convolution(self, kind: type[ops.Convolution]) -> ops.Convolution:
         stride, dilation = self.spatial(self.node["strides"]), self.spatial(self.node["dilations"])
         return kind(padding=self.padding, stride=stride, dilation=dilation)
-
-    def along_channels(self, vector: Value, x: Value) -> Value:
-        """A per-channel vector, shaped to broadcast against x."""
-        require_rank(vector, 1, "per-channel input")
-        channels = x.shape[1 if self.channels_first else -1]
-        if (length := vector.shape[0]) != channels and is_static((length, channels)):
-            raise ShapeError(f"the bias has {length} elements, but the depth is {channels}")
-        if not self.channels_first or x.rank == 2:
-            return vector
-        return self.b(ops.Reshape(), vector, self.b.ints([-1] + [1] * (x.rank - 2)))

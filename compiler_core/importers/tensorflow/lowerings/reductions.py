@@ -7,6 +7,7 @@ from compiler_core.importers.registry import known_int, known_ints
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn import reductions
 from compiler_core.ops import compose
 
 _REDUCTIONS = {
@@ -23,7 +24,7 @@ _REDUCTIONS = {
 @lowers(*_REDUCTIONS)
 def reduce(b: Builder, node: TfNode, x: Value, axes: Value) -> Value:
     along = known_ints(axes, "axes")
-    return b(_REDUCTIONS[node.op](along, node["keep_dims"]), x) if along else x
+    return reductions.reduced(b, _REDUCTIONS[node.op], x, along, node["keep_dims"])
 
 
 @lowers("ArgMax", "ArgMin")
@@ -35,8 +36,7 @@ def arg_extreme(b: Builder, node: TfNode, x: Value, axis: Value) -> Value:
 
 @lowers("TopKV2")
 def top_k(b: Builder, node: TfNode, x: Value, k: Value) -> Sequence[Value]:
-    values, indices = b.node(ops.TopK(), [x, compose.int32(b, k)]).outputs
-    return values, compose.cast(b, indices, node.dtype("index_type"))
+    return reductions.top_k(b, x, compose.int32(b, k), index_type=node.dtype("index_type"))
 
 
 @lowers("Cumsum")
@@ -48,7 +48,7 @@ def cumsum(b: Builder, node: TfNode, x: Value, axis: Value) -> Value:
 def euclidean_norm(b: Builder, node: TfNode, x: Value, axes: Value) -> Value:
     along = known_ints(axes, "axes")
     squares = b(ops.Mul(), x, x)
-    return b(ops.Sqrt(), b(ops.Sum(along, node["keep_dims"]), squares) if along else squares)
+    return b(ops.Sqrt(), reductions.reduced(b, ops.Sum, squares, along, node["keep_dims"]))
 
 
 @lowers("L2Loss")

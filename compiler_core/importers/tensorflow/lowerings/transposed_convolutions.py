@@ -5,9 +5,9 @@ from compiler_core.importers.tensorflow.lowerings.layout import Layout
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, Value
-from compiler_core.nn.padding import padded
-from compiler_core.nn.refusal import Unsupported
-from compiler_core.nn.sizes import combine, crop_axes
+from compiler_core.nn.padding import spread_out
+from compiler_core.nn.refusal import fixed
+from compiler_core.nn.sizes import crop_axes
 from compiler_core.ops import compose
 from compiler_core.ops.rules import require, require_rank
 
@@ -25,7 +25,8 @@ def transposed_conv_2d(b: Builder, node: TfNode, shape: Value, hwoi: Value, x: V
     else:
         shape = _channels_last(b, layout, shape, 4)
     op = ops.TransposeConv(padding=layout.padding, stride=layout.spatial(node["strides"]))
-    if not (margins := layout.margins()):
+    margins = layout.margins()
+    if not margins:
         return layout.leave(b(op, x, ohwi, shape))
     whole = b(op, x, ohwi, b(ops.Add(), shape, b.ints(map(sum, margins))))
     return layout.leave(b(ops.Slice(), whole, b.ints(before for before, _ in margins), shape))
@@ -51,10 +52,6 @@ def _dilated(b: Builder, kernel: Value, axis: int, rate: int) -> Value:
     """With zeros between its taps, as TRANSPOSE_CONV has no dilation."""
     if rate == 1:
         return kernel
-    if not kernel.type.is_static:
-        raise Unsupported("dilation, and a kernel of open size")
-    sizes = compose.sizes_of(b, kernel)
-    spaced = padded(b, b(ops.ExpandDims(axis + 1), kernel), {axis + 1: (0, rate - 1)})
-    sizes[axis] = compose.size_product(b, [sizes[axis], rate])
-    reach = combine(b, ops.Sub(), sizes[axis], rate - 1)
-    return crop_axes(b, compose.reshape(b, spaced, sizes), {axis: (0, reach)})
+    length = fixed(kernel.shape[axis], "dilation, and a kernel")
+    reach = (length - 1) * rate + 1
+    return crop_axes(b, spread_out(b, kernel, axis, rate), {axis: (0, reach)})
