@@ -51,7 +51,7 @@ def settings() -> str:
 
 def knobs() -> str:
     sections = []
-    for name, rule in PASSES.items():
+    for name, rule in sorted(PASSES.items()):
         facts = f"Default: {'on' if rule.default else 'off'}."
         facts += f" Also spelled {code(rule.aliases)}." if rule.aliases else ""
         sections.append(f"### `{name}`\n\n{rule.doc}\n\n{facts}")

@@ -39,7 +39,7 @@ async def list_knobs() -> models.KnobList:
             description=rule.doc,
             aliases=list(rule.aliases),
         )
-        for name, rule in PASSES.items()
+        for name, rule in sorted(PASSES.items())
     ]
     return models.KnobList(knobs=knobs)
 

@@ -1,4 +1,4 @@
-"""Gives each composite operator the form that it runs in."""
+"""The forms of the composite operators, and the rule that gives each the device's choice."""
 
 from collections.abc import Sequence
 
@@ -6,38 +6,78 @@ from compiler_core import ops
 from compiler_core.decompositions import normalization, recurrent
 from compiler_core.decompositions.attention import attention
 from compiler_core.decompositions.cache_update import cache_update
+from compiler_core.decompositions.legalizer import Objection, Runtime, decomposing
+from compiler_core.decompositions.library import decomposition
 from compiler_core.decompositions.rotary_embedding import rotary_embedding
 from compiler_core.ir import Builder, Node, Value
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, Rule
 
 _MAX_UNROLLED_STEPS = 16
 
 
-@rule(ops.Composite, priority=Priority.DECOMPOSE)
-def decompose_composites(node: Node, edit: Rewriter) -> Declined | None:
-    """Spell out a normalization, attention, rotary embedding, cache update or recurrent layer."""
-    for old, new in zip(node.outputs, _decomposed(edit, node), strict=True):
-        if new is not None:
-            edit.replace(old, new)
+class _AnyFile(Runtime):
+    def objection(self, node: Node) -> Objection | None:
+        return Objection("no file format has this operator")
+
+
+def decomposing_composites(*runtimes: Runtime) -> Rule:
+    """It runs among the passes, which then tidy up after it."""
+    return decomposing([*runtimes, _AnyFile()], (ops.Composite,), Phase.DECOMPOSE)
+
+
+@decomposition(ops.Normalization, ops.Attention, ops.RotaryEmbedding, ops.CacheUpdate)
+def spell_out_layer(node: Node, edit: Rewriter) -> Declined | None:
+    """By the formula that defines it."""
+    edit.replace(node.output, _formula(edit, node))
     return None
 
 
-def _decomposed(build: Builder, node: Node) -> Sequence[Value | None]:
+def _formula(build: Builder, node: Node) -> Value:
     match node.op:
         case ops.LayerNorm():
-            return [normalization.layer_norm(build, node.op, *node.inputs)]
+            return normalization.layer_norm(build, node.op, *node.inputs)
         case ops.RmsNorm():
-            return [normalization.rms_norm(build, node.op, *node.inputs)]
+            return normalization.rms_norm(build, node.op, *node.inputs)
         case ops.GroupNorm():
-            return [normalization.group_norm(build, node.op, *node.inputs)]
+            return normalization.group_norm(build, node.op, *node.inputs)
         case ops.Attention():
-            return [attention(build, node.op, *node.inputs)]
+            return attention(build, node.op, *node.inputs)
         case ops.RotaryEmbedding():
-            return [rotary_embedding(build, node.op, *node.inputs)]
-        case ops.CacheUpdate():
-            return [cache_update(build, node.op, *node.inputs)]
+            return rotary_embedding(build, node.op, *node.inputs)
+    assert isinstance(node.op, ops.CacheUpdate)
+    return cache_update(build, node.op, *node.inputs)
+
+
+@decomposition(ops.Recurrent)
+def unroll_short_recurrence(node: Node, edit: Rewriter) -> Declined | None:
+    """A few steps run faster without a loop."""
+    steps = node.inputs[0].shape[0]
+    if isinstance(steps, int) and steps <= _MAX_UNROLLED_STEPS:
+        return unroll_recurrence.apply(node, edit)
+    return None
+
+
+@decomposition(ops.Recurrent)
+def loop_recurrence(node: Node, edit: Rewriter) -> Declined | None:
+    """One cell, in a loop over the steps."""
+    assert isinstance(node.op, ops.Recurrent)
+    keeps_steps = bool(node.outputs[0].uses)
+    _replace_all(edit, node, recurrent.looped(edit, node.op, node.inputs, keeps_steps))
+    return None
+
+
+@decomposition(ops.Recurrent, on_request=True)
+def unroll_recurrence(node: Node, edit: Rewriter) -> Declined | None:
+    """One cell for each step."""
     assert isinstance(node.op, ops.Recurrent)
     steps = node.inputs[0].shape[0]
-    if isinstance(steps, int) and 0 < steps <= _MAX_UNROLLED_STEPS:
-        return recurrent.unrolled(build, node.op, node.inputs, steps)
-    return recurrent.looped(build, node.op, node.inputs, bool(node.outputs[0].uses))
+    if not isinstance(steps, int) or not steps:
+        return Declined("the number of steps is open, or 0")
+    _replace_all(edit, node, recurrent.unrolled(edit, node.op, node.inputs, steps))
+    return None
+
+
+def _replace_all(edit: Rewriter, node: Node, results: Sequence[Value | None]) -> None:
+    for old, new in zip(node.outputs, results, strict=True):
+        if new is not None:
+            edit.replace(old, new)

@@ -1,23 +1,20 @@
 """The optimization passes: one to a file, each named like its file and its knob."""
 
 import importlib
-import pkgutil
 from collections.abc import Mapping
 from typing import Literal
 
+from compiler_core.passes.order import ORDER
 from compiler_core.rewrite import Rule
 
-_FOLDERS = ("cleanup", "fold", "fuse", "layout", "schedule")
+
+def _load(module: str) -> Rule:
+    name = module.rpartition(".")[2]
+    found: Rule = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return found
 
 
-def _rules_in(folder: str) -> list[Rule]:
-    package = importlib.import_module(f"{__name__}.{folder}")
-    names = [found.name for found in pkgutil.iter_modules(package.__path__)]
-    return [getattr(importlib.import_module(f"{package.__name__}.{name}"), name) for name in names]
-
-
-_RULES = [rule for folder in _FOLDERS for rule in _rules_in(folder)]
-PASSES: dict[str, Rule] = {rule.name: rule for rule in sorted(_RULES, key=lambda rule: rule.name)}
+PASSES: dict[str, Rule] = {rule.name: rule for rule in map(_load, ORDER)}
 
 
 Preset = Literal["none", "portable", "default"]

@@ -33,10 +33,20 @@ class PassLog:
         ):
             yield PassLog((lines, text))
 
-    def rewrote(self, phase: str, name: str, before: list[Node], after: list[Node]) -> None:
+    def rewrote(
+        self,
+        phase: str,
+        name: str,
+        before: list[Node],
+        after: list[Node],
+        reason: str | None = None,
+    ) -> None:
         old, new = [describe(n) for n in before], [describe(n) for n in after]
         lines = [f"  - {_spell(node)}" for node in old] + [f"  + {_spell(node)}" for node in new]
-        self._add(phase, name, "rewrote", "\n".join(["rewrote", *lines]), before=old, after=new)
+        heading, why = (f"rewrote: {reason}", {"reason": reason}) if reason else ("rewrote", {})
+        self._add(
+            phase, name, "rewrote", "\n".join([heading, *lines]), before=old, after=new, **why
+        )
 
     def declined(self, phase: str, name: str, node: Node, reason: str) -> None:
         text = f"declined {node}: {reason}"

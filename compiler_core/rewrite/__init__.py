@@ -2,12 +2,12 @@
 
 from compiler_core.rewrite.driver import Rewrite, run_rules
 from compiler_core.rewrite.rewriter import Rewriter
-from compiler_core.rewrite.rule import Declined, Priority, Rule, rule
+from compiler_core.rewrite.rule import Declined, Phase, Rule, rule
 from compiler_core.rewrite.sharing import protect_shared_weights
 
 __all__ = [
     "Declined",
-    "Priority",
+    "Phase",
     "Rewrite",
     "Rewriter",
     "Rule",

@@ -11,7 +11,7 @@ from compiler_core.ir import Graph, Module, Node
 from compiler_core.ir.check import BrokenGraph, check_module
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite.rewriter import Change, Rewriter
-from compiler_core.rewrite.rule import Priority, Rule
+from compiler_core.rewrite.rule import Phase, Rule
 
 # Far above what rules that end ever need, so passing it means that they undo each other.
 _REWRITES_PER_NODE = 50
@@ -34,6 +34,7 @@ def run_rules(
 ) -> list[Rewrite]:
     """Rewrite `module` in place, and return what was done, in order.
 
+    On each node, the rules of the phases that have begun are tried in the order given.
     Runs are repeatable, so `stop_after` gives the module as it stood after that many rewrites.
     """
     run = _Run(rules, log, phase, stop_after)
@@ -53,9 +54,17 @@ def run_rules(
     return run.history
 
 
+def _first_phase(rule: Rule) -> Phase:
+    return max(rule.phase, Phase.SIMPLIFY)
+
+
+def _runs_in(phase: Phase, rule: Rule) -> bool:
+    return phase is Phase.SIMPLIFY if rule.phase is Phase.RECOGNIZE else rule.phase <= phase
+
+
 class _Run:
     def __init__(self, rules: Sequence[Rule], log: PassLog, phase: str, stop: int | None) -> None:
-        self.rules = sorted(rules, key=lambda rule: (rule.priority, rule.name))
+        self.rules = rules
         self.log, self.phase, self.stop = log, phase, stop
         self.history: list[Rewrite] = []
         self.seconds: dict[str, float] = defaultdict(float)
@@ -65,27 +74,20 @@ class _Run:
         """Sweep until a sweep changes nothing. Only that sweep's refusals are final, and logged."""
         cap = len(self.history) + _REWRITES_PER_NODE * len(graph) + _SPARE_REWRITES
         edit = Rewriter(graph)
-        stages = {max(rule.priority, Priority.LAST) for rule in self.rules}
         refusals: list[tuple[Rule, Node, str]] = []
-        for stage in sorted(stages):
+        for phase in sorted(set(map(_first_phase, self.rules))):
             # What has settled is not tried again, unless the newcomers change something.
-            rules = [rule for rule in self.rules if max(rule.priority, Priority.LAST) == stage]
+            rules = [rule for rule in self.rules if _first_phase(rule) is phase]
             while True:
                 before = len(self.history)
                 found = self._sweep(edit, rules, cap)
-                if len(self.history) == before or stage is Priority.SCHEDULE:
+                if len(self.history) == before or phase is Phase.SCHEDULE:
                     break
-                refusals, rules = [], self._rules_up_to(stage)
+                refusals, rules = [], [rule for rule in self.rules if _runs_in(phase, rule)]
             refusals += found
         for rule, node, reason in refusals:
             self.declined[rule.name] += 1
             self.log.declined(self.phase, rule.name, node, reason)
-
-    def _rules_up_to(self, stage: Priority) -> list[Rule]:
-        rules = [rule for rule in self.rules if rule.priority <= stage]
-        if stage < Priority.DECOMPOSE:
-            return rules
-        return [rule for rule in rules if rule.priority is not Priority.RECOGNIZE]
 
     def _sweep(self, edit: Rewriter, rules: list[Rule], cap: int) -> list[tuple[Rule, Node, str]]:
         by_root: dict[type, list[Rule]] = {}
@@ -131,8 +133,9 @@ class _Run:
         return change or (declined.reason if declined else None)
 
     def _record(self, rule: Rule, node: Node, change: Change, cap: int) -> None:
-        self.history.append(Rewrite(rule.name, node.name, change.tensor))
-        self.log.rewrote(self.phase, rule.name, change.removed, change.added)
+        name = change.form or rule.name
+        self.history.append(Rewrite(name, node.name, change.tensor))
+        self.log.rewrote(self.phase, name, change.removed, change.added, change.reason)
         if len(self.history) > cap:
             looping = " and ".join(sorted({rewrite.rule for rewrite in self.history[-100:]}))
             raise CompileError(
@@ -143,11 +146,11 @@ class _Run:
 
     def summarize(self) -> None:
         rewrites = Counter(rewrite.rule for rewrite in self.history)
-        for rule in self.rules:
+        for name in dict.fromkeys([*(rule.name for rule in self.rules), *rewrites]):
             self.log.summary(
                 self.phase,
-                rule.name,
-                rewrites=rewrites[rule.name],
-                declined=self.declined[rule.name],
-                seconds=round(self.seconds[rule.name], 4),
+                name,
+                rewrites=rewrites[name],
+                declined=self.declined[name],
+                seconds=round(self.seconds[name], 4),
             )

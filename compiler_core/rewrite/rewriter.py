@@ -21,6 +21,9 @@ class Change:
     touched: list[Node]
     # The first tensor that is now computed differently.
     tensor: str
+    # For a decomposition: its name, and the objection that called for it.
+    form: str | None = None
+    reason: str | None = None
 
 
 class Rewriter(Builder):
@@ -40,6 +43,7 @@ class Rewriter(Builder):
         self._touched: list[Node] = []
         self._outdated: list[Node] = []
         self._reordered = False
+        self._explanation: tuple[str, str] | tuple[()] = ()
 
     def node(self, op: Op, inputs: Sequence[Operand]) -> Node:
         node = super().node(op, inputs)
@@ -103,8 +107,17 @@ class Rewriter(Builder):
             node.place = position, node.place[1]
         self._reordered = True
 
+    @property
+    def has_replaced(self) -> bool:
+        """Whether the rule at work has changed what the graph computes with."""
+        return bool(self._replaced or self._retired)
+
+    def explain(self, form: str, reason: str) -> None:
+        """Log this change under the name of a decomposition, with the reason for it."""
+        self._explanation = form, reason
+
     def begin(self, root: Node) -> None:
-        self.origin, self._beside = root.origin, root
+        self.origin, self._beside, self._explanation = root.origin, root, ()
 
     def finish(self, root: Node) -> Change | None:
         """Collect what the rule did at `root`, or None if it changed nothing."""
@@ -128,7 +141,8 @@ class Rewriter(Builder):
         change = None
         if replaced or removed:
             tensor = replaced[0].name if replaced else root.name
-            change = Change(removed or [root], added, [*added, *self._touched], tensor)
+            touched = [*added, *self._touched]
+            change = Change(removed or [root], added, touched, tensor, *self._explanation)
         self._created, self._replaced, self._retired, self._touched = [], [], [], []
         self._fresh, self._constants = set(), []
         return change

@@ -19,20 +19,18 @@ class Declined:
 RuleFunction = Callable[[Node, Rewriter], Declined | None]
 
 
-class Priority(IntEnum):
-    """Which of the rules on one node goes first."""
+class Phase(IntEnum):
+    """A phase starts once those before it have settled, because its rules hide their patterns.
+    The earlier rules keep running, and tidy up after it."""
 
-    CLEAN_UP = 0
-    BEFORE_FOLDING = 1
-    FOLD = 2
-    # Makes a composite operator, and so drops out once those are decomposed.
-    RECOGNIZE = 3
-    FUSE = 4
-    LAST = 5
-    # Each of these joins in only once the rules above it have settled, since it hides patterns.
-    DECOMPOSE = 6
-    FINISH = 7
-    SCHEDULE = 8
+    # Finds composite operators. It runs along with SIMPLIFY, and ends where DECOMPOSE begins.
+    RECOGNIZE = 0
+    SIMPLIFY = 1
+    # Composite operators take the form that the device chooses.
+    DECOMPOSE = 2
+    FINISH = 3
+    # Only the order of the nodes changes, so nothing runs again.
+    SCHEDULE = 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Rule:
     doc: str
     roots: tuple[type[Op], ...]
     apply: RuleFunction
-    priority: Priority = Priority.FUSE
+    phase: Phase = Phase.SIMPLIFY
     # Other spellings of the knob.
     aliases: tuple[str, ...] = ()
     default: bool = True
@@ -55,7 +53,7 @@ class Rule:
 
 def rule(
     *roots: type[Op],
-    priority: Priority = Priority.FUSE,
+    phase: Phase = Phase.SIMPLIFY,
     aliases: tuple[str, ...] = (),
     default: bool = True,
     tunes_for_cpu: bool = False,
@@ -68,8 +66,6 @@ def rule(
 
     def decorate(function: RuleFunction) -> Rule:
         doc = inspect.getdoc(function) or ""
-        return Rule(
-            function.__name__, doc, roots, function, priority, aliases, default, tunes_for_cpu
-        )
+        return Rule(function.__name__, doc, roots, function, phase, aliases, default, tunes_for_cpu)
 
     return decorate

@@ -87,7 +87,8 @@ class Net(Builder):
         """Run the named passes, and assert that LiteRT computes the same before and after."""
         before, log = self.module(*outputs), PassLog()
         after = before.clone()
-        run_rules(after, [PASSES[name] for name in passes.split()], log)
+        names = sorted(passes.split(), key=list(PASSES).index)
+        run_rules(after, [PASSES[name] for name in names], log)
         inputs = self.sample_inputs()
         expected, actual = run_module(before, inputs), run_module(after, inputs)
         assert actual.keys() == expected.keys()

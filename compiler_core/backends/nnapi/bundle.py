@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from compiler_core import __version__
-from compiler_core.backends.nnapi.geometry import quantization_of, shape_of
+from compiler_core.backends.nnapi.geometry import shape_of
 from compiler_core.backends.nnapi.options import NnapiSettings
 from compiler_core.backends.nnapi.program import Program
 from compiler_core.backends.nnapi.tables import Tables, harmless
+from compiler_core.decompositions.operands import quantization_of
 from compiler_core.ir import Value
 from compiler_core.ir.costs import byte_size
 

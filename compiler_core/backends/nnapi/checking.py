@@ -8,10 +8,10 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.backends.nnapi.emit import Lowered
-from compiler_core.backends.nnapi.geometry import quantization_of
 from compiler_core.backends.nnapi.legalize.constants import dequantize_hybrid_weights, is_hybrid
 from compiler_core.backends.nnapi.runner import NnapiRunner, types_by_source
 from compiler_core.backends.tflite.emit import emit_tflite
+from compiler_core.decompositions.operands import quantization_of
 from compiler_core.ir import Array, Module, Signature, SourceTensor, Value
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules

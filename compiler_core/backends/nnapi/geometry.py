@@ -7,6 +7,7 @@ from itertools import accumulate, groupby
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.decompositions.operands import aligned
 from compiler_core.ir import Array, Node, Quantization, TensorType, Value
 
 Shape = tuple[int, ...]
@@ -36,12 +37,6 @@ def size_of(value: Value) -> int:
     return math.prod(shape_of(value))
 
 
-def quantization_of(value: Value | TensorType) -> Quantization | None:
-    """Some files leave ranges on float tensors, where they mean nothing."""
-    type = value.type if isinstance(value, Value) else value
-    return type.quantization if type.dtype.is_integer else None
-
-
 def constant(value: Value, role: str) -> Array:
     if value.data is None:
         raise Unsupported(f"the {role} must be constant")
@@ -55,10 +50,6 @@ def fused_as(clamp: ops.Clamp) -> ops.Activation:
 def around(shape: Shape, axis: int) -> Shape:
     """The shape as [before, axis, after]."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-
-
-def aligned(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
 
 
 def merge_broadcast(output: Shape, inputs: Sequence[Shape]) -> list[Shape]:

@@ -10,18 +10,17 @@ from compiler_core import ops
 from compiler_core.backends.nnapi.geometry import (
     SLICING,
     Shape,
-    aligned,
     around,
     boxes,
     constant,
     fused_as,
     merge_broadcast,
-    quantization_of,
     require,
     shape_of,
     size_of,
 )
 from compiler_core.backends.nnapi.program import HostCall, Kernel, View
+from compiler_core.decompositions.operands import aligned, quantization_of
 from compiler_core.ir import DType, Node, Op, TensorType, Value
 
 Calls = Iterator[HostCall]

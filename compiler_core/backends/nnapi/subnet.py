@@ -7,15 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from compiler_core.backends.nnapi.geometry import (
-    MAX_RANK,
-    Shape,
-    Unsupported,
-    quantization_of,
-    require,
-    shape_of,
-)
+from compiler_core.backends.nnapi.geometry import MAX_RANK, Shape, Unsupported, require, shape_of
 from compiler_core.backends.nnapi.model import Model, Operand, Operation, Type
+from compiler_core.decompositions.operands import quantization_of
 from compiler_core.ir import DType, Value
 from compiler_core.ir.costs import byte_size
 

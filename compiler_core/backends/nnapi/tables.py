@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.backends.nnapi.geometry import quantization_of, shape_of
+from compiler_core.backends.nnapi.geometry import shape_of
 from compiler_core.backends.nnapi.model import Model, Operand
 from compiler_core.backends.nnapi.program import HostCall, Program, Subnet, View
 from compiler_core.backends.nnapi.weights import Weights
+from compiler_core.decompositions.operands import quantization_of
 from compiler_core.ir import Value
 from compiler_core.ir.costs import byte_size
 

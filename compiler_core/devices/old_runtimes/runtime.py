@@ -1,77 +1,36 @@
 """The oldest runtime that computes a file, and making a file that an old one computes."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from compiler_core.backends.tflite.container import BY_OFFSET_SINCE, stores_weights_by_offset
 from compiler_core.backends.tflite.legalize import legalize
-from compiler_core.devices.old_runtimes.lower_ranks import LOWER_RANKS
-from compiler_core.devices.old_runtimes.older_forms import EXACT_FORMS, FLOAT_FORMS, is_plain_float
+from compiler_core.decompositions.legalizer import Runtime
+from compiler_core.devices.old_runtimes.objections import OldRuntime
 from compiler_core.devices.old_runtimes.releases import (
     FIRST,
-    Release,
     Requirement,
     first_release,
     parse_release,
     requirement,
     spell_release,
 )
-from compiler_core.errors import CompileError, ErrorCode, listed
-from compiler_core.ir import Module, Node
+from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.ir import Module
 from compiler_core.reporting.passlog import PassLog
-from compiler_core.rewrite import Declined, Rewriter, Rule, run_rules
 
 _METADATA, _METADATA_BYTES = "min_runtime_version", 16
 _LARGE_FILE = "a file over 2 GiB"
 
 
-def fit_runtime(module: Module, min_runtime: str | None, log: PassLog) -> None:
-    """Call before writing `module`. Raises CompileError if that release could not run it."""
-    if min_runtime is not None:
-        target = parse_release(min_runtime)
-        legalize(module, log)
-        rules = [*LOWER_RANKS, *EXACT_FORMS, *map(_only_in_float, FLOAT_FORMS)]
-        rules = [_only_before(target, rule) for rule in rules]
-        # Legalizing an older form can bring in an operator that is too new in its turn.
-        while run_rules(module, rules, log, "emit"):
-            legalize(module, log)
-        _refuse_newer(module, target)
+def fit_runtime(module: Module, min_runtime: str | None, log: PassLog, *others: Runtime) -> None:
+    """Legalizes `module`. Raises CompileError if that release or one of `others` cannot run it."""
+    releases = [OldRuntime(parse_release(min_runtime))] if min_runtime else []
+    legalize(module, log, *others, *releases)
     if stated := dict(module.metadata).get(_METADATA):
-        legalize(module, log)
         true = _restated(stated, module)
         module.metadata = [(k, true if k == _METADATA else v) for k, v in module.metadata]
-
-
-def _only_before(target: Release, rule: Rule) -> Rule:
-    def apply(node: Node, edit: Rewriter) -> Declined | None:
-        return rule.apply(node, edit) if (first_release(node) or target) > target else None
-
-    return replace(rule, apply=apply)
-
-
-def _only_in_float(rule: Rule) -> Rule:
-    def apply(node: Node, edit: Rewriter) -> Declined | None:
-        return rule.apply(node, edit) if is_plain_float(node) else Declined("it is not float32")
-
-    return replace(rule, apply=apply)
-
-
-def _refuse_newer(module: Module, target: Release) -> None:
-    late: dict[str, list[str]] = {}
-    for node in module.nodes():
-        release, form = requirement(node)
-        if release is None or release > target:
-            need = f"needs {spell_release(release)}" if release else "is of no known release"
-            late.setdefault(f"{form} {need}", []).append(node.name)
-    if late:
-        faults = "; ".join(f"{fault}, at {listed(names, 2)}" for fault, names in late.items())
-        raise CompileError(
-            ErrorCode.UNSUPPORTED_OPERATOR,
-            f"`min_runtime` is {spell_release(target)}, and there is no older form for: {faults}. "
-            "Raise `min_runtime`, or change the model.",
-        )
 
 
 def refuse_if_too_large(path: Path, min_runtime: str | None) -> None:

@@ -3,14 +3,13 @@ from functools import reduce
 from compiler_core import ops
 from compiler_core.ir import Node, Value
 from compiler_core.ops.rules import broadcast, dims_in
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
 @rule(
     ops.BroadcastTo,
     ops.Tile,
     ops.Fill,
-    priority=Priority.BEFORE_FOLDING,
     aliases=("ConvertTensorBroadcast",),
 )
 def convert_tensor_broadcast(node: Node, edit: Rewriter) -> Declined | None:

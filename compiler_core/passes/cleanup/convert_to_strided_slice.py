@@ -4,10 +4,10 @@ from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.passes.analysis.boxes import box_of, sliced
 from compiler_core.passes.analysis.matching import is_float
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.Slice, ops.Gather, priority=Priority.LAST)
+@rule(ops.Slice, ops.Gather)
 def convert_to_strided_slice(node: Node, edit: Rewriter) -> Declined | None:
     """Write a slice "to the end", or a gather of adjacent indices, in the form that XNNPACK takes.
 

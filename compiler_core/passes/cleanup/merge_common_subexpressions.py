@@ -2,10 +2,10 @@ from collections.abc import Hashable
 
 from compiler_core import ops
 from compiler_core.ir import Node, Op
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(Op, priority=Priority.CLEAN_UP)
+@rule(Op)
 def merge_common_subexpressions(node: Node, edit: Rewriter) -> Declined | None:
     """Compute once what the same operator computes twice from the same inputs.
 

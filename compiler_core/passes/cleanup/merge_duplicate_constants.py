@@ -1,9 +1,9 @@
 from compiler_core.ir import Node, Op, Value
 from compiler_core.ir.pool import ArrayPool
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(Op, priority=Priority.LAST)
+@rule(Op)
 def merge_duplicate_constants(node: Node, edit: Rewriter) -> Declined | None:
     """Use one tensor for constants with the same type and elements."""
     if node.op.has_effects:

@@ -5,7 +5,7 @@ from compiler_core.ir import Array, Node, Operand, Value
 from compiler_core.ir.tracing import trace_channels
 from compiler_core.passes.analysis.channels import Reader, Signal, followed, magnitudes
 from compiler_core.passes.analysis.matching import MAX_PRODUCTS, activation_of, float_weights
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 # Half of float32's last bit.
 _ROUNDING = 2.0**-24
@@ -14,7 +14,7 @@ _ROUNDING = 2.0**-24
 _FAINT = 2.0**-40
 
 
-@rule(ops.Conv2D, ops.FullyConnected, priority=Priority.FINISH)
+@rule(ops.Conv2D, ops.FullyConnected, phase=Phase.FINISH)
 def remove_dead_channels(node: Node, edit: Rewriter) -> Declined | None:
     """Remove the channels whose weights training has decayed to nothing, or pruning has zeroed.
     Each is a constant, which moves into the bias of the layers that read it.

@@ -1,8 +1,8 @@
 from compiler_core.ir import Node, Op
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(Op, priority=Priority.CLEAN_UP)
+@rule(Op)
 def remove_dead_nodes(node: Node, edit: Rewriter) -> Declined | None:
     """Remove nodes whose results nothing reads. Operators that may have effects stay."""
     if node.is_unused:

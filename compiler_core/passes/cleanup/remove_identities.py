@@ -2,7 +2,7 @@ import math
 
 from compiler_core import ops
 from compiler_core.ir import Node
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 # TFLite counts elements in an int32.
 _MOST_ELEMENTS = 2**31 - 1
@@ -21,7 +21,6 @@ _MOST_ELEMENTS = 2**31 - 1
     ops.Concat,
     ops.Split,
     ops.Reduce,
-    priority=Priority.CLEAN_UP,
 )
 def remove_identities(node: Node, edit: Rewriter) -> Declined | None:
     """Remove operators that hand on their input unchanged.

@@ -5,10 +5,10 @@ from compiler_core.ir import Node, Op, is_static
 from compiler_core.ir.evaluation import evaluate
 from compiler_core.ir.sharing import MAX_GROWTH, Freedom
 from compiler_core.passes.analysis.matching import refusal_to_copy
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(Op, priority=Priority.FOLD)
+@rule(Op)
 def fold_constants(node: Node, edit: Rewriter) -> Declined | None:
     """Compute at compile time what depends on constants alone.
 

@@ -4,10 +4,10 @@ from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.ops.rules import broadcast
 from compiler_core.passes.analysis.matching import is_float, is_pointwise, producer
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.FullyConnected, priority=Priority.BEFORE_FOLDING)
+@rule(ops.FullyConnected)
 def fold_dense_of_fill(node: Node, edit: Rewriter) -> Declined | None:
     """Compute a dense layer on a constant state once, whatever the batch. A recurrent network
     starts so, and this removes its shape arithmetic.

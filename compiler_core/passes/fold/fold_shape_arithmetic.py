@@ -1,10 +1,10 @@
 from compiler_core import ops
 from compiler_core.ir import Node, Op
 from compiler_core.ops.compose import reshape_target
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(Op, priority=Priority.FOLD)
+@rule(Op)
 def fold_shape_arithmetic(node: Node, edit: Rewriter) -> Declined | None:
     """Remove computations on shapes, without pinning the dimensions that are open.
 

@@ -2,10 +2,10 @@ from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.ir.sharing import Freedom
 from compiler_core.passes.analysis.matching import refusal_to_copy
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.Transpose, priority=Priority.FOLD)
+@rule(ops.Transpose)
 def fold_transpose_of_const(node: Node, edit: Rewriter) -> Declined | None:
     """Store a constant in the layout in which it is used.
 

@@ -1,10 +1,10 @@
 from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.ir.subgraphs import inline_graph
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.If, priority=Priority.FOLD)
+@rule(ops.If)
 def inline_constant_branch(node: Node, edit: Rewriter) -> Declined | None:
     """Replace a branch whose condition is known by the side that it takes.
 

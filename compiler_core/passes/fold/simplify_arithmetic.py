@@ -8,7 +8,7 @@ from compiler_core.ir.sharing import MAX_GROWTH
 from compiler_core.ops.signs import is_never_negative, is_positive
 from compiler_core.passes.analysis.matching import activation_of, is_float, producer, scalar
 from compiler_core.passes.analysis.rounding import refusal_to_round, shows_sign_of_zero
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 _CLAMPS = {op.bounds: op for op in (ops.Relu(), ops.Relu6(), ops.ReluN1To1())}
 _NEUTRAL: dict[type, float] = {
@@ -22,7 +22,7 @@ _NEUTRAL: dict[type, float] = {
 }
 
 
-@rule(ops.Binary, ops.Relu, ops.Neg, ops.LogicalNot, ops.Select, priority=Priority.FOLD)
+@rule(ops.Binary, ops.Relu, ops.Neg, ops.LogicalNot, ops.Select)
 def simplify_arithmetic(node: Node, edit: Rewriter) -> Declined | None:
     """Apply identities of arithmetic. A product with 0 stays, since ∞ · 0 is no 0, unless the other
     factor is a gate, which cannot be infinite.

@@ -4,13 +4,13 @@ from compiler_core.passes.analysis.affine import affine_before, as_affine, per_c
 from compiler_core.passes.analysis.infinities import refusal_to_convolve
 from compiler_core.passes.analysis.matching import activation_of
 from compiler_core.passes.analysis.rounding import refusal_to_round
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 # With fewer channels, the depthwise kernel is no faster than the arithmetic.
 _LEAST_DEPTH = 8
 
 
-@rule(ops.Arithmetic, priority=Priority.FINISH, tunes_for_cpu=True)
+@rule(ops.Arithmetic, phase=Phase.FINISH, tunes_for_cpu=True)
 def convert_batch_norm_to_depthwise(node: Node, edit: Rewriter) -> Declined | None:
     """Run a batch normalization that no layer can absorb as a 1×1 depthwise convolution, which
     scales, shifts and clamps in one pass over the image.

@@ -2,10 +2,10 @@ from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.ir.sharing import Freedom
 from compiler_core.passes.analysis.matching import is_float, refusal_to_copy
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.Conv2D, priority=Priority.BEFORE_FOLDING)
+@rule(ops.Conv2D)
 def convert_grouped_to_depthwise(node: Node, edit: Rewriter) -> Declined | None:
     """Turn a convolution with one group for each channel into a depthwise one, which older
     runtimes and more delegates have.

@@ -5,10 +5,10 @@ from compiler_core.ir import DType, Node, Value
 from compiler_core.ops.compose import cast, reshape_target
 from compiler_core.passes.analysis.matching import float_weights, is_pointwise, producer
 from compiler_core.passes.analysis.reshaping import reshaped
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 
-@rule(ops.FullyConnected, priority=Priority.FINISH)
+@rule(ops.FullyConnected, phase=Phase.FINISH)
 def convert_one_hot_to_gather(node: Node, edit: Rewriter) -> Declined | None:
     """Turn a dense layer on one-hot vectors into a look-up. An index out of range still gives the
     row of a vector that has no one.

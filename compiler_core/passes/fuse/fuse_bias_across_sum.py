@@ -5,10 +5,10 @@ from compiler_core.ir import Node
 from compiler_core.passes.analysis.affine import as_affine, per_channel
 from compiler_core.passes.analysis.matching import activation_of
 from compiler_core.passes.analysis.rounding import refusal_to_round
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.Add, ops.Sub, priority=Priority.LAST)
+@rule(ops.Add, ops.Sub)
 def fuse_bias_across_sum(node: Node, edit: Rewriter) -> Declined | None:
     """Fold a constant that follows a sum into the bias of one of its terms, as in a recurrent cell.
 

@@ -11,14 +11,14 @@ from compiler_core.passes.analysis.affine import (
 from compiler_core.passes.analysis.matching import float_weights, is_float
 from compiler_core.passes.analysis.raw_inputs import LARGEST_OFFSET, is_raw, is_uneven
 from compiler_core.passes.analysis.rounding import refusal_to_overflow, refusal_to_round
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 _REACH = 3
 # How far t / s may stretch a tensor's range. Once quantized, all channels share that range.
 _MOST_STRETCH = 8
 
 
-@rule(ops.Conv2D, ops.DepthwiseConv2D, ops.FullyConnected, priority=Priority.LAST)
+@rule(ops.Conv2D, ops.DepthwiseConv2D, ops.FullyConnected)
 def fuse_binary_into_following(node: Node, edit: Rewriter) -> Declined | None:
     """Fold a scalar or per-channel scale and shift into the convolution or dense layer after it.
 

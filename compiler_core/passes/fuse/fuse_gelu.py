@@ -13,13 +13,13 @@ from compiler_core.passes.analysis.scalars import (
     replace_by_multiple,
     scaled,
 )
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 _TANH_ARGUMENT = sqrt(2 / pi) * np.array([0.044715, 0, 1, 0])
 _POLYNOMIAL_REACH = 6
 
 
-@rule(ops.Mul, priority=Priority.BEFORE_FOLDING)
+@rule(ops.Mul)
 def fuse_gelu(node: Node, edit: Rewriter) -> Declined | None:
     """Recognise GELU where it is spelled out with the error function, or with its tanh
     approximation. Each keeps its own formula.

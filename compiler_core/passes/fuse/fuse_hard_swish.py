@@ -5,10 +5,10 @@ from compiler_core.ir import Node
 from compiler_core.passes.analysis.matching import activation_of, is_float
 from compiler_core.passes.analysis.rounding import refusal_to_round
 from compiler_core.passes.analysis.scalars import multiples, near, ramps, replace_by_multiple
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.Mul, priority=Priority.BEFORE_FOLDING)
+@rule(ops.Mul)
 def fuse_hard_swish(node: Node, edit: Rewriter) -> Declined | None:
     """Recognise hard-swish, however its gate and its factor are spelled.
 

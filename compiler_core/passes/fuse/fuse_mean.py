@@ -3,10 +3,10 @@ from compiler_core.ir import Node, product
 from compiler_core.passes.analysis.matching import is_float, producer
 from compiler_core.passes.analysis.rounding import refusal_to_round
 from compiler_core.passes.analysis.scalars import near, unscaled
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.Mul, ops.Div, priority=Priority.BEFORE_FOLDING)
+@rule(ops.Mul, ops.Div)
 def fuse_mean(node: Node, edit: Rewriter) -> Declined | None:
     """Recognise a mean that is spelled as a sum.
 

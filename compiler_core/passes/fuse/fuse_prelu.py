@@ -12,7 +12,7 @@ from compiler_core.passes.analysis.matching import (
     scalar,
 )
 from compiler_core.passes.analysis.rounding import refusal_to_round
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 _REACH = 5
 
@@ -20,7 +20,7 @@ _REACH = 5
 Slopes = tuple[Array, Array]
 
 
-@rule(ops.Add, ops.Sub, ops.Maximum, ops.Minimum, ops.Select, priority=Priority.BEFORE_FOLDING)
+@rule(ops.Add, ops.Sub, ops.Maximum, ops.Minimum, ops.Select)
 def fuse_prelu(node: Node, edit: Rewriter) -> Declined | None:
     """Recognise PReLU and leaky ReLU: whatever is x above zero and a constant times x below.
 

@@ -5,10 +5,10 @@ from compiler_core.ir import Node
 from compiler_core.passes.analysis.matching import float_weights
 from compiler_core.passes.analysis.rounding import refusal_to_overflow, refusal_to_round
 from compiler_core.passes.analysis.scalars import ramps
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.Relu0To1, ops.Minimum, ops.Maximum, priority=Priority.LAST)
+@rule(ops.Relu0To1, ops.Minimum, ops.Maximum)
 def fuse_unit_clamp(node: Node, edit: Rewriter) -> Declined | None:
     """Fuse the clamp of a hard sigmoid into the layer before it, as a ReLU6 at another scale.
     The factor that remains usually folds into the next layer.

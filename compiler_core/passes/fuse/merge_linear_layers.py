@@ -13,10 +13,10 @@ from compiler_core.passes.analysis.matching import (
     producer,
 )
 from compiler_core.passes.analysis.rounding import refusal_to_overflow, refusal_to_round
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.Conv2D, ops.FullyConnected, priority=Priority.LAST)
+@rule(ops.Conv2D, ops.FullyConnected)
 def merge_linear_layers(node: Node, edit: Rewriter) -> Declined | None:
     """Merge a 1×1 convolution or dense layer into the one before it, if no activation lies
     between them and the product has no more weights than the two.

@@ -4,10 +4,10 @@ from compiler_core import ops
 from compiler_core.ir import Node, Op, Value
 from compiler_core.passes.analysis.affine import affine_before
 from compiler_core.passes.analysis.matching import activation_of, is_float, producer
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 
-@rule(ops.Add, ops.Sub, ops.Mul, priority=Priority.BEFORE_FOLDING)
+@rule(ops.Add, ops.Sub, ops.Mul)
 def shorten_normalization(node: Node, edit: Rewriter) -> Declined | None:
     """Bring layer and instance normalization into the form with the fewest passes over the tensor,
     which also leaves its gain and offset where the next layer can absorb them.

@@ -4,10 +4,10 @@ from compiler_core.ops.compose import reshape_target
 from compiler_core.passes.analysis.boxes import sliced
 from compiler_core.passes.analysis.matching import is_float, refusal_to_grow
 from compiler_core.passes.analysis.reshaping import reshaped
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 
-@rule(ops.StridedSlice, priority=Priority.FINISH)
+@rule(ops.StridedSlice, phase=Phase.FINISH)
 def convert_channel_stride(node: Node, edit: Rewriter) -> Declined | None:
     """Take every n-th channel by sorting the channels with a transpose, and slicing without a
     stride. The kernel for strides copies element by element, and XNNPACK has none.

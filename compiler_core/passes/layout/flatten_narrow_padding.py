@@ -7,13 +7,13 @@ from compiler_core.passes.analysis.matching import (
     refusal_to_grow,
 )
 from compiler_core.passes.analysis.reshaping import reshaped
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 # With more channels, or fewer pixels, the two reshapes gain next to nothing.
 _MOST_CHANNELS, _LEAST_PIXELS = 32, 2**14
 
 
-@rule(ops.Pad, priority=Priority.FINISH, tunes_for_cpu=True)
+@rule(ops.Pad, phase=Phase.FINISH, tunes_for_cpu=True)
 def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
     """Pad a large image with few channels row by row. XNNPACK would copy it pixel by pixel.
 

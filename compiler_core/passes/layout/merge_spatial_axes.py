@@ -9,12 +9,12 @@ from compiler_core.ops.compose import reshape_target
 from compiler_core.passes.analysis.matching import is_float
 from compiler_core.passes.analysis.regions import PER_ELEMENT, Cost, View, is_elementwise, move
 from compiler_core.passes.analysis.reshaping import reshaped
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 _RANK = 5
 
 
-@rule(ops.Reshape, priority=Priority.FINISH)
+@rule(ops.Reshape, phase=Phase.FINISH)
 def merge_spatial_axes(node: Node, edit: Rewriter) -> Declined | None:
     """Run a group normalization with height and width as one axis. The GPU and NNAPI delegates
     refuse five axes.

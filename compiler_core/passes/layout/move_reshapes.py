@@ -8,13 +8,13 @@ from compiler_core.ir import Dim, Dims, Node, Value, product
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes.analysis.regions import Cost, View, is_elementwise, move
 from compiler_core.passes.analysis.reshaping import reshaped, widened
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 # Delegates take no elementwise operator above this rank.
 _MAX_RANK = 4
 
 
-@rule(ops.Reshaping, priority=Priority.LAST)
+@rule(ops.Reshaping)
 def move_reshapes(node: Node, edit: Rewriter) -> Declined | None:
     """Move reshapes through elementwise operators until they cancel, which also brings a bias and
     an activation next to the layer that can take them.

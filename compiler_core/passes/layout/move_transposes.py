@@ -20,13 +20,13 @@ from compiler_core.passes.analysis.permuting import (
 )
 from compiler_core.passes.analysis.regions import PER_ELEMENT, Cost, View, move
 from compiler_core.passes.analysis.reshaping import widened
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 # What an open dimension counts as, when transposes are weighed against each other.
 _OPEN_SIZE = 64
 
 
-@rule(ops.Transpose, priority=Priority.LAST)
+@rule(ops.Transpose)
 def move_transposes(node: Node, edit: Rewriter) -> Declined | None:
     """Move transposes through the operators that work in any layout, until they cancel or land
     in constants.

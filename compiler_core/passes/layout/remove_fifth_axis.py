@@ -6,12 +6,12 @@ from compiler_core.ir import Dims, Node, Value
 from compiler_core.passes.analysis.matching import same_scale
 from compiler_core.passes.analysis.regions import Cost, View, is_elementwise, move
 from compiler_core.passes.analysis.reshaping import widened
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 _RANK = 5
 
 
-@rule(ops.Reshaping, priority=Priority.LAST)
+@rule(ops.Reshaping)
 def remove_fifth_axis(node: Node, edit: Rewriter) -> Declined | None:
     """Run elementwise operators and reductions without an added fifth axis of size 1, which the
     GPU and NNAPI delegates refuse. Keras's instance normalization has one.

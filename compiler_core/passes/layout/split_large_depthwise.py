@@ -3,14 +3,14 @@ from dataclasses import replace
 from compiler_core import ops
 from compiler_core.ir import Node, is_static
 from compiler_core.passes.analysis.matching import float_weights, refusal_to_grow
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 # XNNPACK's depthwise kernels end here. Past it, it runs a matrix product for each channel.
 _MOST_TAPS = 25
 _LEAST_DEPTH = 8
 
 
-@rule(ops.DepthwiseConv2D, priority=Priority.FINISH, tunes_for_cpu=True)
+@rule(ops.DepthwiseConv2D, phase=Phase.FINISH, tunes_for_cpu=True)
 def split_large_depthwise(node: Node, edit: Rewriter) -> Declined | None:
     """Run a depthwise kernel of more than 25 taps as a sum of smaller ones. That adds operators,
     but XNNPACK runs them many times faster.

@@ -10,7 +10,7 @@ from compiler_core.ops.compose import reshape_target
 from compiler_core.passes.analysis.boxes import sliced
 from compiler_core.passes.analysis.matching import float_weights, refusal_to_grow
 from compiler_core.passes.analysis.reshaping import reshaped
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 # XNNPACK computes this many output channels at once, however few there are.
 _LANES = 8
@@ -18,7 +18,7 @@ _LEAST_WORK = 4_000_000
 _MOST_WORK_LEFT = 0.75
 
 
-@rule(ops.Conv2D, priority=Priority.FINISH, tunes_for_cpu=True)
+@rule(ops.Conv2D, phase=Phase.FINISH, tunes_for_cpu=True)
 def widen_narrow_convolution(node: Node, edit: Rewriter) -> Declined | None:
     """Let a convolution with at most four output channels compute several neighbouring pixels as
     channels, which fills XNNPACK's vector lanes. Audio filters and mask heads gain most.

@@ -1,9 +1,9 @@
 from compiler_core.ir import Graph, Node, Op
 from compiler_core.ir.costs import peak_memory
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 
-@rule(Op, priority=Priority.SCHEDULE)
+@rule(Op, phase=Phase.SCHEDULE)
 def order_for_memory(node: Node, edit: Rewriter) -> Declined | None:
     """Finish one branch before starting the next, if fewer tensors are then alive at once.
 

@@ -173,8 +173,9 @@ def test_a_fault_that_reading_inner_tensors_would_hide(tmp_path, monkeypatch):
 
     path, settings = save_graph(tmp_path, model, (4, 4)), {"optimization": "none"}
     compile_file(path, **settings)
-    unguarded = [rule for rule in legalize._RULES if rule.name != "copy_before_overwriting"]
-    monkeypatch.setattr(legalize, "_RULES", unguarded)
+    kernels = legalize.TFLITE_KERNELS
+    unguarded = [rule for rule in kernels.workarounds if rule.name != "copy_before_overwriting"]
+    monkeypatch.setattr(kernels, "workarounds", unguarded)
     assert "With builtin kernels" in refusal(path, "verification_failed", **settings).error.message
 
 

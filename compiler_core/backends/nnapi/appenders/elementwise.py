@@ -16,13 +16,13 @@ from compiler_core.backends.nnapi.geometry import (
     MAX_RANK,
     fused_as,
     merge_broadcast,
-    quantization_of,
     require,
     shape_of,
     size_of,
 )
 from compiler_core.backends.nnapi.model import Operand, Type
 from compiler_core.backends.nnapi.subnet import Argument, SubnetBuilder, is_quantized, stored_dims
+from compiler_core.decompositions.operands import quantization_of
 from compiler_core.ir import DType, Node, Op
 
 _UNARY: dict[type[Op], str] = {

@@ -11,9 +11,10 @@ from compiler_core.backends.nnapi.appenders.table import (
     require_numbers,
     require_same_quantization,
 )
-from compiler_core.backends.nnapi.geometry import constant, quantization_of, require, shape_of
+from compiler_core.backends.nnapi.geometry import constant, require, shape_of
 from compiler_core.backends.nnapi.model import Operand, Type
 from compiler_core.backends.nnapi.subnet import Argument, SubnetBuilder, is_quantized
+from compiler_core.decompositions.operands import quantization_of
 from compiler_core.ir import DType, Node
 
 _PADDING = {ops.Padding.SAME: 1, ops.Padding.VALID: 2}

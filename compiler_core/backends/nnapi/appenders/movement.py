@@ -11,7 +11,6 @@ from compiler_core.backends.nnapi.geometry import (
     MAX_RANK,
     SLICING,
     Box,
-    aligned,
     around,
     boxes,
     constant,
@@ -27,6 +26,7 @@ from compiler_core.backends.nnapi.subnet import (
     like,
     stored_dims,
 )
+from compiler_core.decompositions.operands import aligned
 from compiler_core.ir import DType, Node, Value
 
 

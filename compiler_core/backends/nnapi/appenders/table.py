@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from compiler_core.backends.nnapi.geometry import quantization_of, require
+from compiler_core.backends.nnapi.geometry import require
 from compiler_core.backends.nnapi.subnet import SubnetBuilder
+from compiler_core.decompositions.operands import quantization_of
 from compiler_core.ir import DType, Node, Op, Value
 
 # Appends a node's operations, or raises Unsupported with the reason.

@@ -5,18 +5,19 @@ from typing import Any
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.backends.nnapi.geometry import dequantized, quantization_of, shape_of, size_of
+from compiler_core.backends.nnapi.geometry import dequantized, shape_of, size_of
 from compiler_core.backends.tflite.schema import listed
+from compiler_core.decompositions.operands import quantization_of
 from compiler_core.ir import Array, DType, Node, Op, Trait
 from compiler_core.ir.evaluation import evaluate
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter, rule
 
 # A result with more elements than this beyond its inputs' is left to run time.
 _MAX_GROWTH = 2**20
 _SPARSE_CSR = 1
 
 
-@rule(Op, priority=Priority.CLEAN_UP)
+@rule(Op)
 def resolve_constants(node: Node, edit: Rewriter) -> Declined | None:
     """Compute what depends on constants and shapes alone, and drop what nothing reads."""
     if node.is_unused:
@@ -70,7 +71,7 @@ def _dense(elements: Array, shape: tuple[int, ...], sparsity: Any) -> Array:
     return dense
 
 
-@rule(ops.Reshaping, ops.Identity, priority=Priority.FOLD)
+@rule(ops.Reshaping, ops.Identity)
 def merge_reshapes(node: Node, edit: Rewriter) -> Declined | None:
     """Two reshapes are one, and one that changes nothing is none."""
     x, y = node.inputs[0], node.output
@@ -83,7 +84,7 @@ def merge_reshapes(node: Node, edit: Rewriter) -> Declined | None:
     return None
 
 
-@rule(ops.Linear, ops.BatchMatMul, priority=Priority.FOLD)
+@rule(ops.Linear, ops.BatchMatMul)
 def dequantize_hybrid_weights(node: Node, edit: Rewriter) -> Declined | None:
     """NNAPI has no float layer with integer weights, so they become floats."""
     if is_hybrid(node):

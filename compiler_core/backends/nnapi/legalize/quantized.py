@@ -5,12 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.backends.nnapi.geometry import (
-    SLICING,
-    dequantized,
-    quantization_of,
-    shape_of,
-)
+from compiler_core.backends.nnapi.geometry import SLICING, dequantized
+from compiler_core.decompositions.library import Needs, decomposition
+from compiler_core.decompositions.operands import quantization_of
+from compiler_core.decompositions.quantized import requantized
 from compiler_core.ir import (
     Builder,
     DType,
@@ -18,60 +16,16 @@ from compiler_core.ir import (
     Node,
     Op,
     Origin,
-    Quantization,
     TensorType,
     Value,
 )
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter
 
 # The host copies their elements in any type.
 _MOVING = (ops.Reshaping, ops.Identity, ops.Transpose, ops.Gather, ops.GatherNd, *SLICING)
 
 
-def _converted(build: Builder, x: Value, type: TensorType) -> Value:
-    return build(ops.Quantize(type.dtype), x, quantization=type.quantization)
-
-
-@rule(ops.Concat, ops.Pack)
-def requantize_parts(node: Node, edit: Rewriter) -> Declined | None:
-    """The parts of a join take the output's scale first."""
-    wanted = quantization_of(node.output)
-    if wanted and any(part.type.quantization != wanted for part in node.inputs):
-        parts = [
-            part if part.type.quantization == wanted else _converted(edit, part, node.output.type)
-            for part in node.inputs
-        ]
-        edit.rebuild(node, inputs=parts)
-    return None
-
-
-@rule(ops.ReduceMax, ops.ReduceMin)
-def requantize_result(node: Node, edit: Rewriter) -> Declined | None:
-    """These give one of their inputs, in the input's scale; the output's comes after."""
-    (x,), y = node.inputs, node.output
-    if quantization_of(x) and x.type.quantization != y.type.quantization:
-        edit.replace(y, _converted(edit, edit(node.op, x), y.type))
-    return None
-
-
-@rule(ops.Mean)
-def mean_by_convolving(node: Node, edit: Rewriter) -> Declined | None:
-    """MEAN cannot change the scale. A depthwise kernel of ones can, and rounds only once."""
-    assert isinstance(node.op, ops.Mean)
-    (x,), y = node.inputs, node.output
-    if x.rank != 4 or node.op.axes != (1, 2) or x.dtype.numpy.itemsize != 1:
-        return None
-    _, height, width, depth = shape_of(x)
-    if not quantization_of(x) or height * width > 2**16:
-        return None
-    ones = np.ones((1, height, width, depth), x.dtype.numpy)
-    kernel = edit.constant(ones, Quantization((1 / (height * width),), (0,)))
-    means = edit(ops.DepthwiseConv2D(), x, kernel, quantization=y.type.quantization)
-    edit.replace(y, edit(ops.Reshape(), means, edit.ints(shape_of(y))))
-    return None
-
-
-@rule(ops.Quantize)
+@decomposition(ops.Quantize, needs=Needs.STATIC, on_request=True)
 def requantize_through_float(node: Node, edit: Rewriter) -> Declined | None:
     """QUANTIZE takes floats only. At the interface the host converts, which splits no subnet."""
     (x,), y = node.inputs, node.output
@@ -85,7 +39,7 @@ def _is_wide(*values: Value) -> bool:
     return any(value.dtype.numpy.itemsize > 1 for value in values)
 
 
-@rule(ops.Quantize)
+@decomposition(ops.Quantize, needs=Needs.STATIC, on_request=True)
 def keep_wide_in_float(node: Node, edit: Rewriter) -> Declined | None:
     """NNAPI has no 16-bit arithmetic, so between float operators a tensor keeps only its range."""
     (x,), y = node.inputs, node.output
@@ -102,7 +56,7 @@ def keep_wide_in_float(node: Node, edit: Rewriter) -> Declined | None:
     return None
 
 
-@rule(Op, priority=Priority.LAST)
+@decomposition(Op, needs=Needs.STATIC, on_request=True)
 def compute_in_float(node: Node, edit: Rewriter) -> Declined | None:
     """Dequantize the inputs, and quantize the results."""
     values = [value for value in (*node.inputs, *node.outputs) if quantization_of(value)]
@@ -120,7 +74,7 @@ def compute_in_float(node: Node, edit: Rewriter) -> Declined | None:
             real = (bias.data.ravel() * product).astype(np.float32)
             inputs[node.op.bias_position] = edit.constant(real)
     for old, new in zip(node.outputs, edit.node(node.op, inputs).outputs, strict=True):
-        edit.replace(old, _converted(edit, new, old.type) if quantization_of(old) else new)
+        edit.replace(old, requantized(edit, new, old.type) if quantization_of(old) else new)
     return None
 
 
@@ -145,7 +99,7 @@ def make_unsigned(graph: Graph) -> int:
         outer = [use for use in value.uses if use.node is graph.sink]
         if value.producer is None:
             if value.data is None:
-                moved = _converted(build, value, unsigned)
+                moved = requantized(build, value, unsigned)
             else:
                 moved = build.constant(value.data.view(np.uint8) ^ np.uint8(128), shifted)
             for node, position in inner:
@@ -155,7 +109,7 @@ def make_unsigned(graph: Graph) -> int:
         if isinstance(value.op, ops.Quantize):
             value.producer.op = ops.Quantize(DType.UINT8)
         if outer:
-            restored = _converted(build, value, original)
+            restored = requantized(build, value, original)
             for node, position in outer:
                 node.set_input(position, restored)
     return len(signed)

@@ -1,29 +1,52 @@
-"""Rewrites that TFLite needs: every rule in this folder. Without them the file would not run, so
-they have no knobs."""
-
-import importlib
-import pkgutil
+"""Rewrites that TFLite needs. Without them the file would not run, so they have no knobs."""
 
 from compiler_core import ops
-from compiler_core.backends.tflite.legalize.control_flow import mark_uploaded_branches
-from compiler_core.decompositions.composites import decompose_composites
-from compiler_core.ir import Builder, Graph, Module, Origin
+from compiler_core.backends.tflite.legalize import (
+    control_flow,
+    emptiness,
+    extremes,
+    rounding,
+    shared_buffers,
+)
+from compiler_core.backends.tflite.legalize.objections import kernel_objection
+from compiler_core.decompositions import legalizer
+from compiler_core.decompositions.legalizer import Objection, Runtime
+from compiler_core.ir import Builder, Graph, Module, Node, Origin
 from compiler_core.reporting.passlog import PassLog
-from compiler_core.rewrite import Rewrite, Rule, run_rules
-
-_RULES = [
-    item
-    for found in pkgutil.iter_modules(__path__)
-    for item in vars(importlib.import_module(f"{__name__}.{found.name}")).values()
-    if isinstance(item, Rule)
-]
+from compiler_core.rewrite import Rewrite
 
 
-def legalize(module: Module, log: PassLog) -> list[Rewrite]:
-    mark_uploaded_branches(module)
+class _Kernels(Runtime):
+    workarounds = (
+        emptiness.add_spare_column,
+        emptiness.add_spare_item,
+        emptiness.fill_empty_results,
+        emptiness.gather_from_selection,
+        emptiness.slice_selection_backwards,
+        extremes.avoid_reciprocal_root,
+        extremes.put_bound_first,
+        extremes.saturate_one_hot_indices,
+        rounding.floor_the_float32_quotient,
+        rounding.split_long_sum,
+        rounding.take_exact_root,
+        control_flow.mark_branches_as_unlike,
+        control_flow.mark_loop_as_growing,
+        shared_buffers.copy_before_overwriting,
+    )
+
+    def objection(self, node: Node) -> Objection | None:
+        return kernel_objection(node)
+
+
+TFLITE_KERNELS = _Kernels()
+
+
+def legalize(module: Module, log: PassLog, *runtimes: Runtime) -> list[Rewrite]:
+    """For TFLite's kernels, and for these runtimes of the file too."""
+    control_flow.mark_uploaded_branches(module)
     for graph in module.graphs:
         _separate_outputs(graph)
-    return run_rules(module, [*_RULES, decompose_composites], log, phase="emit")
+    return legalizer.legalize(module, [*runtimes, TFLITE_KERNELS], log)
 
 
 def _separate_outputs(graph: Graph) -> None:

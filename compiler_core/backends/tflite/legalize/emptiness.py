@@ -3,6 +3,7 @@
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.decompositions.movement import unpack_by_gathering
 from compiler_core.ir import DType, Graph, Node, Value, is_static
 from compiler_core.ops import compose
 from compiler_core.rewrite import Declined, Rewriter, rule
@@ -39,11 +40,9 @@ def _sizes_from_input(edit: Rewriter, node: Node, result: Value) -> list[compose
 @rule(ops.Unpack)
 def gather_from_selection(node: Node, edit: Rewriter) -> Declined | None:
     """The kernel refuses an empty tensor, such as the boxes of a picture with nothing in it."""
-    assert isinstance(node.op, ops.Unpack)
     (x,) = node.inputs
     if any(_may_be_empty(edit, x, axis) for axis in range(x.rank)):
-        for index, result in enumerate(node.outputs):
-            edit.replace(result, edit(ops.Gather(node.op.axis), x, edit.ints(index)))
+        return unpack_by_gathering.apply(node, edit)
     return None
 
 

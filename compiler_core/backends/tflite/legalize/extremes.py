@@ -1,9 +1,11 @@
 """Values at which a kernel goes wrong. A TFLite upload keeps such kernels: they are its meaning."""
 
 from compiler_core import ops
+from compiler_core.decompositions.arithmetic import divide_by_root
 from compiler_core.ir import DType, Node, Value
 from compiler_core.ops import compose
 from compiler_core.ops.signs import is_positive
+from compiler_core.passes.analysis.rounding import refusal_to_round
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 # A model adds a number below this to a variance, and to nothing that is meant to be negative.
@@ -34,11 +36,13 @@ def put_bound_first(node: Node, edit: Rewriter) -> Declined | None:
 
 
 @rule(ops.Rsqrt)
-def divide_by_root(node: Node, edit: Rewriter) -> Declined | None:
-    """XNNPACK's reciprocal root of 0 is NaN, so it stays only where an epsilon keeps 0 away."""
+def avoid_reciprocal_root(node: Node, edit: Rewriter) -> Declined | None:
+    """XNNPACK's reciprocal root of 0 is NaN, so it stays only where an epsilon keeps 0 away.
+    It is inexact too, so it goes where the last bit matters."""
     (x,) = node.inputs
-    if x.dtype is DType.FLOAT32 and not edit.graph.from_tflite and not _avoids_zero(x):
-        edit.replace(node.output, edit(ops.Div(), edit.like(x, 1), edit(ops.Sqrt(), x)))
+    is_ours = x.dtype is DType.FLOAT32 and not edit.graph.from_tflite
+    if is_ours and (not _avoids_zero(x) or refusal_to_round(node.output)):
+        return divide_by_root.apply(node, edit)
     return None
 
 

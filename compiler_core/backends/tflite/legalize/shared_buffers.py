@@ -8,12 +8,12 @@ only, so a tensor in the middle can be overwritten before it is read.
 from compiler_core import ops
 from compiler_core.ir import Node, Value
 from compiler_core.ir.costs import byte_size
-from compiler_core.rewrite import Declined, Priority, Rewriter, rule
+from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 _OVERWRITING = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Softmax)
 
 
-@rule(*_OVERWRITING, priority=Priority.FINISH)
+@rule(*_OVERWRITING, phase=Phase.FINISH)
 def copy_before_overwriting(node: Node, edit: Rewriter) -> Declined | None:
     """Give an operator a copy of an input whose buffer is still needed."""
     inputs = list(node.inputs)

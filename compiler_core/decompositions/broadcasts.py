@@ -1,36 +1,40 @@
-"""Operators on more axes than old kernels take, written on fewer. Only shapes change, so these are
-exact for every type."""
+"""Operators that broadcast, on few axes. Only shapes change, so these are exact for every type."""
 
-from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Node, Value
+from compiler_core.decompositions.library import decomposition
+from compiler_core.decompositions.operands import (
+    FEW_AXES,
+    broadcast_shape,
+)
+from compiler_core.ir import (
+    Node,
+    Value,
+)
 from compiler_core.ops import compose
-from compiler_core.rewrite import Declined, Rewriter, rule
-
-_OLD_RANK = 4
+from compiler_core.rewrite import Declined, Rewriter
 
 
-@rule(ops.Binary, ops.Select, ops.Prelu)
+@decomposition(ops.Binary, ops.Select, ops.Prelu, on_request=True)
 def broadcast_on_four_axes(node: Node, edit: Rewriter) -> Declined | None:
     """Neighbouring axes on which the same operands are stretched become one axis."""
-    if node.output.rank <= _OLD_RANK:
+    if node.output.rank <= FEW_AXES:
         return None
-    operands, sizes = _on_few_axes(edit, node, _OLD_RANK, kept=0)
+    operands, sizes = _on_few_axes(edit, node, FEW_AXES, kept=0)
     result = edit.variant(node, inputs=operands).output
     edit.replace(node.output, compose.reshape(edit, result, sizes))
     return None
 
 
-@rule(ops.BatchMatMul)
+@decomposition(ops.BatchMatMul, on_request=True)
 def multiply_on_four_axes(node: Node, edit: Rewriter) -> Declined | None:
     """The batch axes are merged as those of a broadcast are."""
-    if node.output.rank <= _OLD_RANK:
+    if node.output.rank <= FEW_AXES:
         return None
-    operands, batch = _on_few_axes(edit, node, _OLD_RANK - 2, kept=2)
+    operands, batch = _on_few_axes(edit, node, FEW_AXES - 2, kept=2)
     result = edit.variant(node, inputs=operands).output
     matrix = compose.sizes_of(edit, result)[-2:]
     edit.replace(node.output, compose.reshape(edit, result, [*batch, *matrix]))
@@ -110,67 +114,42 @@ def _tiled(
     return x, [wanted.get(axis, size) for axis, size in enumerate(own)]
 
 
-@rule(ops.AlongLastAxis)
-def normalize_rows(node: Node, edit: Rewriter) -> Declined | None:
-    """All axes but the last become one."""
-    (x,) = node.inputs
-    if x.rank > _OLD_RANK:
-        *lead, width = sizes = compose.sizes_of(edit, x)
-        rows = compose.reshape(edit, x, [compose.size_product(edit, lead), width])
-        result = edit.variant(node, inputs=[rows]).output
-        edit.replace(node.output, compose.reshape(edit, result, sizes))
-    return None
-
-
-@rule(ops.Slice, ops.StridedSlice)
-def slice_axis_by_axis(node: Node, edit: Rewriter) -> Declined | None:
-    """Each axis is cut with the tensor seen as [before, axis, after]."""
-    x = node.inputs[0]
-    if x.rank <= _OLD_RANK:
+@decomposition(ops.Binary, ops.Select, on_request=True)
+def flatten_high_rank(node: Node, edit: Rewriter) -> Declined | None:
+    """Broadcast first, and compute on one axis."""
+    if node.output.rank <= FEW_AXES:
         return None
-    dropped = node.op.shrink_axis_mask if isinstance(node.op, ops.StridedSlice) else 0
-    sizes = compose.sizes_of(edit, x)
-    for axis in range(x.rank):
-        if _takes_whole_axis(node, axis):
+    full = broadcast_shape(edit, node)
+    flat = []
+    for value in node.inputs:
+        if value.data is not None and value.data.size == 1:
+            flat.append(edit.constant(value.data.reshape(()), value.type.quantization))
             continue
-        before, after = (compose.size_product(edit, s) for s in (sizes[:axis], sizes[axis + 1 :]))
-        x = _cut_middle(edit, node, axis, compose.reshape(edit, x, [before, sizes[axis], after]))
-        sizes[axis] = 1 if dropped >> axis & 1 else compose.size_of(edit, x, 1)
-    kept = [size for axis, size in enumerate(sizes) if not dropped >> axis & 1]
-    edit.replace(node.output, compose.reshape(edit, x, kept))
+        wide = value if value.shape == node.output.shape else edit(ops.BroadcastTo(), value, full)
+        flat.append(edit(ops.Reshape(), wide, edit.ints([-1])))
+    edit.replace(node.output, edit(ops.Reshape(), edit.variant(node, inputs=flat).output, full))
     return None
 
 
-def _takes_whole_axis(node: Node, axis: int) -> bool:
-    x, last = node.inputs[0], node.inputs[-1]
-    if isinstance(node.op, ops.Slice):
-        return node.output.shape[axis] == x.shape[axis]
-    assert isinstance(node.op, ops.StridedSlice)
-    if node.op.shrink_axis_mask >> axis & 1 or last.known is None or last.known[axis] != 1:
-        return False
-    dropped_before = (node.op.shrink_axis_mask % (1 << axis)).bit_count()
-    return node.output.shape[axis - dropped_before] == x.shape[axis]
-
-
-def _cut_middle(edit: Rewriter, node: Node, axis: int, x: Value) -> Value:
-    """Does to the middle axis of x what `node` does to `axis`."""
-
-    def bounds(*outer: int) -> list[Value]:
-        """Each operand's entry for the axis, between two entries that take everything."""
-        pairs = zip(node.inputs[1:], outer, strict=True)
-        return [
-            compose.vector(edit, [n, compose.int32(edit, compose.element(edit, v, axis)), n])
-            for v, n in pairs
-        ]
-
-    if isinstance(op := node.op, ops.Slice):
-        return edit(op, x, *bounds(0, -1))
-    assert isinstance(op, ops.StridedSlice)
-    begin, end, shrink = (
-        (mask >> axis & 1) << 1 for mask in (op.begin_mask, op.end_mask, op.shrink_axis_mask)
+@decomposition(ops.BatchMatMul, on_request=True)
+def flatten_matmul_batch(node: Node, edit: Rewriter) -> Declined | None:
+    """Broadcast the batch axes first, and merge them into one."""
+    if node.output.rank <= FEW_AXES:
+        return None
+    own = [compose.sizes_of(edit, x) for x in node.inputs]
+    both = edit(ops.BroadcastArgs(), *(compose.vector(edit, sizes[:-2] or [1]) for sizes in own))
+    batch = [
+        dim if isinstance(dim, int) else compose.element(edit, both, axis)
+        for axis, dim in enumerate(node.output.shape[:-2])
+    ]
+    stacks = []
+    for x, sizes in zip(node.inputs, own, strict=True):
+        if x.rank > 2 and x.shape[:-2] != node.output.shape[:-2]:
+            x = edit(ops.BroadcastTo(), x, compose.vector(edit, [*batch, *sizes[-2:]]))
+        count = [compose.size_product(edit, batch)] if x.rank > 2 else []
+        stacks.append(compose.reshape(edit, x, [*count, *sizes[-2:]]))
+    result = edit.variant(node, inputs=stacks).output
+    edit.replace(
+        node.output, compose.reshape(edit, result, batch + compose.sizes_of(edit, result)[1:])
     )
-    middle = replace(op, begin_mask=0b101 | begin, end_mask=0b101 | end, shrink_axis_mask=shrink)
-    return edit(middle, x, *bounds(0, 0, 1))
-
-
-LOWER_RANKS = (broadcast_on_four_axes, multiply_on_four_axes, normalize_rows, slice_axis_by_axis)
+    return None

@@ -1,9 +1,10 @@
-"""Erf and Erfc in operators that TFLite has, exact up to float32 rounding."""
+"""Erf and Erfc in elementary functions, exact up to float32 rounding."""
 
 from compiler_core import ops
-from compiler_core.ir import Node
+from compiler_core.decompositions.library import decomposition
+from compiler_core.ir import Builder, Node, Value
 from compiler_core.ops.compose import polynomial
-from compiler_core.rewrite import Declined, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter
 
 # tanh(x · P(x²)) is within 1e-7 of erf(x), relatively, on [-4, 4]; beyond that erf is ±1 in
 # float32. The coefficients of P, highest power first, are a minimax fit.
@@ -32,9 +33,9 @@ _ERFC_POLYNOMIAL = (
 )
 
 
-@rule(ops.Erf)
+@decomposition(ops.Erf)
 def spell_out_erf(node: Node, edit: Rewriter) -> Declined | None:
-    """TFLite has no error function."""
+    """tanh(x · P(x²))"""
     (x,) = node.inputs
     x = edit(ops.Minimum(), x, edit.like(x, _ERF_REACH))
     x = edit(ops.Maximum(), x, edit.like(x, -_ERF_REACH))
@@ -43,14 +44,18 @@ def spell_out_erf(node: Node, edit: Rewriter) -> Declined | None:
     return None
 
 
-@rule(ops.Erfc)
+@decomposition(ops.Erfc)
 def spell_out_erfc(node: Node, edit: Rewriter) -> Declined | None:
-    """TFLite has no complementary error function."""
+    """erfc(|x|), or 2 minus that where x is negative."""
     (x,) = node.inputs
-    z, two = edit(ops.Abs(), x), edit.like(x, 2)
-    t = edit(ops.Div(), two, edit(ops.Add(), z, two))
-    exponent = edit(ops.Sub(), polynomial(edit, t, _ERFC_POLYNOMIAL), edit(ops.Mul(), z, z))
-    tail = edit(ops.Mul(), t, edit(ops.Exp(), exponent))
+    tail, two = erfc_of_nonnegative(edit, edit(ops.Abs(), x)), edit.like(x, 2)
     is_negative = edit(ops.Less(), x, edit.like(x, 0))
     edit.replace(node.output, edit(ops.Select(), is_negative, edit(ops.Sub(), two, tail), tail))
     return None
+
+
+def erfc_of_nonnegative(build: Builder, z: Value) -> Value:
+    two = build.like(z, 2)
+    t = build(ops.Div(), two, build(ops.Add(), z, two))
+    exponent = build(ops.Sub(), polynomial(build, t, _ERFC_POLYNOMIAL), build(ops.Mul(), z, z))
+    return build(ops.Mul(), t, build(ops.Exp(), exponent))

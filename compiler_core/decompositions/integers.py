@@ -1,35 +1,21 @@
-"""Exact forms for plain integers and bools, where a kernel lacks their dtype or takes them for
-quantized numbers."""
+"""Exact forms for plain integers and bools, for kernels that lack their dtype."""
 
 import math
 
 from compiler_core import ops
-from compiler_core.ir import Dim, DType, Node, Op, Symbol, Value
+from compiler_core.decompositions.library import Needs, decomposition
+from compiler_core.ir import (
+    Dim,
+    DType,
+    Node,
+    Op,
+    Symbol,
+    Value,
+)
 from compiler_core.ops.compose import cast
-from compiler_core.rewrite import Declined, Rewriter, rule
+from compiler_core.rewrite import Declined, Rewriter
 
-_BYTES_AND_SHORTS = "int8 uint8 int16"
-# Of bool and the integers below 64 bits other than int32, those that each kernel handles.
-_NARROW_DTYPES: dict[tuple[type[Op], ...], str] = {
-    (ops.Add, ops.Abs): "int16",
-    (ops.Mul,): "int16 uint32",
-    (ops.FloorDiv, ops.FloorMod, ops.Neg): "int8 int16",
-    (ops.Equal,): "bool int16",
-    (ops.NotEqual,): "bool",
-    (ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual): "int16",
-    (ops.Sub, ops.Div, ops.Pow, ops.SquaredDifference, ops.Sign, ops.Square, ops.Clamp): "",
-    (ops.Sum, ops.Mean, ops.Cumsum, ops.BatchMatMul): "",
-    (ops.Maximum, ops.Minimum, ops.ReduceMax, ops.ReduceMin, ops.ReduceProd): _BYTES_AND_SHORTS,
-    (ops.TopK, ops.Split, ops.SplitV): _BYTES_AND_SHORTS,
-    (ops.ArgExtreme,): "bool int8 uint8",
-    (ops.Pack,): f"{_BYTES_AND_SHORTS} uint32",
-    (ops.Concat,): f"{_BYTES_AND_SHORTS} bool uint32",
-    (ops.Unpack, ops.Pad, ops.PadV2, ops.Reverse, ops.Gather, ops.GatherNd): (
-        f"{_BYTES_AND_SHORTS} bool"
-    ),
-    (ops.SpaceToDepth, ops.DepthToSpace): "int8 uint8",
-}
-_WIDER = dict.fromkeys(
+WIDER = dict.fromkeys(
     (DType.BOOL, DType.INT8, DType.UINT8, DType.INT16, DType.UINT16), DType.INT32
 ) | {DType.UINT32: DType.INT64}
 # This many times a size fits into int32, for sizes up to 8 million.
@@ -38,72 +24,47 @@ _MOST_TIMES = 256
 _ONE_DATA_INPUT = (ops.Gather, ops.GatherNd, ops.SplitV, ops.TopK, ops.Pad)
 
 
-def _is_plain(node: Node) -> bool:
-    return all(value.type.quantization is None for value in (*node.inputs, *node.outputs))
-
-
-@rule(*(kind for kinds in _NARROW_DTYPES for kind in kinds))
+@decomposition(Op, needs=Needs.UNQUANTIZED, on_request=True)
 def widen_integers(node: Node, edit: Rewriter) -> Declined | None:
     """Compute in a wider type. Casting back wraps around as the narrow type would have."""
     dtype = node.inputs[0].dtype
-    if dtype not in _WIDER or not _is_plain(node):
-        return None
-    if (
-        dtype
-        in next(d for kinds, d in _NARROW_DTYPES.items() if isinstance(node.op, kinds)).split()
-    ):
+    if dtype not in WIDER:
         return None
     data = node.inputs[:1] if isinstance(node.op, _ONE_DATA_INPUT) else node.inputs
-    inputs = [cast(edit, x, _WIDER[dtype]) if x.dtype is dtype else x for x in data]
+    inputs = [cast(edit, x, WIDER[dtype]) if x.dtype is dtype else x for x in data]
     wide = edit.node(node.op, [*inputs, *node.inputs[len(data) :]])
     for old, new in zip(node.outputs, wide.outputs, strict=True):
         edit.replace(old, cast(edit, new, old.dtype))
     return None
 
 
-@rule(ops.Abs, ops.Sign, ops.SquaredDifference, ops.ArgExtreme, ops.Unpack)
-def spell_out_for_int64(node: Node, edit: Rewriter) -> Declined | None:
-    """These kernels stop at int32."""
-    x = node.inputs[0]
-    if x.dtype is not DType.INT64:
-        return None
-    match node.op:
-        case ops.Abs():
-            results = [edit(ops.Maximum(), x, edit(ops.Neg(), x))]
-        case ops.Sign():
-            results = [_clamped(edit, x, -1, 1)]
-        case ops.ArgExtreme(axis, output_type):
-            kind = ops.ReduceMax if isinstance(node.op, ops.ArgMax) else ops.ReduceMin
-            hits = edit(ops.Equal(), x, edit(kind((axis,), keep_dims=True), x))
-            results = [edit(ops.ArgMax(axis, output_type), hits)]
-        case ops.Unpack(axis, count):
-            results = [edit(ops.Gather(axis), x, edit.ints(index)) for index in range(count)]
-        case _:
-            gap = edit(ops.Sub(), *node.inputs)
-            results = [edit(ops.Mul(), gap, gap)]
-    for old, new in zip(node.outputs, results, strict=True):
-        edit.replace(old, new)
+@decomposition(ops.Abs, needs=Needs.UNQUANTIZED, on_request=True)
+def abs_by_maximum(node: Node, edit: Rewriter) -> Declined | None:
+    """max(x, -x)"""
+    (x,) = node.inputs
+    edit.replace(node.output, edit(ops.Maximum(), x, edit(ops.Neg(), x)))
     return None
 
 
-@rule(ops.Square, ops.Clamp, ops.BatchMatMul)
-def spell_out_for_integers(node: Node, edit: Rewriter) -> Declined | None:
-    """These kernels take floats and quantized numbers alone."""
-    x = node.inputs[0]
-    if x.dtype not in (DType.INT32, DType.INT64) or not _is_plain(node):
-        return None
-    if isinstance(node.op, ops.BatchMatMul):
-        a, b = (
-            edit(ops.Transpose((*range(m.rank - 2), m.rank - 1, m.rank - 2)), m) if flips else m
-            for m, flips in zip(node.inputs, (node.op.adj_x, node.op.adj_y), strict=True)
-        )
-        terms = edit(ops.Mul(), edit(ops.ExpandDims(-1), a), edit(ops.ExpandDims(-3), b))
-        result = edit(ops.Sum((-2,)), terms)
-    elif isinstance(node.op, ops.Clamp):
-        result = _clamped(edit, x, *node.op.bounds)
-    else:
-        result = edit(ops.Mul(), x, x)
-    edit.replace(node.output, result)
+@decomposition(ops.Clamp, ops.Sign, needs=Needs.UNQUANTIZED, on_request=True)
+def clamp_by_extremes(node: Node, edit: Rewriter) -> Declined | None:
+    """min(max(x, low), high). An integer's sign is the integer clamped to [-1, 1]."""
+    (x,) = node.inputs
+    if isinstance(node.op, ops.Clamp):
+        edit.replace(node.output, _clamped(edit, x, *node.op.bounds))
+    elif x.dtype.is_integer:
+        edit.replace(node.output, _clamped(edit, x, -1, 1))
+    return None
+
+
+@decomposition(ops.ArgExtreme, needs=Needs.UNQUANTIZED, on_request=True)
+def arg_extreme_by_comparing(node: Node, edit: Rewriter) -> Declined | None:
+    """The first place at which x equals its extreme."""
+    assert isinstance(node.op, ops.ArgExtreme)
+    (x,), axis = node.inputs, node.op.axis
+    kind = ops.ReduceMax if isinstance(node.op, ops.ArgMax) else ops.ReduceMin
+    hits = edit(ops.Equal(), x, edit(kind((axis,), keep_dims=True), x))
+    edit.replace(node.output, edit(ops.ArgMax(axis, node.op.output_type), hits))
     return None
 
 
@@ -112,9 +73,9 @@ def _clamped(edit: Rewriter, x: Value, low: float, high: float) -> Value:
     return x if high == math.inf else edit(ops.Minimum(), x, edit.like(x, high))
 
 
-@rule(ops.Div, ops.FloorDiv)
+@decomposition(ops.Div, ops.FloorDiv, on_request=True)
 def divide_int64(node: Node, edit: Rewriter) -> Declined | None:
-    """The division kernels stop at int32. That is enough for tensors' sizes."""
+    """In int32, which is enough for tensors' sizes, and otherwise by long division."""
     a, b = node.inputs
     if a.dtype is not DType.INT64:
         return None
@@ -163,10 +124,10 @@ def _exact_quotient(edit: Rewriter, multiple: Value, b: Value) -> Value:
     return edit(ops.Add(), edit(ops.Add(), parts[0], parts[1]), parts[2])
 
 
-@rule(ops.Pow)
+@decomposition(ops.Pow, on_request=True)
 def raise_int64(node: Node, edit: Rewriter) -> Declined | None:
-    """The kernel stops at int32, so square and multiply. Past 63, only 0 and ±1 have powers that
-    fit, and for those the exponent's parity is all that counts."""
+    """Square and multiply. Past 63, only 0 and ±1 have powers that fit, and for those the
+    exponent's parity is all that counts."""
     base, exponent = node.inputs
     if base.dtype is not DType.INT64:
         return None
