@@ -15,7 +15,7 @@ from compiler_core.backends.outputs import Output
 from compiler_core.backends.registry import report_model
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.backends.tflite.runner import LiteRtRunner
-from compiler_core.decompositions.composites import decompose_composites
+from compiler_core.decompositions.composites import decomposing_composites
 from compiler_core.devices.cpu.latency import measure_latency
 from compiler_core.devices.facts import describe_deployment
 from compiler_core.devices.old_runtimes.quantized_forms import capabilities_of
@@ -155,7 +155,10 @@ class _Compilation:
         self, source: Source, log: PassLog, stop_after: int | None = None
     ) -> tuple[Module, list[Rewrite]]:
         module = source.module.clone()
-        passes = [*enabled_passes(self.settings.knobs, self.settings.preset), decompose_composites]
+        passes = [
+            *enabled_passes(self.settings.knobs, self.settings.preset),
+            decomposing_composites(),
+        ]
         protect_shared_weights(module, passes)
         return module, run_rules(module, passes, log, stop_after=stop_after)
 
@@ -224,7 +227,7 @@ class _Compilation:
                 self.log,
                 self.scratch,
                 section,
-                [*enabled_passes(settings.knobs, settings.preset), decompose_composites],
+                [*enabled_passes(settings.knobs, settings.preset), decomposing_composites()],
                 target,
                 source.module,
             )

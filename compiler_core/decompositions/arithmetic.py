@@ -1,7 +1,5 @@
 """Elementwise functions, in simpler ones."""
 
-
-
 from compiler_core import ops
 from compiler_core.decompositions.library import Needs, decomposition
 from compiler_core.decompositions.operands import (

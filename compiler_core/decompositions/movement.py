@@ -1,6 +1,5 @@
 """Operators that move, repeat or pick elements, in others that do."""
 
-
 import numpy as np
 
 from compiler_core import ops

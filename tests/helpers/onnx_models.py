@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from compiler_core.backends.tflite.emit import emit_tflite
-from compiler_core.decompositions.composites import decompose_composites
+from compiler_core.decompositions.composites import decomposing_composites
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.onnx.runner import onnxruntime
 from compiler_core.passes import enabled_passes
@@ -90,6 +90,6 @@ def converted_file(path):
     settings, artifact = parse_settings({}), path.with_name(f"{path.name}.tflite")
     module = load_source(path, settings, Limits(), path.parent).module
     passes = enabled_passes(settings.knobs, settings.preset)
-    run_rules(module, [*passes, decompose_composites], PassLog())
+    run_rules(module, [*passes, decomposing_composites()], PassLog())
     emit_tflite(module, artifact, PassLog())
     return artifact
