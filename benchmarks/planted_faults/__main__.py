@@ -29,7 +29,6 @@ from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.errors import CompileError
 from compiler_core.importers.loading import load_source
 from compiler_core.ir import Module, ShapeError
-from compiler_core.ir.tracing import trace_transposes
 from compiler_core.passes import enabled_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
@@ -90,7 +89,6 @@ def judge(subject: Subject, pictures: list[np.ndarray], seed: int) -> list[Resul
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         source = load_source(subject.path, settings, Limits(), scratch)
-        trace_transposes(source.module)
         right = source.module.clone()
         run_rules(right, enabled_passes(settings.knobs, settings.preset), PassLog())
 
