@@ -13,10 +13,13 @@ from typing import Any
 from compiler_core.backends.interface import Order
 from compiler_core.backends.outputs import Output
 from compiler_core.backends.registry import report_model
-from compiler_core.backends.tflite.emit import emit_tflite
+from compiler_core.backends.tflite.emit import emit_tflite, write_legalized
 from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.decompositions.composites import decomposing_composites
 from compiler_core.devices.cpu.latency import measure_latency
+from compiler_core.devices.checking import check_on_device
+from compiler_core.devices.interface import Device, DeviceFile
+from compiler_core.devices.registry import DEVICES
 from compiler_core.devices.facts import describe_deployment
 from compiler_core.devices.old_runtimes.quantized_forms import capabilities_of
 from compiler_core.devices.old_runtimes.runtime import fit_runtime, refuse_if_too_large
@@ -25,7 +28,7 @@ from compiler_core.importers.loading import load_source
 from compiler_core.importers.source import Source
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Module
-from compiler_core.passes import enabled_passes
+from compiler_core.devices.knobs import enabled_passes
 from compiler_core.quantize import stage as quantization
 from compiler_core.reporting.model import Figures, describe_interface, measure
 from compiler_core.reporting.passlog import PassLog
@@ -100,6 +103,10 @@ class _Compilation:
     on_stage: Callable[[str], None]
     outputs: list[Output] = field(default_factory=list)
 
+    @property
+    def device(self) -> Device:
+        return DEVICES[self.settings.device]
+
     def run(self, model: Path, samples_file: Path | None) -> None:
         with self._stage("import"):
             source = self._import(model)
@@ -108,6 +115,7 @@ class _Compilation:
                 samples = Samples(samples_file, source.module, self.limits, self.scratch)
             quantization.check_request(source.module, self.settings.quantization, samples)
         with self._stage("optimize"):
+            self.log.summary("optimize", self.device.name, cost_table=self.device.cost_version)
             module, history = self._optimize(source, self.log)
             self.report.rewrites = dict(Counter(rewrite.rule for rewrite in history))
         quantizes = quantization.is_wanted(module, self.settings.quantization)
@@ -116,7 +124,10 @@ class _Compilation:
             if not quantizes:
                 self._write_outputs(module, program)
         with self._stage("verify"):
-            self._verify(source, program, samples, history)
+            reference = self._verify(source, program, samples, history)
+            if not quantizes:
+                self._check_on_device(program, reference, samples)
+            self._check_outputs(reference, samples)
         if quantizes:
             with self._stage("quantize"):
                 program = self._quantize(source, program, samples)
@@ -155,10 +166,7 @@ class _Compilation:
         self, source: Source, log: PassLog, stop_after: int | None = None
     ) -> tuple[Module, list[Rewrite]]:
         module = source.module.clone()
-        passes = [
-            *enabled_passes(self.settings.knobs, self.settings.preset),
-            decomposing_composites(),
-        ]
+        passes = self.settings.passes
         protect_shared_weights(module, passes)
         return module, run_rules(module, passes, log, stop_after=stop_after)
 
@@ -166,8 +174,8 @@ class _Compilation:
         """`module` is left as it is, for the backends."""
         fitted, path = module.clone(), self.scratch / _PROGRAM
         path.unlink(missing_ok=True)  # Not overwritten: the float file may still be mapped.
-        fit_runtime(fitted, self.settings.min_runtime, self.log)
-        runner = emit_tflite(fitted, path, self.log)
+        fit_runtime(fitted, self.settings.min_runtime, self.log, self.device)
+        runner = write_legalized(fitted, path)
         self.report.after = measure(fitted, path.stat().st_size)
         self.report.interface = describe_interface(fitted)
         return _Program(fitted, path, runner, self.report.after)
@@ -184,7 +192,9 @@ class _Compilation:
 
     def _verify(
         self, source: Source, program: _Program, samples: Samples | None, history: list[Rewrite]
-    ) -> None:
+    ) -> Runner:
+        """Returns the reference that judged."""
+
         def replay(count: int) -> tuple[Module, Runner]:
             earlier, _ = self._optimize(source, PassLog(), stop_after=count)
             shutil.rmtree(folder := self.scratch / "replay", ignore_errors=True)
@@ -195,7 +205,12 @@ class _Compilation:
         proof = prove(source, program.module, program.runner, size, samples, history, replay)
         self.report.verification = proof.verification
         self.log.summary("verify", "litert", status=proof.verification.status)
-        self._check_outputs(proof.reference, samples)
+        return proof.reference
+
+    def _check_on_device(self, program: _Program, reference: Runner, samples: Samples | None) -> None:
+        file = DeviceFile(program.module, program.path, program.runner)
+        so_far = self.report.verification
+        self.report.verification = check_on_device(self.device, file, reference, samples, so_far, self.log)
 
     def _check_outputs(self, reference: Runner, samples: Samples | None) -> None:
         """Then the job has its proof, or has leave to go without."""
@@ -215,7 +230,7 @@ class _Compilation:
 
     def _quantize(self, source: Source, verified: _Program, samples: Samples | None) -> _Program:
         settings = self.settings
-        target = capabilities_of(settings.min_runtime)
+        target = capabilities_of(settings.min_runtime) & self.device.capabilities
         for backend in settings.backends:
             target &= backend.capabilities
         section: dict[str, Any] = {"float_bytes": verified.figures.bytes}
@@ -227,7 +242,7 @@ class _Compilation:
                 self.log,
                 self.scratch,
                 section,
-                [*enabled_passes(settings.knobs, settings.preset), decomposing_composites()],
+                settings.passes,
                 target,
                 source.module,
             )
@@ -246,14 +261,17 @@ class _Compilation:
             )
         self._write_outputs(module, program)
         # Their reference is the file that met the budget.
-        self._check_outputs(program.runner, samples if keeps_interface else None)
+        fitting = samples if keeps_interface else None
+        self._check_on_device(program, program.runner, fitting)
+        self._check_outputs(program.runner, fitting)
         return program
 
     def _describe_deployment(
         self, source: Source, program: _Program, samples: Samples | None
     ) -> None:
         refuse_if_too_large(program.path, self.settings.min_runtime)
-        deployment = self.report.deployment = describe_deployment(program.module, program.path)
+        deployment = describe_deployment(program.module, program.path, self.device)
+        self.report.deployment = deployment
         if self.settings.measure_latency:
             deployment.latency = measure_latency(
                 source.module, source.format == "tflite", program.module, program.path, samples

@@ -19,7 +19,7 @@ from compiler_core.importers.tensorflow.bridge import BRIDGED
 from compiler_core.importers.tensorflow.flatten import FUNCTIONAL
 from compiler_core.importers.tensorflow.lowerings import OPERATORS
 from compiler_core.importers.tensorflow.screening import FLOW
-from compiler_core.passes import PASSES
+from compiler_core.devices.knobs import all_passes
 from compiler_core.settings import settings_model
 from worker.config import ENV_PREFIX, Config
 
@@ -51,7 +51,7 @@ def settings() -> str:
 
 def knobs() -> str:
     sections = []
-    for name, rule in sorted(PASSES.items()):
+    for name, rule in sorted(all_passes().items()):
         facts = f"Default: {'on' if rule.default else 'off'}."
         facts += f" Also spelled {code(rule.aliases)}." if rule.aliases else ""
         sections.append(f"### `{name}`\n\n{rule.doc}\n\n{facts}")

@@ -9,7 +9,7 @@ from app.api.dependencies import PRIVATE, CallerDependency, JobsDependency
 from app.api.metrics import MEDIA_TYPE, exposition
 from app.api.problems import ApiError, documented
 from compiler_core.backends.registry import report_model
-from compiler_core.passes import PASSES
+from compiler_core.devices.knobs import all_passes
 from graphkiln import models
 from worker.db.statistics import read_statistics
 from worker.readiness import failing_parts
@@ -39,7 +39,7 @@ async def list_knobs() -> models.KnobList:
             description=rule.doc,
             aliases=list(rule.aliases),
         )
-        for name, rule in sorted(PASSES.items())
+        for name, rule in sorted(all_passes().items())
     ]
     return models.KnobList(knobs=knobs)
 

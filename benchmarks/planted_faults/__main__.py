@@ -29,7 +29,7 @@ from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.errors import CompileError
 from compiler_core.importers.loading import load_source
 from compiler_core.ir import Module, ShapeError
-from compiler_core.passes import enabled_passes
+from compiler_core.devices.knobs import enabled_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from compiler_core.settings import parse_settings
@@ -90,7 +90,7 @@ def judge(subject: Subject, pictures: list[np.ndarray], seed: int) -> list[Resul
         scratch = Path(name)
         source = load_source(subject.path, settings, Limits(), scratch)
         right = source.module.clone()
-        run_rules(right, enabled_passes(settings.knobs, settings.preset), PassLog())
+        run_rules(right, settings.passes, PassLog())
 
         def fails(module: Module, path: Path) -> bool:
             artifact = emit_tflite(module, path, PassLog())

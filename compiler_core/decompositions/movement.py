@@ -5,7 +5,6 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.decompositions.library import Needs, decomposition
 from compiler_core.decompositions.operands import (
-    element_count,
     static_shape,
 )
 from compiler_core.ir import (
@@ -13,6 +12,7 @@ from compiler_core.ir import (
     Node,
 )
 from compiler_core.ops import compose
+from compiler_core.ir.costs import element_count
 from compiler_core.rewrite import Declined, Rewriter
 
 # Up to here, float32 holds every integer.

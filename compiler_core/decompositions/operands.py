@@ -16,8 +16,6 @@ def static_shape(value: Value) -> tuple[int, ...]:
     return tuple(dim for dim in value.shape if isinstance(dim, int))
 
 
-def element_count(value: Value) -> int:
-    return math.prod(static_shape(value))
 
 
 def aligned(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:

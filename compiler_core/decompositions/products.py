@@ -9,7 +9,6 @@ from compiler_core import ops
 from compiler_core.decompositions.library import Needs, decomposition
 from compiler_core.decompositions.operands import (
     aligned,
-    element_count,
     static_shape,
 )
 from compiler_core.ir import (
@@ -18,6 +17,7 @@ from compiler_core.ir import (
     Value,
 )
 from compiler_core.ops import compose
+from compiler_core.ir.costs import element_count
 from compiler_core.rewrite import Declined, Rewriter
 
 # Up to this many matrices get a FULLY_CONNECTED each.

@@ -7,7 +7,6 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.decompositions.library import Needs, decomposition
 from compiler_core.decompositions.operands import (
-    element_count,
     quantization_of,
     static_shape,
 )
@@ -15,6 +14,7 @@ from compiler_core.ir import (
     Node,
     Quantization,
 )
+from compiler_core.ir.costs import element_count
 from compiler_core.rewrite import Declined, Rewriter
 
 

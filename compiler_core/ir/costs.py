@@ -28,9 +28,13 @@ def peak_memory(graph: Graph, order: Sequence[Node] | None = None) -> int:
     return peak
 
 
+def element_count(value: Value) -> int:
+    return math.prod(_sizes(value))
+
+
 def byte_size(value: Value) -> int:
     """A string or a handle has no fixed size, and counts as one byte."""
-    count = math.prod(_sizes(value))
+    count = element_count(value)
     return value.dtype.bytes_for(count) if value.dtype.is_numeric else count
 
 

@@ -1,4 +1,4 @@
-"""The optimization passes: one to a file, each named like its file and its knob."""
+"""The passes that suit every device: one to a file, each named like its file and its knob."""
 
 import importlib
 from collections.abc import Mapping
@@ -17,16 +17,3 @@ def _load(module: str) -> Rule:
 PASSES: dict[str, Rule] = {rule.name: rule for rule in map(_load, ORDER)}
 
 
-Preset = Literal["none", "portable", "default"]
-
-
-def preset_knobs(preset: Preset) -> dict[str, bool]:
-    """`portable` leaves out what is tuned to XNNPACK's float kernels."""
-    return {
-        name: rule.default and preset != "none" and (preset == "default" or not rule.tunes_for_cpu)
-        for name, rule in PASSES.items()
-    }
-
-
-def enabled_passes(knobs: Mapping[str, bool], preset: Preset = "default") -> list[Rule]:
-    return [PASSES[name] for name, is_on in {**preset_knobs(preset), **knobs}.items() if is_on]

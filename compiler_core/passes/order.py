@@ -22,7 +22,6 @@ ORDER = (
     "fold.simplify_arithmetic",
     # Local patterns.
     "fuse.convert_matmul_to_fully_connected",
-    "cleanup.convert_pointwise_pool",
     "layout.convert_shuffle_to_slice",
     "layout.convert_tensor_transpose",
     "cleanup.convert_to_reshape",
@@ -51,7 +50,6 @@ ORDER = (
     "cleanup.remove_round_trips",
     "cleanup.remove_split_and_join",
     # These search further, so they get the nodes that no local pattern took.
-    "cleanup.convert_to_strided_slice",
     "fuse.fuse_bias_across_sum",
     "fuse.fuse_binary_into_following",
     "fuse.fuse_unit_clamp",
@@ -61,14 +59,9 @@ ORDER = (
     "layout.move_transposes",
     "layout.remove_fifth_axis",
     # Phase.FINISH
-    "fuse.convert_batch_norm_to_depthwise",
-    "layout.convert_channel_stride",
     "fuse.convert_one_hot_to_gather",
-    "layout.flatten_narrow_padding",
     "layout.merge_spatial_axes",
     "cleanup.remove_dead_channels",
-    "layout.split_large_depthwise",
-    "layout.widen_narrow_convolution",
     # Phase.SCHEDULE
     "schedule.order_for_memory",
 )

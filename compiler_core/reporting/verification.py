@@ -43,6 +43,8 @@ class Verification(Section):
     """The usual reference, if a second one had to judge."""
     runtime: str | None = None
     """What ran the artifact."""
+    device_runtime: str | None = None
+    """What ran it as well, for a device other than the CPU."""
     kernels: list[str] = []
     tolerance: float | None = None
     max_error: float | None = None

@@ -118,7 +118,7 @@ class _Run:
     def _try(self, rule: Rule, node: Node, edit: Rewriter) -> Change | str | None:
         started = time.perf_counter()
         try:
-            edit.begin(node)
+            edit.begin(node, rule.device)
             declined = rule.apply(node, edit)
             change = edit.finish(node)
         except (CompileError, MemoryError):

@@ -10,7 +10,15 @@ from compiler_core.ir import Builder, Graph, Node, Op, Operand, Origin, Quantiza
 from compiler_core.ir.check import BrokenGraph
 from compiler_core.ir.sharing import MAX_GROWTH
 from compiler_core.ir.tracing import trace_through_transpose
+from compiler_core.rewrite.device import ANY_DEVICE, DeviceModel
 from compiler_core.rewrite.refresh import refresh_types
+
+
+@dataclass(frozen=True)
+class Declined:
+    """The pattern was there, but a guard failed. Users read the reason in the log."""
+
+    reason: str
 
 
 @dataclass
@@ -31,6 +39,7 @@ class Rewriter(Builder):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
+        self.device = ANY_DEVICE
         # For rules that compare nodes across the graph. Entries may be stale.
         self.memo: dict[Hashable, Any] = {}
         # Emptied before each sweep, so the last sweep, which changes nothing, sees no stale entry.
@@ -95,6 +104,16 @@ class Rewriter(Builder):
                     self._outdated.append(user)
         self._replaced.append(old)
 
+    def propose(self, old: Value, new: Value, least_saving: float = 0.0) -> Declined | None:
+        """`replace`, if the nodes that were built cost the device less than those that would go,
+        by more than this share of them."""
+        before, after = self.device.cost(_serving_only(old)), self.device.cost(self._created)
+        if after >= before * (1 - least_saving):
+            gain = "too little" if after < before else "nothing"
+            return Declined(f"the device gains {gain}: it would cost {after:,.0f} for {before:,.0f}")
+        self.replace(old, new)
+        return None
+
     def remove(self, node: Node) -> None:
         """Remove a node whose outputs nothing reads, even if it has effects."""
         if any(output.uses for output in node.outputs):
@@ -116,8 +135,9 @@ class Rewriter(Builder):
         """Log this change under the name of a decomposition, with the reason for it."""
         self._explanation = form, reason
 
-    def begin(self, root: Node) -> None:
-        self.origin, self._beside, self._explanation = root.origin, root, ()
+    def begin(self, root: Node, device: DeviceModel = ANY_DEVICE) -> None:
+        self.origin, self._beside = root.origin, root
+        self.device, self._explanation = device, ()
 
     def finish(self, root: Node) -> Change | None:
         """Collect what the rule did at `root`, or None if it changed nothing."""
@@ -162,6 +182,21 @@ class Rewriter(Builder):
                 if len(value.uses) == 1:  # A guard on being the only user may now hold.
                     self._touched += value.users
         return gone
+
+
+def _serving_only(result: Value) -> list[Node]:
+    """The nodes that nothing needs once `result` is replaced."""
+    unneeded: dict[Node, None] = {}
+    pending = [result]
+    while pending:
+        node = pending.pop().producer
+        if node is None or node in unneeded or node.op.has_effects:
+            continue
+        readers = (user for y in node.outputs if y is not result for user in y.users)
+        if all(reader in unneeded for reader in readers):
+            unneeded[node] = None
+            pending += node.inputs
+    return list(unneeded)
 
 
 def _pass_on_sharing(removed: list[Node], constants: list[Value]) -> None:

@@ -6,14 +6,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from compiler_core.ir import Node, Op
-from compiler_core.rewrite.rewriter import Rewriter
-
-
-@dataclass(frozen=True)
-class Declined:
-    """The pattern was there, but a guard failed. Users read the reason in the log."""
-
-    reason: str
+from compiler_core.rewrite.rewriter import Declined, Rewriter
+from compiler_core.rewrite.device import ANY_DEVICE, DeviceModel
 
 
 RuleFunction = Callable[[Node, Rewriter], Declined | None]
@@ -43,8 +37,8 @@ class Rule:
     # Other spellings of the knob.
     aliases: tuple[str, ...] = ()
     default: bool = True
-    # It speeds up float32 in XNNPACK, and may cost elsewhere.
-    tunes_for_cpu: bool = False
+    # What it finds as `edit.device`.
+    device: DeviceModel = ANY_DEVICE
 
     @property
     def summary(self) -> str:
@@ -56,7 +50,6 @@ def rule(
     phase: Phase = Phase.SIMPLIFY,
     aliases: tuple[str, ...] = (),
     default: bool = True,
-    tunes_for_cpu: bool = False,
 ) -> Callable[[RuleFunction], Rule]:
     """Make a rule of a function. Its name is the knob, and its docstring the knob's manual.
 
@@ -66,6 +59,6 @@ def rule(
 
     def decorate(function: RuleFunction) -> Rule:
         doc = inspect.getdoc(function) or ""
-        return Rule(function.__name__, doc, roots, function, phase, aliases, default, tunes_for_cpu)
+        return Rule(function.__name__, doc, roots, function, phase, aliases, default)
 
     return decorate

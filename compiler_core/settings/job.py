@@ -16,7 +16,9 @@ from pydantic import (
 from compiler_core.backends.interface import Backend
 from compiler_core.backends.registry import BACKENDS
 from compiler_core.errors import CompileError, ErrorCode, suggest
-from compiler_core.passes import PASSES, Preset, preset_knobs
+from compiler_core.devices.knobs import Preset, all_passes, enabled_passes, preset_knobs
+from compiler_core.devices.registry import DEFAULT_DEVICE, DEVICES
+from compiler_core.rewrite import Rule
 from compiler_core.settings.gates import Gates
 from compiler_core.settings.quantization import QuantizationSettings
 from compiler_core.strict import StrictModel
@@ -24,19 +26,20 @@ from compiler_core.strict import StrictModel
 Name = Annotated[str, Field(min_length=1, max_length=4096)]
 Size = Annotated[StrictInt, Field(ge=-1, lt=2**31)]
 
-_KNOB_SPELLINGS = {
-    spelling: name for name, rule in PASSES.items() for spelling in (name, *rule.aliases)
-}
+
+def _knob_spellings() -> dict[str, str]:
+    passes = sorted(all_passes().items())
+    return {spelling: name for name, rule in passes for spelling in (name, *rule.aliases)}
 
 
 def _describe_knobs(schema: dict[str, Any]) -> None:
     schema["additionalProperties"] = False
     schema["properties"] = {
         spelling: {"type": "boolean", "description": f"Another spelling of `{name}`."}
-        for spelling, name in _KNOB_SPELLINGS.items()
+        for spelling, name in _knob_spellings().items()
     } | {
         name: {"type": "boolean", "default": rule.default, "description": rule.summary}
-        for name, rule in PASSES.items()
+        for name, rule in all_passes().items()
     }
 
 
@@ -45,6 +48,9 @@ class Settings(StrictModel):
 
     targets: list[str] = Field(default=["tflite"], min_length=1)
     """The artifacts to make."""
+
+    device: str = DEFAULT_DEVICE
+    """Where the TFLite file will run. It is tuned for that device, and checked on its runtime."""
 
     inputs: list[Name] | None = Field(default=None, min_length=1)
     """Tensors at which the graph starts, in order. By default, the model's own inputs."""
@@ -67,8 +73,8 @@ class Settings(StrictModel):
 
     optimization: Preset | None = None
     """Which passes run, before `knobs` apply: `none`, `default`, or `portable`, which leaves out
-    what is tuned to XNNPACK's float kernels. Unless set, it is `portable` for a quantized or NNAPI
-    result, and `default` otherwise."""
+    all tuning for the device. Unless set, it is `default` for a float result, and `portable` for a
+    quantized or NNAPI one; a quantized one then keeps the tunings that suit integer kernels."""
 
     knobs: dict[str, StrictBool] = Field(default={}, json_schema_extra=_describe_knobs)
     """Turns single passes on or off."""
@@ -94,7 +100,7 @@ class Settings(StrictModel):
 
     @classmethod
     def hint(cls, unknown_key: str) -> str:
-        is_knob = unknown_key in _KNOB_SPELLINGS
+        is_knob = unknown_key in _knob_spellings()
         return "It is a knob, and belongs under 'knobs'." if is_knob else super().hint(unknown_key)
 
     @field_validator("inputs", "outputs", "signatures")
@@ -121,25 +127,40 @@ class Settings(StrictModel):
     @property
     def preset(self) -> Preset:
         runs_in_float = self.quantization.mode in ("none", "float16")
-        runs_on_device = all(backend.uses_device_kernels for backend in self.backends)
-        usual: Preset = "default" if runs_in_float and runs_on_device else "portable"
+        usual: Preset = "default" if runs_in_float and self._runs_on_device else "portable"
         return self.optimization or usual
+
+    @property
+    def passes(self) -> list[Rule]:
+        return enabled_passes(self._knobs_in_force, self.preset, self.device)
+
+    @property
+    def _runs_on_device(self) -> bool:
+        return all(backend.uses_device_kernels for backend in self.backends)
+
+    @property
+    def _knobs_in_force(self) -> dict[str, bool]:
+        knobs = preset_knobs(self.preset, self.device)
+        if self.optimization is None and self._runs_on_device:
+            knobs |= {rule.name: rule.default for rule in DEVICES[self.device].integer_tunings}
+        return knobs | self.knobs
 
     def in_force(self) -> dict[str, Any]:
         """With every default written out."""
-        knobs = preset_knobs(self.preset) | self.knobs
+        knobs = self._knobs_in_force
         return self.model_dump(mode="json") | {"optimization": self.preset, "knobs": knobs}
 
 
 def settings_model() -> type[Settings]:
-    """`Settings`, with the names and the settings of the registered targets."""
-    return _with_targets(tuple(BACKENDS.values()))
+    """`Settings`, with the names and the settings of the registered targets and devices."""
+    return _with_registered(tuple(BACKENDS.values()), tuple(DEVICES))
 
 
 @cache
-def _with_targets(backends: tuple[Backend, ...]) -> type[Settings]:
+def _with_registered(backends: tuple[Backend, ...], devices: tuple[str, ...]) -> type[Settings]:
     names: Any = Literal[tuple(backend.name for backend in backends)]
     fields: dict[str, Any] = {"targets": (list[names], Settings.model_fields["targets"])}
+    fields["device"] = (Literal[devices], Settings.model_fields["device"])
     for backend in backends:
         if backend.settings_type:
             fields[backend.name] = (backend.settings_type, backend.settings_type())
@@ -149,9 +170,10 @@ def _with_targets(backends: tuple[Backend, ...]) -> type[Settings]:
 
 
 def knob_name(spelling: str) -> str:
-    if spelling not in _KNOB_SPELLINGS:
-        raise ValueError(f"Unknown knob {spelling!r}. {suggest(spelling, _KNOB_SPELLINGS)}")
-    return _KNOB_SPELLINGS[spelling]
+    spellings = _knob_spellings()
+    if spelling not in spellings:
+        raise ValueError(f"Unknown knob {spelling!r}. {suggest(spelling, spellings)}")
+    return spellings[spelling]
 
 
 def parse_settings(given: Mapping[str, Any] | str | bytes) -> Settings:

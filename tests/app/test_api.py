@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pytest
 
-from compiler_core.passes import PASSES
+from compiler_core.devices.knobs import all_passes
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, normal
 from tests.helpers.servers import is_alive, wait_for
@@ -179,9 +179,9 @@ def test_a_refused_request_stores_nothing(service, send, status, code, words):
 
 
 def test_the_service_describes_itself(service):
-    assert [knob["name"] for knob in service.get("/v1/knobs").json()["knobs"]] == sorted(PASSES)
+    assert [knob["name"] for knob in service.get("/v1/knobs").json()["knobs"]] == sorted(all_passes())
     settings = service.get("/openapi.json").json()["components"]["schemas"]["Settings"]
-    assert set(PASSES) <= set(settings["properties"]["knobs"]["properties"])
+    assert set(all_passes()) <= set(settings["properties"]["knobs"]["properties"])
     assert "nnapi" in service.get("/v1/schemas/report").json()["properties"]
     wait_for(lambda: service.get("/readyz").is_success)
     for path in ("/healthz", "/docs"):

@@ -7,7 +7,7 @@ from compiler_core import ops
 from compiler_core.decompositions.composites import decomposing_composites
 from compiler_core.ir import DType, ShapeError, Symbol
 from compiler_core.nn import attention, norms, rnn
-from compiler_core.passes import enabled_passes
+from compiler_core.devices.knobs import enabled_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from tests.helpers import litert
@@ -29,7 +29,7 @@ def check(folder, build, arrays, *expected, open_axes=()):
     results = build(net, *map(input_for, arrays))
     plain = net.module(*(results if isinstance(results, list) else [results]))
     optimized = plain.clone()
-    run_rules(optimized, [*enabled_passes({}), decomposing_composites()], PassLog())
+    run_rules(optimized, enabled_passes({}), PassLog())
     inputs = {f"x{at}": array for at, array in enumerate(arrays)}
     for name, module in (("plain", plain), ("optimized", optimized)):
         path = write_module(module, folder / f"{name}.tflite")

@@ -10,6 +10,8 @@ from compiler_core.errors import CompileError
 from compiler_core.ir import DType, Symbol
 from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.passes import PASSES
+from compiler_core.devices.cpu.device import Cpu
+from compiler_core.devices.knobs import all_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.settings import parse_settings
 from tests.helpers import litert
@@ -157,9 +159,11 @@ def test_latency_is_measured_on_request(upload):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, set(PASSES)),
+        ({}, set(all_passes())),
         ({"optimization": "none", "knobs": {"fuse_pad": True}}, {"fuse_pad"}),
-        ({"targets": ["nnapi"]}, {name for name, rule in PASSES.items() if not rule.tunes_for_cpu}),
+        ({"targets": ["nnapi"]}, set(PASSES)),
+        ({"optimization": "portable", "quantization": {"mode": "int8"}}, set(PASSES)),
+        ({"quantization": {"mode": "int8"}}, {*PASSES, *(r.name for r in Cpu.integer_tunings)}),
     ],
 )
 def test_knobs_apply_on_top_of_a_preset(settings, expected):
@@ -168,7 +172,7 @@ def test_knobs_apply_on_top_of_a_preset(settings, expected):
 
 
 def delegates(folder, module):
-    return describe_deployment(module, write_module(module, folder / "m.tflite")).to_json()[
+    return describe_deployment(module, write_module(module, folder / "m.tflite"), Cpu()).to_json()[
         "delegates"
     ]
 

@@ -3,7 +3,7 @@ import pytest
 from compiler_core import ops
 from compiler_core.errors import CompileError
 from compiler_core.ir import Origin
-from compiler_core.passes import PASSES
+from compiler_core.devices.knobs import all_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import rule, run_rules
 from tests.helpers.nets import Net
@@ -73,6 +73,6 @@ def test_a_long_chain_needs_no_recursion():
     for _ in range(3000):
         y = net(ops.Add(), y, net.scalar(1))
     module = net.module(y)
-    run_rules(module, list(PASSES.values()), PassLog())
+    run_rules(module, list(all_passes().values()), PassLog())
     (node,) = module.nodes()
     assert node.inputs[2].data.min() > 2990

@@ -11,7 +11,7 @@ from compiler_core import ops
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.ir import Builder, DType, Graph, Module, Signature, Symbol, TensorType
 from compiler_core.ir.evaluation import evaluate
-from compiler_core.passes import PASSES
+from compiler_core.devices.knobs import all_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from tests.helpers import litert
@@ -87,8 +87,9 @@ class Net(Builder):
         """Run the named passes, and assert that LiteRT computes the same before and after."""
         before, log = self.module(*outputs), PassLog()
         after = before.clone()
-        names = sorted(passes.split(), key=list(PASSES).index)
-        run_rules(after, [PASSES[name] for name in names], log)
+        rules = [rule for name, rule in all_passes().items() if name in passes.split()]
+        assert len(rules) == len(set(passes.split()))
+        run_rules(after, rules, log)
         inputs = self.sample_inputs()
         expected, actual = run_module(before, inputs), run_module(after, inputs)
         assert actual.keys() == expected.keys()

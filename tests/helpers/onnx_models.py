@@ -11,7 +11,7 @@ from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.decompositions.composites import decomposing_composites
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.onnx.runner import onnxruntime
-from compiler_core.passes import enabled_passes
+from compiler_core.devices.knobs import enabled_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from compiler_core.settings import parse_settings
@@ -89,7 +89,7 @@ def converted_file(path):
     """The path of the artifact, after the default passes but with no verification."""
     settings, artifact = parse_settings({}), path.with_name(f"{path.name}.tflite")
     module = load_source(path, settings, Limits(), path.parent).module
-    passes = enabled_passes(settings.knobs, settings.preset)
-    run_rules(module, [*passes, decomposing_composites()], PassLog())
+    passes = settings.passes
+    run_rules(module, passes, PassLog())
     emit_tflite(module, artifact, PassLog())
     return artifact

@@ -9,7 +9,7 @@ from ai_edge_litert.schema_py_generated import TensorType
 
 from compiler_core.backends.capabilities import UNRESTRICTED
 from compiler_core.backends.nnapi.backend import NnapiBackend
-from compiler_core.passes import enabled_passes
+from compiler_core.devices.knobs import enabled_passes
 from compiler_core.quantize import stage
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.settings.quantization import QuantizationSettings

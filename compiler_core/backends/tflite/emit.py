@@ -10,8 +10,13 @@ from compiler_core.reporting.passlog import PassLog
 
 
 def emit_tflite(module: Module, path: Path, log: PassLog) -> LiteRtRunner:
-    """Legalizes `module` in place. The runner keeps its own files beside `path`."""
+    """Legalizes `module` in place."""
     legalize(module, log)
+    return write_legalized(module, path)
+
+
+def write_legalized(module: Module, path: Path) -> LiteRtRunner:
+    """The runner keeps its own files beside `path`."""
     written = write_tflite(module, path)
     indices = {
         (subgraph, value.tap): tensor

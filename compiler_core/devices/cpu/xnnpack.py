@@ -11,18 +11,41 @@ from ai_edge_litert.interpreter import Interpreter
 
 from compiler_core.backends.tflite.container import write_model
 from compiler_core.backends.tflite.schema import called_subgraphs, listed, schema
+from functools import cache
+from compiler_core.devices.cpu.objections import explain_refusal
+from compiler_core.devices.delegates import fallback
+from compiler_core.ir import Module
+from compiler_core.reporting.deployment import Delegation
 from compiler_core.errors import excerpt
 from compiler_core.verify.running import CannotRun
 
 
+def measure(module: Module, path: Path) -> Delegation:
+    """`path` is the file that `module` was written to."""
+    others = cache(lambda: Subgraphs(path))
+    partitions, fallbacks = 0, []
+    for index, graph in enumerate(module.graphs):
+        if not (nodes := graph.ordered()):
+            continue
+        try:
+            seen = others().observe(index) if index else observe(path)
+        except CannotRun as error:
+            reason = f"LiteRT could not prepare its graph: {error}"
+            fallbacks += [fallback(node, reason) for node in nodes]
+            continue
+        partitions += seen.partitions
+        fallbacks += [fallback(nodes[i], explain_refusal(nodes[i])) for i in seen.refused]
+    return Delegation(method="measured", partitions=partitions, fallbacks=fallbacks)
+
+
 @dataclass
-class Delegation:
+class Observation:
     partitions: int
     # Positions in the subgraph.
     refused: list[int]
 
 
-def observe(path: Path) -> Delegation:
+def observe(path: Path) -> Observation:
     """Of the file's first subgraph. Raises CannotRun if LiteRT refuses the file."""
     try:
         interpreter = Interpreter(str(path), num_threads=1)
@@ -42,7 +65,7 @@ def observe(path: Path) -> Delegation:
             if tensor in writers and tensor not in border and writers[tensor] not in taken:
                 taken.add(writers[tensor])
                 pending += list(operators[writers[tensor]]["inputs"])
-    return Delegation(len(partitions), [at for at in range(len(operators)) if at not in taken])
+    return Observation(len(partitions), [at for at in range(len(operators)) if at not in taken])
 
 
 class Subgraphs:
@@ -52,7 +75,7 @@ class Subgraphs:
         self._folder = path.parent
         self._model = schema.ModelT.InitFromPackedBuf(np.memmap(path, mode="r").data, 0)
 
-    def observe(self, index: int) -> Delegation:
+    def observe(self, index: int) -> Observation:
         model, order = copy.copy(self._model), self._with_callees(index)
         # Calls go by position, so what is not needed is replaced by an empty subgraph.
         empty = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from compiler_core import ops
 from compiler_core.backends.tflite.schema import builtin_name
 from compiler_core.backends.tflite.versions import operator_version
+from compiler_core.devices.delegates import tflite_name
 from compiler_core.devices.old_runtimes.late_forms import late_forms_of
 from compiler_core.ir import Node
 
@@ -134,8 +135,6 @@ _RELEASES = {
 }
 
 
-def tflite_name(node: Node) -> str:
-    return node.op.builtin.name if node.op.builtin else node.op.name
 
 
 def version_of(node: Node) -> int:

@@ -9,13 +9,12 @@ from compiler_core.rewrite import Declined, Rewriter, rule
 
 # The kernel divides by at least this.
 _LEAST_NORM = 1e-6
-# XNNPACK runs the spelled-out form and not the operator, which wins on small tensors only.
-_MOST_ELEMENTS = 2048
 
 
 @rule(ops.Mul, ops.Div)
 def fuse_l2_normalization(node: Node, edit: Rewriter) -> Declined | None:
-    """Recognise the normalization of small vectors, such as embeddings, to unit length.
+    """Recognise the normalization of vectors, such as embeddings, to unit length, where the
+    operator costs the device less. On a CPU that is so for small tensors.
 
     x · rsqrt(max(sum(x²), 1e-12))  →  l2_normalization(x)
     x / max(sqrt(sum(x²)), 1e-6)    →  l2_normalization(x)
@@ -36,10 +35,9 @@ def fuse_l2_normalization(node: Node, edit: Rewriter) -> Declined | None:
             return Declined("the sum is not along the last axis alone")
         if not near(max(outer_floor, math.sqrt(max(inner_floor, 0))), _LEAST_NORM):
             return Declined(f"its epsilon is not the kernel's, which is {_LEAST_NORM}")
-        if x.rank > 4 or byte_size(x) > 4 * _MOST_ELEMENTS:
-            return Declined("on a tensor this large, the spelled-out form is faster")
-        edit.replace(node.output, edit(ops.L2Normalization(), x))
-        break
+        if x.rank > 4:
+            return Declined("older kernels stop at rank 4")
+        return edit.propose(node.output, edit(ops.L2Normalization(), x))
     return None
 
 

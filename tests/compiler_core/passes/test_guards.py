@@ -5,7 +5,7 @@ import pytest
 
 from compiler_core import ops
 from compiler_core.ir import DType, Quantization, Symbol
-from compiler_core.passes import PASSES
+from compiler_core.devices.knobs import all_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from tests.helpers.nets import BATCH, Net, Optimized
@@ -456,5 +456,5 @@ def test_infinite_constants(name, build, reason):
 def test_graphs_that_cannot_run_on_random_inputs(name, build, reason):
     net, log = Net(), PassLog()
     module = net.module(build(net))
-    assert run_rules(module, [PASSES[name]], log) == []
+    assert run_rules(module, [all_passes()[name]], log) == []
     assert reason in Optimized(module, log.events).reasons

@@ -124,14 +124,15 @@ def test_a_bias_crosses_a_sum(build, outcome):
     ("depth", "shift", "outcome"),
     [
         (8, (8,), ["Conv2D", "DepthwiseConv2D"]),
-        (8, (6, 1), "other than the channels"),
-        (3, (3,), "fewer"),
+        (8, (24, 1), "other than the channels"),
+        (3, (3,), "gains nothing"),
     ],
 )
 def test_a_lone_batch_norm_becomes_depthwise(depth, shift, outcome):
     def build(n):
+        x = n(ops.Conv2D(), n.input(1, 24, 24, 2), n.weights(depth, 1, 1, 2))
         return chain(
-            n, features(n, depth), (MUL, n.weights(depth)), (ops.Add(RELU), n.weights(*shift))
+            n, x, (MUL, n.weights(depth)), (ops.Add(RELU), n.weights(*shift))
         )
 
     check("convert_batch_norm_to_depthwise", build, outcome)
@@ -140,7 +141,7 @@ def test_a_lone_batch_norm_becomes_depthwise(depth, shift, outcome):
 @pytest.mark.parametrize(
     ("source", "attributes", "outcome"),
     [
-        (image, {}, []),
+        (image, {}, None),
         (features, {"stride": (2, 2), "activation": RELU}, ["Conv2D", "DepthwiseConv2D"]),
         (features, {"stride": (4, 4), "padding": SAME}, ["Conv2D", "DepthwiseConv2D"]),
         (image, {"stride": (2, 2)}, "may be infinite"),
@@ -151,6 +152,19 @@ def test_a_lone_batch_norm_becomes_depthwise(depth, shift, outcome):
 def test_a_pointwise_pool(source, attributes, outcome):
     pool = ops.MaxPool2D(window=(1, 1), **attributes)
     check("convert_pointwise_pool", lambda n: n(pool, source(n)), outcome)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "outcome"),
+    [
+        ({"window": (1, 1)}, []),
+        ({"window": (1, 1), "stride": (2, 2)}, None),
+        ({"window": (1, 1), "activation": RELU}, None),
+        ({"window": (2, 2), "padding": SAME}, None),
+    ],
+)
+def test_a_pool_that_changes_nothing_goes(attributes, outcome):
+    check("remove_identities", lambda n: n(ops.MaxPool2D(**attributes), image(n)), outcome)
 
 
 @pytest.mark.parametrize(
@@ -432,7 +446,7 @@ def test_a_bias_crosses_a_split(build, outcome):
         (99, (1, 3, 9, 16), {"stride": (1, 2)}, ["Pad", "Conv2D", "Reshape", "StridedSlice"]),
         (64, (5, 3, 4, 16), {}, None),
         (8, (1, 3, 4, 16), {}, None),
-        (67, (1, 3, 4, 16), {"padding": SAME}, "a quarter"),
+        (67, (1, 3, 4, 16), {"padding": SAME}, "gains nothing"),
         (64, (1, 3, 4, 16), {"dilation": (1, 2)}, "dilated"),
         (64, (2, 5, 5, 8), {}, "grouped"),
         (64, (1, 16, 16, 16), {}, "grow"),

@@ -131,7 +131,7 @@ def test_softmax(peak_axis, sum_axis, op, outcome):
         (4, 1, [ops.Sqrt(), (MAX, 1e-12)], DIV, "epsilon"),
         (4, 0, [(MAX, 1e-12), ops.Rsqrt()], MUL, "last axis"),
         (4, 1, [(MAX, 1e-12), ops.Rsqrt()], ops.Mul(RELU), "not plain"),
-        (999, 1, [(MAX, 1e-12), ops.Rsqrt()], MUL, "faster"),
+        (999, 1, [(MAX, 1e-12), ops.Rsqrt()], MUL, "gains nothing"),
     ],
 )
 def test_l2_normalization(width, axis, steps, op, outcome):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from compiler_core.passes import PASSES
+from compiler_core.devices.cpu.device import Cpu
+from compiler_core.devices.knobs import all_passes
 from tests.helpers import litert
 from tests.helpers.compiling import assert_close, compile_file, normal
 from tests.helpers.onnx_models import saved, source_outputs
@@ -117,7 +118,7 @@ def random_network(seed):
 def random_knobs(seed):
     random = np.random.default_rng(seed)
     share_on = random.choice([0, 0.5, 0.8, 1, 1])
-    return {name: bool(random.random() < share_on) for name, rule in PASSES.items() if rule.default}
+    return {name: bool(random.random() < share_on) for name, rule in all_passes().items() if rule.default}
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -168,7 +169,7 @@ def test_a_random_onnx_model(compiled_onnx, seed):
 def test_the_onnx_models_reach_the_tunings_and_keep_control_flow_and_open_sizes(compiled_onnx):
     jobs = [compiled_onnx(seed) for seed in ONNX_SEEDS]
     fired = {name for job in jobs for name in job.report["rewrites"]}
-    assert {name for name, rule in PASSES.items() if rule.tunes_for_cpu} <= fired
+    assert {rule.name for rule in Cpu.tunings if rule not in Cpu.integer_tunings} <= fired
     assert {"IF", "WHILE"} <= {operator for job in jobs for operator in job.operators}
     inputs = [slot for job in jobs for slot in job.report["interface"][0]["inputs"]]
     assert {slot["shape"].count(None) for slot in inputs} == {0, 1, 2, 3}

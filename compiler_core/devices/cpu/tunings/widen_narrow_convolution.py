@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.devices.cpu.costs import COSTS
 from compiler_core.ir import Node, is_static
 from compiler_core.ir.costs import macs
 from compiler_core.ir.sharing import MAX_GROWTH
@@ -12,13 +13,9 @@ from compiler_core.passes.analysis.matching import float_weights, refusal_to_gro
 from compiler_core.passes.analysis.reshaping import reshaped
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
-# XNNPACK computes this many output channels at once, however few there are.
-_LANES = 8
-_LEAST_WORK = 4_000_000
-_MOST_WORK_LEFT = 0.75
 
 
-@rule(ops.Conv2D, phase=Phase.FINISH, tunes_for_cpu=True)
+@rule(ops.Conv2D, phase=Phase.FINISH)
 def widen_narrow_convolution(node: Node, edit: Rewriter) -> Declined | None:
     """Let a convolution with at most four output channels compute several neighbouring pixels as
     channels, which fills XNNPACK's vector lanes. Audio filters and mask heads gain most.
@@ -27,10 +24,10 @@ def widen_narrow_convolution(node: Node, edit: Rewriter) -> Declined | None:
     """
     op, (x, kernel, *_), result = node.op, node.inputs, node.output
     assert isinstance(op, ops.Conv2D)
-    if not is_static(kernel.shape) or not 0 < (depth := kernel.shape[0]) <= _LANES // 2:
+    if not is_static(kernel.shape) or not 0 < (depth := kernel.shape[0]) <= COSTS.lanes // 2:
         return None
     reach, stride, width = kernel.shape[2], op.stride[1], result.shape[2]
-    if macs(node) * _LANES // depth < _LEAST_WORK or reach <= stride:
+    if macs(node) * COSTS.lanes // depth < COSTS.least_widened_macs or reach <= stride:
         return None
     if isinstance(constants := float_weights(node), Declined):
         return constants
@@ -41,12 +38,10 @@ def widen_narrow_convolution(node: Node, edit: Rewriter) -> Declined | None:
     if not isinstance(width, int) or reshape_target(result.shape) is None:
         return Declined("the width, or more than one dimension, is open")
     # SAME padding stays as it is only if the pixels divide evenly. VALID can pad, and then crop.
-    counts = range(_LANES // depth, 0, -1)
+    counts = range(COSTS.lanes // depth, 0, -1)
     is_valid = op.padding is ops.Padding.VALID
     count = next(n for n in counts if is_valid or n == 1 or x.shape[2] == width // n * n * stride)
     wide_reach, steps = reach + (count - 1) * stride, -(-width // count)
-    if steps * wide_reach > _MOST_WORK_LEFT * width * reach:
-        return Declined("no number of pixels that suits the width would save a quarter of the work")
     weights, bias = constants
     if weights.nbytes * count * wide_reach // reach > 4 * MAX_GROWTH:
         return Declined("the wider kernel would grow the file")
@@ -57,5 +52,4 @@ def widen_narrow_convolution(node: Node, edit: Rewriter) -> Declined | None:
         x = edit(ops.Pad(), x, edit.ints([[0, 0], [0, 0], [0, spare * stride], [0, 0]]))
     wide = edit(replace(op, stride=(op.stride[0], stride * count)), x, copies, np.tile(bias, count))
     pixels = reshaped(edit, wide, (*result.shape[:2], steps * count, depth))
-    edit.replace(result, sliced(edit, pixels, {2: range(width)}))
-    return None
+    return edit.propose(result, sliced(edit, pixels, {2: range(width)}), COSTS.least_saving)

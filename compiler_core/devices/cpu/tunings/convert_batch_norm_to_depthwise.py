@@ -1,4 +1,5 @@
 from compiler_core import ops
+from compiler_core.devices.cpu.costs import COSTS
 from compiler_core.ir import Node
 from compiler_core.passes.analysis.affine import affine_before, as_affine, per_channel
 from compiler_core.passes.analysis.infinities import refusal_to_convolve
@@ -6,11 +7,9 @@ from compiler_core.passes.analysis.matching import activation_of
 from compiler_core.passes.analysis.rounding import refusal_to_round
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
-# With fewer channels, the depthwise kernel is no faster than the arithmetic.
-_LEAST_DEPTH = 8
 
 
-@rule(ops.Arithmetic, phase=Phase.FINISH, tunes_for_cpu=True)
+@rule(ops.Arithmetic, phase=Phase.FINISH)
 def convert_batch_norm_to_depthwise(node: Node, edit: Rewriter) -> Declined | None:
     """Run a batch normalization that no layer can absorb as a 1×1 depthwise convolution, which
     scales, shifts and clamps in one pass over the image.
@@ -26,11 +25,8 @@ def convert_batch_norm_to_depthwise(node: Node, edit: Rewriter) -> Declined | No
     scale, shift = per_channel(first.scale, first.x), per_channel(last.shift, first.x)
     if scale is None or shift is None:
         return Declined("a constant varies along an axis other than the channels")
-    if len(scale) < _LEAST_DEPTH:
-        return Declined(f"there are fewer than {_LEAST_DEPTH} channels")
     if refusal := refusal_to_round(node.output) or refusal_to_convolve(first.x):
         return refusal
 
     op = ops.DepthwiseConv2D(activation=activation_of(node))
-    edit.replace(node.output, edit(op, first.x, scale.reshape(1, 1, 1, -1), shift))
-    return None
+    return edit.propose(node.output, edit(op, first.x, scale.reshape(1, 1, 1, -1), shift))

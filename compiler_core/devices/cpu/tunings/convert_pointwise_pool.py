@@ -1,6 +1,7 @@
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.devices.cpu.costs import COSTS
 from compiler_core.ir import Node
 from compiler_core.passes.analysis.infinities import refusal_to_convolve
 from compiler_core.passes.analysis.matching import is_float
@@ -9,17 +10,14 @@ from compiler_core.rewrite import Declined, Rewriter, rule
 
 @rule(ops.Pool2D)
 def convert_pointwise_pool(node: Node, edit: Rewriter) -> Declined | None:
-    """Remove a 1×1 pool. With a stride it only picks pixels, and becomes a depthwise convolution
-    by ones: XNNPACK runs that, and takes neither the pool nor a strided slice.
+    """A 1×1 pool with a stride only picks pixels. Write it as a depthwise convolution by ones:
+    XNNPACK runs that, and takes neither the pool nor a strided slice.
 
         max_pool(x, 1×1, stride 2)  →  depthwise(x, 1, stride 2)
     """
     op, (x,) = node.op, node.inputs
     assert isinstance(op, ops.Pool2D)
-    if op.window != (1, 1):
-        return None
-    if op.stride == (1, 1) and not op.activation and x.type == node.output.type:
-        edit.replace(node.output, x)
+    if op.window != (1, 1) or not edit.device.objection(node):
         return None
     if not is_float(x) or not isinstance(depth := x.shape[3], int):
         return Declined("the input is not float32 with a fixed number of channels")

@@ -1,4 +1,5 @@
 from compiler_core import ops
+from compiler_core.devices.cpu.costs import COSTS
 from compiler_core.ir import Node
 from compiler_core.passes.analysis.matching import (
     feeds_only_windows,
@@ -9,11 +10,9 @@ from compiler_core.passes.analysis.matching import (
 from compiler_core.passes.analysis.reshaping import reshaped
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
-# With more channels, or fewer pixels, the two reshapes gain next to nothing.
-_MOST_CHANNELS, _LEAST_PIXELS = 32, 2**14
 
 
-@rule(ops.Pad, phase=Phase.FINISH, tunes_for_cpu=True)
+@rule(ops.Pad, phase=Phase.FINISH)
 def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
     """Pad a large image with few channels row by row. XNNPACK would copy it pixel by pixel.
 
@@ -25,10 +24,10 @@ def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
     (batch, height, width, depth), margins = x.shape, margins.reshape(4, 2)
     if not (isinstance(height, int) and isinstance(width, int) and isinstance(depth, int)):
         return None
-    if margins[3].any() or not margins[2].any() or not 0 < depth <= _MOST_CHANNELS:
+    if margins[3].any() or not margins[2].any() or not depth:
         return None
     # XNNPACK makes such a padding part of the convolution.
-    if height * width < _LEAST_PIXELS or only_user(result, ops.Conv2D, ops.DepthwiseConv2D):
+    if height * width < COSTS.least_padded_pixels or only_user(result, ops.Conv2D, ops.DepthwiseConv2D):
         return None
     # The reshape would only add an axis, and `move_pad_to_convolution` would undo this.
     if depth == 1 and feeds_only_windows(result):
@@ -38,5 +37,4 @@ def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
 
     rows = reshaped(edit, x, (batch, height, width * depth))
     padded = edit(ops.Pad(), rows, edit.ints([*margins[:2], margins[2] * depth]))
-    edit.replace(result, reshaped(edit, padded, result.shape))
-    return None
+    return edit.propose(result, reshaped(edit, padded, result.shape), COSTS.least_saving)

@@ -1,0 +1,1 @@
+"""Passes that suit XNNPACK's kernels, and may cost elsewhere. One to a file."""

@@ -1,0 +1,67 @@
+"""What a device is: where the TFLite file will run."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from compiler_core.backends.capabilities import UNRESTRICTED, Capabilities
+from compiler_core.decompositions.legalizer import Runtime
+from compiler_core.devices.delegates import predicted
+from compiler_core.ir import Module, Node
+from compiler_core.reporting.deployment import Delegation
+from compiler_core.rewrite import Rule
+from compiler_core.verify.findings import Finding
+from compiler_core.verify.running import Kernels, Runner
+from compiler_core.verify.samples import Samples
+from compiler_core.verify.verifier import verify
+
+
+@dataclass(frozen=True)
+class DeviceFile:
+    """A TFLite file that was fitted to the device."""
+
+    module: Module
+    path: Path
+    # Runs it on the CPU, where the job has proved it already.
+    litert: Runner
+
+
+class Device(Runtime):
+    """As a `Runtime`, it has `objection`, `workarounds` and `falls_back`. It is asked about
+    composite operators too, and chooses their form by its objection.
+
+    The API imports every device, so one imports its heavy parts in the methods that get a file.
+    """
+
+    # In the setting `device`, and in messages.
+    name: ClassVar[str]
+    title: ClassVar[str]
+    # By TFLite's name, the operators for which its tables have a row, be it a refusal.
+    operators: ClassVar[Collection[str]]
+    cost_version: ClassVar[int] = 1
+    # The quantized forms that it computes.
+    capabilities: ClassVar[Capabilities] = UNRESTRICTED
+    # Its own passes, each a knob, in the order in which they are tried after the general ones.
+    tunings: ClassVar[Sequence[Rule]] = ()
+    # Those of them that pay in a quantized model too.
+    integer_tunings: ClassVar[Sequence[Rule]] = ()
+
+    @abstractmethod
+    def cost(self, nodes: Sequence[Node]) -> float:
+        """In a unit of its own, and from tables alone: the same job must give the same bytes."""
+
+    @abstractmethod
+    def runner(self, file: DeviceFile) -> Runner:
+        """Runs the file on the device's own runtime. Raises CannotRun if this machine cannot."""
+
+    def check(
+        self, module: Module, runner: Runner, reference: Runner, samples: Samples | None
+    ) -> list[Finding]:
+        """Raises Mismatch. For a quantized file, the reference is that file on the CPU."""
+        return verify(module, reference, runner, samples, kernels=[Kernels.BUILTIN])
+
+    def delegation(self, module: Module, path: Path) -> Delegation | None:
+        """Its entry among the report's `deployment.delegates`."""
+        return predicted(module, self)

@@ -1,0 +1,14 @@
+"""The devices."""
+
+from compiler_core.devices.cpu.device import Cpu
+from compiler_core.devices.interface import Device
+
+DEVICES: dict[str, Device] = {}
+DEFAULT_DEVICE = Cpu.name
+
+
+def register_device(device: Device) -> None:
+    DEVICES[device.name] = device
+
+
+register_device(Cpu())
