@@ -15,20 +15,18 @@ from compiler_core.backends.outputs import Output
 from compiler_core.backends.registry import report_model
 from compiler_core.backends.tflite.emit import emit_tflite, write_legalized
 from compiler_core.backends.tflite.runner import LiteRtRunner
-from compiler_core.decompositions.composites import decomposing_composites
-from compiler_core.devices.cpu.latency import measure_latency
 from compiler_core.devices.checking import check_on_device
-from compiler_core.devices.interface import Device, DeviceFile
-from compiler_core.devices.registry import DEVICES
+from compiler_core.devices.cpu.latency import measure_latency
 from compiler_core.devices.facts import describe_deployment
+from compiler_core.devices.interface import Device, DeviceFile
 from compiler_core.devices.old_runtimes.quantized_forms import capabilities_of
 from compiler_core.devices.old_runtimes.runtime import fit_runtime, refuse_if_too_large
+from compiler_core.devices.registry import DEVICES
 from compiler_core.errors import CompileError, ErrorCode, as_compile_error
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.source import Source
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Module
-from compiler_core.devices.knobs import enabled_passes
 from compiler_core.quantize import stage as quantization
 from compiler_core.reporting.model import Figures, describe_interface, measure
 from compiler_core.reporting.passlog import PassLog
@@ -115,7 +113,7 @@ class _Compilation:
                 samples = Samples(samples_file, source.module, self.limits, self.scratch)
             quantization.check_request(source.module, self.settings.quantization, samples)
         with self._stage("optimize"):
-            self.log.summary("optimize", self.device.name, cost_table=self.device.cost_version)
+            self.report.versions[f"{self.device.name}_costs"] = str(self.device.cost_version)
             module, history = self._optimize(source, self.log)
             self.report.rewrites = dict(Counter(rewrite.rule for rewrite in history))
         quantizes = quantization.is_wanted(module, self.settings.quantization)
@@ -207,10 +205,14 @@ class _Compilation:
         self.log.summary("verify", "litert", status=proof.verification.status)
         return proof.reference
 
-    def _check_on_device(self, program: _Program, reference: Runner, samples: Samples | None) -> None:
+    def _check_on_device(
+        self, program: _Program, reference: Runner, samples: Samples | None
+    ) -> None:
         file = DeviceFile(program.module, program.path, program.runner)
         so_far = self.report.verification
-        self.report.verification = check_on_device(self.device, file, reference, samples, so_far, self.log)
+        self.report.verification = check_on_device(
+            self.device, file, reference, samples, so_far, self.log
+        )
 
     def _check_outputs(self, reference: Runner, samples: Samples | None) -> None:
         """Then the job has its proof, or has leave to go without."""

@@ -14,12 +14,12 @@ from pydantic import BaseModel
 
 from compiler_core import ops
 from compiler_core.backends.nnapi.manual import operator_table
+from compiler_core.devices.knobs import all_passes
 from compiler_core.importers.onnx.lowerings import LOWERINGS as ONNX_LOWERINGS
 from compiler_core.importers.tensorflow.bridge import BRIDGED
 from compiler_core.importers.tensorflow.flatten import FUNCTIONAL
 from compiler_core.importers.tensorflow.lowerings import OPERATORS
 from compiler_core.importers.tensorflow.screening import FLOW
-from compiler_core.devices.knobs import all_passes
 from compiler_core.settings import settings_model
 from worker.config import ENV_PREFIX, Config
 

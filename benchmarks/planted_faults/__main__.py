@@ -29,7 +29,6 @@ from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.errors import CompileError
 from compiler_core.importers.loading import load_source
 from compiler_core.ir import Module, ShapeError
-from compiler_core.devices.knobs import enabled_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from compiler_core.settings import parse_settings

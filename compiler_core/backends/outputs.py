@@ -3,8 +3,8 @@
 import hashlib
 import shutil
 from collections.abc import Callable
-from functools import partial
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from compiler_core.backends.interface import Artifact, Backend
@@ -56,7 +56,6 @@ def verdict_after(
         reason = f"For {title}, {obstacles}"
         return so_far.model_copy(update={"status": "unverified", "reason": reason})
     return so_far
-
 
 
 def _explain(mismatch: Mismatch, title: str) -> str:

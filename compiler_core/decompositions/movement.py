@@ -11,8 +11,8 @@ from compiler_core.ir import (
     DType,
     Node,
 )
-from compiler_core.ops import compose
 from compiler_core.ir.costs import element_count
+from compiler_core.ops import compose
 from compiler_core.rewrite import Declined, Rewriter
 
 # Up to here, float32 holds every integer.

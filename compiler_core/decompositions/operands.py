@@ -1,7 +1,5 @@
 """What several decompositions ask of their operands, or do to them."""
 
-import math
-
 from compiler_core import ops
 from compiler_core.ir import Builder, Node, Quantization, TensorType, Value
 from compiler_core.ops import compose
@@ -14,8 +12,6 @@ def static_shape(value: Value) -> tuple[int, ...]:
     """For a decomposition that needs static shapes."""
     assert value.type.is_static
     return tuple(dim for dim in value.shape if isinstance(dim, int))
-
-
 
 
 def aligned(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:

@@ -16,8 +16,8 @@ from compiler_core.ir import (
     Node,
     Value,
 )
-from compiler_core.ops import compose
 from compiler_core.ir.costs import element_count
+from compiler_core.ops import compose
 from compiler_core.rewrite import Declined, Rewriter
 
 # Up to this many matrices get a FULLY_CONNECTED each.

@@ -1,10 +1,7 @@
 """The check of a TFLite file on its device."""
 
-from pathlib import Path
-
 from compiler_core.backends.outputs import verdict_after
 from compiler_core.devices.interface import Device, DeviceFile
-from compiler_core.ir import Module
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.reporting.verification import Verification
 from compiler_core.verify.running import CannotRun, Runner

@@ -1,10 +1,9 @@
 """What the objections of LiteRT's delegates have in common."""
 
-import math
 from collections.abc import Iterator
 
 from compiler_core import ops
-from compiler_core.decompositions import broadcasts, movement, ranks
+from compiler_core.decompositions import broadcasts, ranks
 from compiler_core.decompositions.legalizer import Objection, Runtime
 from compiler_core.ir import ABSENT, DType, Module, Node, Value
 from compiler_core.reporting.deployment import Delegation, Fallback
@@ -66,5 +65,3 @@ def is_constant(value: Value) -> bool:
     while value.producer and isinstance(value.op, ops.Dequantize | ops.Densify):
         value = value.producer.inputs[0]
     return value.is_stored
-
-

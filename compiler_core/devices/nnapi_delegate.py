@@ -5,14 +5,16 @@ import math
 from collections.abc import Iterator
 
 from compiler_core import ops
-from compiler_core.decompositions import broadcasts, movement, ranks
 from compiler_core.decompositions.legalizer import Objection, Runtime
-from compiler_core.devices.delegates import EIGHT_BITS, NO_KERNEL, computed_settings, computed_tensors, is_constant, shared_objections, tflite_name
-from compiler_core.ir import ABSENT, DType, Module, Node, Value
-from compiler_core.reporting.deployment import Delegation, Fallback
+from compiler_core.devices.delegates import (
+    NO_KERNEL,
+    is_constant,
+    shared_objections,
+    tflite_name,
+)
+from compiler_core.ir import DType, Node
 
-_OPERATORS = frozenset(
-    """
+_NAMES = """
     ABS ADD ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_TO_SPACE_ND BIDIRECTIONAL_SEQUENCE_LSTM CAST
     CONCATENATION CONV_2D COS DENSIFY DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE DIV ELU
     EMBEDDING_LOOKUP EQUAL EXP EXPAND_DIMS FILL FLOOR FULLY_CONNECTED GATHER GREATER GREATER_EQUAL
@@ -24,8 +26,8 @@ _OPERATORS = frozenset(
     SPACE_TO_DEPTH SPLIT SPLIT_V SQRT SQUARED_DIFFERENCE SQUEEZE STRIDED_SLICE SUB SUM SVDF TANH
     TILE TOPK_V2 TRANSPOSE TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN
     UNPACK
-    """.split()
-)
+"""
+_OPERATORS = frozenset(_NAMES.split())
 
 
 class NnapiDelegate(Runtime):
@@ -55,5 +57,3 @@ def _objections(node: Node) -> Iterator[Objection]:
             yield Objection("it cannot crop", ())
         case ops.TransposeConv() if not all(map(is_constant, node.inputs[1:3])):
             yield Objection("the weights or the output's shape are computed at run time", ())
-
-

@@ -1,8 +1,6 @@
 """The passes that suit every device: one to a file, each named like its file and its knob."""
 
 import importlib
-from collections.abc import Mapping
-from typing import Literal
 
 from compiler_core.passes.order import ORDER
 from compiler_core.rewrite import Rule
@@ -15,5 +13,3 @@ def _load(module: str) -> Rule:
 
 
 PASSES: dict[str, Rule] = {rule.name: rule for rule in map(_load, ORDER)}
-
-

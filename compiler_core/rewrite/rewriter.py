@@ -110,7 +110,9 @@ class Rewriter(Builder):
         before, after = self.device.cost(_serving_only(old)), self.device.cost(self._created)
         if after >= before * (1 - least_saving):
             gain = "too little" if after < before else "nothing"
-            return Declined(f"the device gains {gain}: it would cost {after:,.0f} for {before:,.0f}")
+            return Declined(
+                f"the device gains {gain}: it would cost {after:,.0f} for {before:,.0f}"
+            )
         self.replace(old, new)
         return None
 

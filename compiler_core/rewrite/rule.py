@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from compiler_core.ir import Node, Op
-from compiler_core.rewrite.rewriter import Declined, Rewriter
 from compiler_core.rewrite.device import ANY_DEVICE, DeviceModel
-
+from compiler_core.rewrite.rewriter import Declined, Rewriter
 
 RuleFunction = Callable[[Node, Rewriter], Declined | None]
 

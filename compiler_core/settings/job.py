@@ -15,9 +15,9 @@ from pydantic import (
 
 from compiler_core.backends.interface import Backend
 from compiler_core.backends.registry import BACKENDS
-from compiler_core.errors import CompileError, ErrorCode, suggest
 from compiler_core.devices.knobs import Preset, all_passes, enabled_passes, preset_knobs
 from compiler_core.devices.registry import DEFAULT_DEVICE, DEVICES
+from compiler_core.errors import CompileError, ErrorCode, suggest
 from compiler_core.rewrite import Rule
 from compiler_core.settings.gates import Gates
 from compiler_core.settings.quantization import QuantizationSettings

@@ -179,7 +179,9 @@ def test_a_refused_request_stores_nothing(service, send, status, code, words):
 
 
 def test_the_service_describes_itself(service):
-    assert [knob["name"] for knob in service.get("/v1/knobs").json()["knobs"]] == sorted(all_passes())
+    assert [knob["name"] for knob in service.get("/v1/knobs").json()["knobs"]] == sorted(
+        all_passes()
+    )
     settings = service.get("/openapi.json").json()["components"]["schemas"]["Settings"]
     assert set(all_passes()) <= set(settings["properties"]["knobs"]["properties"])
     assert "nnapi" in service.get("/v1/schemas/report").json()["properties"]

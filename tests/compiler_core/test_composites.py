@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
-from compiler_core.decompositions.composites import decomposing_composites
+from compiler_core.devices.knobs import enabled_passes
 from compiler_core.ir import DType, ShapeError, Symbol
 from compiler_core.nn import attention, norms, rnn
-from compiler_core.devices.knobs import enabled_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from tests.helpers import litert

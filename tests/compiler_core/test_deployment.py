@@ -3,15 +3,15 @@ import pytest
 
 from compiler_core import ops
 from compiler_core.backends.tflite import container
+from compiler_core.devices.cpu.device import Cpu
 from compiler_core.devices.facts import describe_deployment
+from compiler_core.devices.knobs import all_passes
 from compiler_core.devices.old_runtimes.releases import first_release, parse_release
 from compiler_core.devices.old_runtimes.runtime import fit_runtime
 from compiler_core.errors import CompileError
 from compiler_core.ir import DType, Symbol
 from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.passes import PASSES
-from compiler_core.devices.cpu.device import Cpu
-from compiler_core.devices.knobs import all_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.settings import parse_settings
 from tests.helpers import litert

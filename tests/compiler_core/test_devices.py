@@ -82,7 +82,9 @@ def test_the_usual_forms_do_not_go_round_in_circles():
 def test_a_device_chooses_the_form_of_a_composite():
     def operators(*runtimes):
         net = Net()
-        module = net.module(RECURRENT)
+        shapes = (3, 5), (3, 3), (3,), (3,), (2, 3)
+        layer = net.node(ops.Rnn(), [net.input(4, 2, 5), *(net.weights(*s) for s in shapes)])
+        module = net.module(*layer.outputs)
         run_rules(module, [decomposing_composites(*runtimes)], PassLog())
         return Optimized(module, []).ops
 
@@ -158,13 +160,18 @@ def test_renaming_the_knobs_changes_no_byte(tmp_path):
         ([ops.Sqrt(), ops.Floor()], lambda n: n),
         ([ops.Sqrt(), ops.Ceil()], lambda n: n),
         ([ops.Sqrt(), (ops.Mul(), 0.5), ops.Floor()], lambda n: n // 2),
-        ([ops.Abs(), (ops.Maximum(), 1), ops.Rsqrt(), (ops.Mul(), 4096), ops.Floor()], lambda n: 4096 // n),
+        (
+            [ops.Abs(), (ops.Maximum(), 1), ops.Rsqrt(), (ops.Mul(), 4096), ops.Floor()],
+            lambda n: 4096 // n,
+        ),
     ],
 )
 def test_a_root_that_is_rounded_is_exact(tmp_path, steps, expected, xnnpack):
     net, n = Net(), np.arange(1, 4097, dtype=np.float32)
     path = write_module(net.module(chain(net, net.input(len(n)), *steps)), tmp_path / "m.tflite")
-    np.testing.assert_array_equal(litert.run(path, {"x0": n * n}, xnnpack=xnnpack)["y0"], expected(n))
+    np.testing.assert_array_equal(
+        litert.run(path, {"x0": n * n}, xnnpack=xnnpack)["y0"], expected(n)
+    )
 
 
 def test_any_other_root_stays_in_xnnpack(tmp_path):

@@ -1,9 +1,9 @@
 import pytest
 
 from compiler_core import ops
+from compiler_core.devices.knobs import all_passes
 from compiler_core.errors import CompileError
 from compiler_core.ir import Origin
-from compiler_core.devices.knobs import all_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import rule, run_rules
 from tests.helpers.nets import Net

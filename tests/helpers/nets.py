@@ -9,9 +9,9 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.backends.tflite.emit import emit_tflite
+from compiler_core.devices.knobs import all_passes
 from compiler_core.ir import Builder, DType, Graph, Module, Signature, Symbol, TensorType
 from compiler_core.ir.evaluation import evaluate
-from compiler_core.devices.knobs import all_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from tests.helpers import litert

@@ -8,10 +8,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from compiler_core.backends.tflite.emit import emit_tflite
-from compiler_core.decompositions.composites import decomposing_composites
 from compiler_core.importers.loading import load_source
 from compiler_core.importers.onnx.runner import onnxruntime
-from compiler_core.devices.knobs import enabled_passes
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from compiler_core.settings import parse_settings

@@ -6,10 +6,12 @@ from pathlib import Path
 from compiler_core.decompositions.legalizer import Objection
 from compiler_core.devices.cpu.costs import COSTS, nanoseconds
 from compiler_core.devices.cpu.objections import xnnpack_objection
+from compiler_core.devices.cpu.tunings.convert_batch_norm_to_depthwise import (
+    convert_batch_norm_to_depthwise,
+)
+from compiler_core.devices.cpu.tunings.convert_channel_stride import convert_channel_stride
 from compiler_core.devices.cpu.tunings.convert_pointwise_pool import convert_pointwise_pool
 from compiler_core.devices.cpu.tunings.convert_to_strided_slice import convert_to_strided_slice
-from compiler_core.devices.cpu.tunings.convert_channel_stride import convert_channel_stride
-from compiler_core.devices.cpu.tunings.convert_batch_norm_to_depthwise import convert_batch_norm_to_depthwise
 from compiler_core.devices.cpu.tunings.flatten_narrow_padding import flatten_narrow_padding
 from compiler_core.devices.cpu.tunings.split_large_depthwise import split_large_depthwise
 from compiler_core.devices.cpu.tunings.widen_narrow_convolution import widen_narrow_convolution
@@ -23,7 +25,13 @@ class Cpu(Device):
     operators = COSTS.kernels
     cost_version = COSTS.version
     integer_tunings = (convert_pointwise_pool, convert_to_strided_slice, convert_channel_stride)
-    tunings = (*integer_tunings, convert_batch_norm_to_depthwise, flatten_narrow_padding, split_large_depthwise, widen_narrow_convolution,)
+    tunings = (
+        *integer_tunings,
+        convert_batch_norm_to_depthwise,
+        flatten_narrow_padding,
+        split_large_depthwise,
+        widen_narrow_convolution,
+    )
     # To the builtin kernels.
     falls_back = True
 

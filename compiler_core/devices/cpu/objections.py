@@ -1,16 +1,18 @@
 """Why XNNPACK leaves a node to LiteRT's slower builtin kernel."""
 
-import math
 from collections.abc import Iterator
 
 from compiler_core import ops
-from compiler_core.decompositions import broadcasts, movement, ranks
-from compiler_core.decompositions.legalizer import Objection, Runtime
-from compiler_core.devices.delegates import EIGHT_BITS, NO_KERNEL, computed_settings, computed_tensors, is_constant, shared_objections, tflite_name
-from compiler_core.ir import ABSENT, DType, Module, Node, Value
-from compiler_core.reporting.deployment import Delegation, Fallback
-
+from compiler_core.decompositions.legalizer import Objection
 from compiler_core.devices.cpu.costs import COSTS
+from compiler_core.devices.delegates import (
+    EIGHT_BITS,
+    NO_KERNEL,
+    computed_settings,
+    is_constant,
+    tflite_name,
+)
+from compiler_core.ir import DType, Node, Value
 
 _MOST_PARTS = 4
 

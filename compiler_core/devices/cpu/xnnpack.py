@@ -3,6 +3,7 @@
 import copy
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,11 @@ from ai_edge_litert.interpreter import Interpreter
 
 from compiler_core.backends.tflite.container import write_model
 from compiler_core.backends.tflite.schema import called_subgraphs, listed, schema
-from functools import cache
 from compiler_core.devices.cpu.objections import explain_refusal
 from compiler_core.devices.delegates import fallback
+from compiler_core.errors import excerpt
 from compiler_core.ir import Module
 from compiler_core.reporting.deployment import Delegation
-from compiler_core.errors import excerpt
 from compiler_core.verify.running import CannotRun
 
 

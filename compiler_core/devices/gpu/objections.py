@@ -1,18 +1,20 @@
 """Why the GPU delegate refuses an operator, from the checks in the source of current LiteRT. A
 driver may refuse more."""
 
-import math
 from collections.abc import Iterator
 
 from compiler_core import ops
-from compiler_core.decompositions import broadcasts, movement, ranks
+from compiler_core.decompositions import movement
 from compiler_core.decompositions.legalizer import Objection, Runtime
-from compiler_core.devices.delegates import EIGHT_BITS, NO_KERNEL, computed_settings, computed_tensors, is_constant, shared_objections, tflite_name
-from compiler_core.ir import ABSENT, DType, Module, Node, Value
-from compiler_core.reporting.deployment import Delegation, Fallback
+from compiler_core.devices.delegates import (
+    NO_KERNEL,
+    computed_tensors,
+    shared_objections,
+    tflite_name,
+)
+from compiler_core.ir import DType, Node, Value
 
-_OPERATORS = frozenset(
-    """
+_NAMES = """
     ABS ADD ADD_N ATAN2 AVERAGE_POOL_2D BATCH_MATMUL BITCAST CAST CEIL CONCATENATION CONV_2D COS
     CUMSUM DENSIFY DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE DIV DYNAMIC_UPDATE_SLICE ELU
     EMBEDDING_LOOKUP EQUAL EXP FLOOR FLOOR_DIV FLOOR_MOD FULLY_CONNECTED GATHER GELU GREATER
@@ -22,8 +24,8 @@ _OPERATORS = frozenset(
     RELU_N1_TO_1 RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_V2 RIGHT_SHIFT ROUND RSQRT
     SELECT SELECT_V2 SIGN SIN SLICE SOFTMAX SPACE_TO_DEPTH SPLIT SPLIT_V SQRT SQUARE
     SQUARED_DIFFERENCE STRIDED_SLICE SUB SUM TANH TILE TOPK_V2 TRANSPOSE TRANSPOSE_CONV
-    """.split()
-)
+"""
+_OPERATORS = frozenset(_NAMES.split())
 _CASTS = [{DType.FLOAT32, other} for other in (DType.FLOAT32, DType.INT32, DType.BOOL)]
 
 
@@ -50,7 +52,9 @@ def _objections(node: Node) -> Iterator[Objection]:
         case ops.StridedSlice() if op.shrink_axis_mask:
             yield Objection("the slice drops an axis", ())
         case ops.MirrorPad(mode=ops.Mirror.SYMMETRIC):
-            yield Objection("it mirrors only without repeating the edge", [movement.mirror_by_gathering])
+            yield Objection(
+                "it mirrors only without repeating the edge", [movement.mirror_by_gathering]
+            )
         case ops.Softmax() if op.beta != 1:
             yield Objection("beta is not 1", ())
         case ops.Gather() if node.inputs[1].rank != 1:
@@ -60,7 +64,9 @@ def _objections(node: Node) -> Iterator[Objection]:
         case ops.Add() | ops.Mul() if not _broadcasts(*node.inputs):
             yield Objection("it does not broadcast between these ranks", ())
         case ops.Select() if any(v.rank and v.shape != node.output.shape for v in node.inputs[1:]):
-            yield Objection("it broadcasts only scalars in a selection", [movement.broadcast_for_select])
+            yield Objection(
+                "it broadcasts only scalars in a selection", [movement.broadcast_for_select]
+            )
 
 
 def _broadcasts(a: Value, b: Value) -> bool:
@@ -68,5 +74,3 @@ def _broadcasts(a: Value, b: Value) -> bool:
     if len(short) in (0, 1, len(long)):
         return True
     return len(long) == 4 and (len(short) == 3 or short in ((1, 1), (long[0], long[3])))
-
-

@@ -135,8 +135,6 @@ _RELEASES = {
 }
 
 
-
-
 def version_of(node: Node) -> int:
     return int(node.op.code.version) if isinstance(node.op, ops.Opaque) else operator_version(node)
 

@@ -2,7 +2,6 @@ import math
 
 from compiler_core import ops
 from compiler_core.ir import Node, Value
-from compiler_core.ir.costs import byte_size
 from compiler_core.passes.analysis.matching import activation_of, is_float, producer, with_scalar
 from compiler_core.passes.analysis.scalars import near
 from compiler_core.rewrite import Declined, Rewriter, rule

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
-from compiler_core.ir import DType, Quantization, Symbol
 from compiler_core.devices.knobs import all_passes
+from compiler_core.ir import DType, Quantization, Symbol
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from tests.helpers.nets import BATCH, Net, Optimized

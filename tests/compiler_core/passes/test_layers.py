@@ -131,9 +131,7 @@ def test_a_bias_crosses_a_sum(build, outcome):
 def test_a_lone_batch_norm_becomes_depthwise(depth, shift, outcome):
     def build(n):
         x = n(ops.Conv2D(), n.input(1, 24, 24, 2), n.weights(depth, 1, 1, 2))
-        return chain(
-            n, x, (MUL, n.weights(depth)), (ops.Add(RELU), n.weights(*shift))
-        )
+        return chain(n, x, (MUL, n.weights(depth)), (ops.Add(RELU), n.weights(*shift)))
 
     check("convert_batch_norm_to_depthwise", build, outcome)
 

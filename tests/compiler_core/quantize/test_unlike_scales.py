@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
-from compiler_core.errors import CompileError
 from compiler_core.devices.knobs import enabled_passes
+from compiler_core.errors import CompileError
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import run_rules
 from tests.helpers import litert

@@ -118,7 +118,11 @@ def random_network(seed):
 def random_knobs(seed):
     random = np.random.default_rng(seed)
     share_on = random.choice([0, 0.5, 0.8, 1, 1])
-    return {name: bool(random.random() < share_on) for name, rule in all_passes().items() if rule.default}
+    return {
+        name: bool(random.random() < share_on)
+        for name, rule in all_passes().items()
+        if rule.default
+    }
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,12 +1,10 @@
 from compiler_core import ops
-from compiler_core.devices.cpu.costs import COSTS
 from compiler_core.ir import Node
 from compiler_core.passes.analysis.affine import affine_before, as_affine, per_channel
 from compiler_core.passes.analysis.infinities import refusal_to_convolve
 from compiler_core.passes.analysis.matching import activation_of
 from compiler_core.passes.analysis.rounding import refusal_to_round
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
-
 
 
 @rule(ops.Arithmetic, phase=Phase.FINISH)

@@ -1,5 +1,4 @@
 from compiler_core import ops
-from compiler_core.devices.cpu.costs import COSTS
 from compiler_core.ir import Node, product
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes.analysis.boxes import sliced

@@ -1,7 +1,6 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.devices.cpu.costs import COSTS
 from compiler_core.ir import Node
 from compiler_core.passes.analysis.infinities import refusal_to_convolve
 from compiler_core.passes.analysis.matching import is_float

@@ -11,7 +11,6 @@ from compiler_core.passes.analysis.reshaping import reshaped
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 
-
 @rule(ops.Pad, phase=Phase.FINISH)
 def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
     """Pad a large image with few channels row by row. XNNPACK would copy it pixel by pixel.
@@ -27,7 +26,9 @@ def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
     if margins[3].any() or not margins[2].any() or not depth:
         return None
     # XNNPACK makes such a padding part of the convolution.
-    if height * width < COSTS.least_padded_pixels or only_user(result, ops.Conv2D, ops.DepthwiseConv2D):
+    if height * width < COSTS.least_padded_pixels or only_user(
+        result, ops.Conv2D, ops.DepthwiseConv2D
+    ):
         return None
     # The reshape would only add an axis, and `move_pad_to_convolution` would undo this.
     if depth == 1 and feeds_only_windows(result):

@@ -7,7 +7,6 @@ from compiler_core.passes.analysis.matching import float_weights, refusal_to_gro
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 
-
 @rule(ops.DepthwiseConv2D, phase=Phase.FINISH)
 def split_large_depthwise(node: Node, edit: Rewriter) -> Declined | None:
     """Run a depthwise kernel of more than 25 taps as a sum of smaller ones. That adds operators,

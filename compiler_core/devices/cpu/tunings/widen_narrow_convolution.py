@@ -14,7 +14,6 @@ from compiler_core.passes.analysis.reshaping import reshaped
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 
-
 @rule(ops.Conv2D, phase=Phase.FINISH)
 def widen_narrow_convolution(node: Node, edit: Rewriter) -> Declined | None:
     """Let a convolution with at most four output channels compute several neighbouring pixels as
