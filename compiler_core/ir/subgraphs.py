@@ -14,11 +14,15 @@ def build_subgraph(
     """`body(builder, *inputs)` gives the outputs."""
     graph = Graph(name)
     inputs = [graph.add_input(f"arg{index}", type) for index, type in enumerate(types)]
-    for index, value in enumerate(body(Builder(graph, caller.origin), *inputs)):
-        # An input that is handed straight back keeps its name, and so needs no copy.
-        passes_through = index < len(inputs) and value is inputs[index]
-        graph.add_output(value.name if passes_through else f"result{index}", value)
+    add_results(graph, body(Builder(graph, caller.origin), *inputs))
     return graph
+
+
+def add_results(graph: Graph, results: Sequence[Value]) -> None:
+    for index, value in enumerate(results):
+        # An input that is handed straight back keeps its name, and so needs no copy.
+        passes_through = index < len(graph.inputs) and value is graph.inputs[index]
+        graph.add_output(value.name if passes_through else f"result{index}", value)
 
 
 def inline_graph(build: Builder, graph: Graph, arguments: Sequence[Value]) -> list[Value]:

@@ -61,7 +61,8 @@ def _labels(text: str, spare: int) -> list[str]:
 
 def _diagonal(build: Builder, term: _Term) -> _Term:
     """While a label is repeated: its two axes, flattened, hold the diagonal at every n + 1."""
-    while repeated := next((x for x in term.labels if term.labels.count(x) > 1), None):
+    while len(set(term.labels)) < len(term.labels):
+        repeated = next(label for label in term.labels if term.labels.count(label) > 1)
         pair = [axis for axis, label in enumerate(term.labels) if label == repeated][:2]
         others = [axis for axis in range(len(term.labels)) if axis not in pair]
         square = compose.transpose(build, term.value, others + pair)
@@ -82,7 +83,7 @@ def _summed(build: Builder, term: _Term, kept: Collection[str]) -> _Term:
     return _Term(value, [label for label in term.labels if label in kept])
 
 
-def _without_stretched(build: Builder, term: _Term, other: _Term) -> _Term:
+def _without_broadcast_axes(build: Builder, term: _Term, other: _Term) -> _Term:
     """Drops the axes of size 1 that broadcast against the other term's."""
     theirs = dict(zip(other.labels, other.value.shape, strict=True))
     sizes = zip(term.labels, term.value.shape, strict=True)
@@ -92,7 +93,7 @@ def _without_stretched(build: Builder, term: _Term, other: _Term) -> _Term:
 
 
 def _contract(build: Builder, a: _Term, b: _Term, kept: set[str]) -> _Term:
-    a, b = _without_stretched(build, a, b), _without_stretched(build, b, a)
+    a, b = _without_broadcast_axes(build, a, b), _without_broadcast_axes(build, b, a)
     a, b = _summed(build, a, kept | set(b.labels)), _summed(build, b, kept | set(a.labels))
     batch = [x for x in a.labels if x in b.labels and x in kept]
     inner = [x for x in a.labels if x not in kept]

@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 
 from compiler_core import ops
-from compiler_core.ir import Builder, DType, Value
-from compiler_core.nn.refusal import Unsupported
-from compiler_core.ops.compose import cast, log1p
+from compiler_core.ir import Builder, Value
+from compiler_core.ops.compose import log1p
 
 # From here on, x² + 1 is x² in float32.
 _LARGE = 2.0**13
@@ -75,23 +74,3 @@ FORMULAS: dict[str, Callable[[Builder, Value], Value]] = {
     "Sinh": lambda build, x: build(ops.Mul(), build(ops.Tanh(), x), _cosh(build, x)),
     "Tan": _tan,
 }
-
-
-def _and(build: Builder, a: Value, b: Value) -> Value:
-    """x + y = (x xor y) + 2 · (x and y). On the halves of a and b, that cannot overflow."""
-    x, y = (build(ops.RightShift(), whole, 1) for whole in (a, b))
-    upper = build(ops.Sub(), build(ops.Add(), x, y), build(ops.BitwiseXor(), x, y))
-    lowest = build(ops.Mul(), build(ops.FloorMod(), a, 2), build(ops.FloorMod(), b, 2))
-    return build(ops.Add(), upper, lowest)
-
-
-def bitwise(build: Builder, operator: str, *inputs: Value) -> Value:
-    """TFLite has XOR alone, up to 32 bits, and the rest follow from it. One input is inverted."""
-    dtype = inputs[0].dtype
-    if dtype.numpy.itemsize > 4:
-        raise Unsupported(f"the type {dtype}")
-    a, b, *_ = (*(cast(build, x, DType.INT32) for x in inputs), build.ints(-1))
-    result = _and(build, a, b) if operator == "BitwiseAnd" else build(ops.BitwiseXor(), a, b)
-    if operator == "BitwiseOr":
-        result = build(ops.BitwiseXor(), result, _and(build, a, b))
-    return cast(build, result, dtype)

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from compiler_core import ops
-from compiler_core.ir import Builder, Graph, TensorType, Value, unknown
-from compiler_core.ir.subgraphs import build_subgraph
+from compiler_core.ir import Builder, Dim, Graph, TensorType, Value, unknown
+from compiler_core.ir.subgraphs import add_results
 from compiler_core.nn.refusal import Unsupported
+from compiler_core.nn.sizes import as_scalar
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size
 
@@ -13,6 +16,71 @@ _BLOCK = 128
 
 # body(build, its own inputs, the shared tensors as seen from inside) gives the results.
 Body = Callable[[Builder, list[Value], list[Value]], Sequence[Value]]
+# one_round(build, its number, the variables, the shared tensors) gives whether to go on, the new
+# variables, and an element for each stack.
+Round = Callable[[Builder, Value, list[Value], list[Value]], list[Value]]
+
+
+class Subgraph:
+    """A graph being built, and the caller's tensors that it has to be given."""
+
+    def __init__(self, caller: Builder, role: str) -> None:
+        self.graph = Graph(f"{caller.origin.name}/{role}")
+        self.build = Builder(self.graph, caller.origin)
+        self.arguments: list[Value] = []
+
+    def parameter(self, outer: Value, type: TensorType) -> Value:
+        """An input of which only the type is known, as it may differ from call to call."""
+        self.arguments.append(outer)
+        return self.graph.add_input(f"arg{len(self.graph.inputs)}", type)
+
+    def captured(self, outer: Value) -> Value:
+        """The caller's tensor as seen from inside. A constant stays one, and needs no input."""
+        if outer.known is not None:
+            return self.build.constant(outer.known)
+        inner = self.parameter(outer, outer.type)
+        inner.content = outer.content
+        return inner
+
+    def finish(self, results: Sequence[Value]) -> Graph:
+        add_results(self.graph, results)
+        return self.graph
+
+
+class Widening:
+    """Finds types that hold for a loop's variables in every round. The body is built again with
+    the widened types until they no longer change."""
+
+    def __init__(self) -> None:
+        self._opened: set[Dim] = set()
+
+    def widened(self, before: TensorType, after: TensorType) -> TensorType:
+        """The type before a round, with the sizes open that the round changes."""
+        if before.rank != after.rank:
+            raise Unsupported("loop values whose rank varies")
+        return before.with_shape(map(self._either, before.shape, after.shape))
+
+    def _either(self, before: Dim, after: Dim) -> Dim:
+        if before == after or before in self._opened:
+            return before
+        size = unknown()
+        self._opened.add(size)
+        return size
+
+
+def subgraph(
+    build: Builder,
+    role: str,
+    own: Sequence[Value],
+    shared: Sequence[Value],
+    body: Body,
+    types: Sequence[TensorType] | None = None,
+) -> Graph:
+    """Its inputs are like `own`, or have these types; then come `passed_in(shared)`."""
+    inner = Subgraph(build, role)
+    inputs = list(map(inner.parameter, own, types or [value.type for value in own]))
+    seen = {value: inner.captured(value) for value in dict.fromkeys(shared)}
+    return inner.finish(body(inner.build, inputs, [seen[value] for value in shared]))
 
 
 def passed_in(shared: Sequence[Value]) -> list[Value]:
@@ -20,52 +88,22 @@ def passed_in(shared: Sequence[Value]) -> list[Value]:
     return [value for value in dict.fromkeys(shared) if value.known is None]
 
 
-def subgraph(
-    build: Builder, role: str, types: Sequence[TensorType], shared: Sequence[Value], body: Body
-) -> Graph:
-    """Its inputs are its own, of these types, and then `passed_in(shared)`."""
-    passed = passed_in(shared)
-
-    def fill(inner: Builder, *inputs: Value) -> Sequence[Value]:
-        seen = dict(zip(passed, inputs[len(types) :], strict=True))
-        for outer, value in seen.items():
-            value.content = outer.content
-        views = [
-            seen[value] if value.known is None else inner.constant(value.known) for value in shared
-        ]
-        return body(inner, list(inputs[: len(types)]), views)
-
-    name = f"{build.origin.name}/{role}"
-    return build_subgraph(build, name, [*types, *(value.type for value in passed)], fill)
-
-
 def while_loop(
     build: Builder, initial: Sequence[Value], shared: Sequence[Value], condition: Body, body: Body
 ) -> list[Value]:
-    """The body is built again, with those sizes open, for as long as it changes further sizes."""
-    types = [value.type for value in initial]
-    opened: set[tuple[int, int]] = set()
+    """The final values of the loop's variables, whose sizes may change from round to round."""
 
-    def step(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
-        return [*body(inner, carried, views), *inner.graph.inputs[len(initial) :]]
+    def step(inner: Builder, variables: list[Value], captured: list[Value]) -> list[Value]:
+        return [*body(inner, variables, captured), *inner.graph.inputs[len(initial) :]]
 
+    types, widening = [value.type for value in initial], Widening()
     while True:
-        graph = subgraph(build, "body", types, shared, step)
-        changed = set()
-        for slot, (before, result) in enumerate(zip(types, graph.outputs, strict=False)):
-            if before.rank != result.rank:
-                raise Unsupported("a carried tensor whose rank changes")
-            changed |= {(slot, a) for a, dim in enumerate(before.shape) if dim != result.shape[a]}
-        if changed <= opened:
+        graph = subgraph(build, "body", initial, shared, step, types)
+        widened = list(map(widening.widened, types, (result.type for result in graph.outputs)))
+        if widened == types:
             break
-        opened |= changed
-        types = [
-            type.with_shape(
-                unknown() if (slot, a) in opened else n for a, n in enumerate(type.shape)
-            )
-            for slot, type in enumerate(types)
-        ]
-    op = ops.While(subgraph(build, "condition", types, shared, condition), graph)
+        types = widened
+    op = ops.While(subgraph(build, "condition", initial, shared, condition, types), graph)
     return list(build.node(op, [*initial, *passed_in(shared)]).outputs[: len(initial)])
 
 
@@ -74,11 +112,11 @@ def counted_loop(
 ) -> list[Value]:
     """Runs `count` times. The body's first input is the number of the round, from 0."""
 
-    def goes_on(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
-        return [inner(ops.Less(), carried[0], views[0])]
+    def goes_on(inner: Builder, variables: list[Value], captured: list[Value]) -> list[Value]:
+        return [inner(ops.Less(), variables[0], captured[0])]
 
-    def step(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
-        return [inner(ops.Add(), carried[0], 1), *body(inner, carried, views[1:])]
+    def step(inner: Builder, variables: list[Value], captured: list[Value]) -> list[Value]:
+        return [inner(ops.Add(), variables[0], 1), *body(inner, variables, captured[1:])]
 
     return while_loop(build, [build.like(count, 0), *initial], [count, *shared], goes_on, step)[1:]
 
@@ -86,7 +124,7 @@ def counted_loop(
 def stacking_loop(
     build: Builder, count: Size, initial: Sequence[Value], shared: Sequence[Value], body: Body
 ) -> list[Value]:
-    """A counted loop whose body gives one more result, shaped like the first carried tensor. The
+    """A counted loop whose body gives one more result, shaped like the first variable. The
     stack of those follows the final tensors.
 
     LiteRT copies what a loop carries in every round. So an inner loop fills a short block, and only
@@ -101,17 +139,19 @@ def stacking_loop(
         place = compose.vector(build, [at] + [0] * len(row_sizes))
         return build(ops.DynamicUpdateSlice(), stack, rows, place)
 
-    def one_row(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
-        at, *states, block = carried
-        *states, row = body(inner, [inner(ops.Add(), at, views[0]), *states], views[1:])
+    def one_row(inner: Builder, variables: list[Value], captured: list[Value]) -> list[Value]:
+        at, *states, block = variables
+        *states, row = body(inner, [inner(ops.Add(), at, captured[0]), *states], captured[1:])
         return [*states, written(inner, block, inner(ops.ExpandDims(0), row), at)]
 
-    def one_block(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
-        number, *states, stack = carried
+    def one_block(inner: Builder, variables: list[Value], captured: list[Value]) -> list[Value]:
+        number, *states, stack = variables
         start = inner(ops.Mul(), number, _BLOCK)
-        rounds = inner(ops.Minimum(), inner(ops.Sub(), views[0], start), _BLOCK)
+        rounds = inner(ops.Minimum(), inner(ops.Sub(), captured[0], start), _BLOCK)
         block = blank(inner, _BLOCK, compose.sizes_of(inner, states[0]))
-        *states, block = counted_loop(inner, rounds, [*states, block], [start, *views[1:]], one_row)
+        *states, block = counted_loop(
+            inner, rounds, [*states, block], [start, *captured[1:]], one_row
+        )
         return [*states, written(inner, stack, block, start)]
 
     if isinstance(count, int) and count <= 2 * _BLOCK:
@@ -122,3 +162,68 @@ def stacking_loop(
     *final, stack = counted_loop(build, blocks, [*initial, stack], [total, *shared], one_block)
     size = compose.vector(build, [count, *row_sizes])
     return [*final, build(ops.Slice(), stack, build.ints([0] * stack.rank), size)]
+
+
+def collecting_loop(
+    build: Builder,
+    limit: Value,
+    goes_on: Value,
+    initial: Sequence[Value],
+    shared: Sequence[Value],
+    one_round: Round,
+) -> list[Value]:
+    """Runs at most `limit` rounds, for as long as they say to go on.
+
+    Gives the final variables, and then each round's elements stacked along a new first axis.
+    """
+    count = len(initial)
+
+    def first_round(inner: Builder, own: list[Value], captured: list[Value]) -> list[Value]:
+        return one_round(inner, own[0], own[1:], captured)
+
+    trial = subgraph(build, "trial", [limit, *initial], shared, first_round)
+    elements = [value.type for value in trial.outputs[1 + count :]]
+    # Elements pile up flat, beside their shape, which only the body may know.
+    piles = [build.constant(np.zeros(0, type.dtype.numpy)) for type in elements]
+    shapes = [build.ints([1, *(n if isinstance(n, int) else 0 for n in t.shape)]) for t in elements]
+    decisions = []
+
+    def condition(inner: Builder, variables: list[Value], captured: list[Value]) -> list[Value]:
+        number, again, *_ = variables
+        return [inner(ops.LogicalAnd(), inner(ops.Less(), number, captured[0]), again)]
+
+    def body(inner: Builder, variables: list[Value], captured: list[Value]) -> list[Value]:
+        number, _, *rest = variables
+        again, *results = one_round(inner, number, rest[:count], captured[1:])
+        decisions.append(again)
+        rows = [inner(ops.ExpandDims(0), element) for element in results[count:]]
+        new_piles = [
+            inner(ops.Concat(0), pile, compose.reshape(inner, row, [-1]))
+            for pile, row in zip(rest[count:], rows, strict=False)
+        ]
+        counters = inner(ops.Add(), number, 1), as_scalar(inner, again)
+        new_shapes = [compose.shape_of(inner, row) for row in rows]
+        return [*counters, *results[:count], *new_piles, *new_shapes]
+
+    start = [build.like(limit, 0), goes_on, *initial, *piles, *shapes]
+    rounds, _, *final = while_loop(build, start, [limit, *shared], condition, body)
+    # Only the body as last built holds for every round.
+    never_stops = goes_on.known and decisions[-1].known
+    length = compose.int32(build, limit if never_stops and limit.known is not None else rounds)
+    piles, shapes = final[count : count + len(elements)], final[count + len(elements) :]
+    stacks = [
+        _stacked(build, pile, length, shape, type)
+        for pile, shape, type in zip(piles, shapes, elements, strict=True)
+    ]
+    return [*final[:count], *stacks]
+
+
+def _stacked(
+    build: Builder, pile: Value, length: Value, shape: Value, element: TensorType
+) -> Value:
+    sizes = [
+        dim if isinstance(dim, int) else compose.element(build, shape, axis)
+        for axis, dim in enumerate(element.shape, 1)
+    ]
+    rows = build(ops.Maximum(), length, 0)
+    return build(ops.Reshape(), pile, compose.vector(build, [rows, *sizes]))

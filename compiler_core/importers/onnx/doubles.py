@@ -1,8 +1,8 @@
 """float64 arithmetic on sizes, such as floor(length · 0.7), which float32 puts off by one.
 
 Every float64 tensor is lowered in float32. One that follows from wide integers and small constants
-gets an exact twin too, which is used only where its last bits can decide a result. Unused twins are
-dropped with the rest of the scaffolding.
+is also computed in float64, which is used only where its last bits can decide a result. Unused
+float64 values are dropped with all other dead nodes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -47,64 +47,67 @@ _MOVING = ("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqu
 
 
 class Doubles:
-    """The exact twins of one graph's tensors, by name."""
+    """The float64 values of one graph's tensors, by name."""
 
-    def __init__(self, build: Build, twins: Mapping[str, Value] | None = None) -> None:
-        self._build, self._twins = build, dict(twins or {})
+    def __init__(self, build: Build, by_name: Mapping[str, Value] | None = None) -> None:
+        self._build, self._by_name = build, dict(by_name or {})
 
     def seen_from(self, inner: Build) -> "Doubles":
         """A branch or a loop body sees the constant ones."""
-        known = {name: x.known for name, x in self._twins.items() if x.known is not None}
+        known = {name: x.known for name, x in self._by_name.items() if x.known is not None}
         return Doubles(inner, {name: inner.constant(array) for name, array in known.items()})
 
     def store(self, name: str, tensor: object) -> None:
         if not isinstance(tensor, TensorProto) or tensor.data_type != TensorProto.DOUBLE:
             return
         if element_count(tensor) <= SMALL:
-            self._twins[name] = self._build.constant(to_array(tensor))
+            self._by_name[name] = self._build.constant(to_array(tensor))
 
     def follow(
         self, node: OnnxNode, inputs: Sequence[Tensor | None], result: Value
     ) -> Value | None:
-        """Gives the node's result a twin if it can, and returns a better result if there is one."""
-        name, twins = node.proto.output[0], [self._twins.get(x) for x in node.proto.input]
+        """Computes the node in float64 too if it can. Returns a better result if there is one."""
+        name, doubles = node.proto.output[0], [self._by_name.get(x) for x in node.proto.input]
         if node.op == "Constant":
             self.store(name, node.get("value"))
         elif node.op in ("Cast", "CastLike") and isinstance(inputs[0], Value):
-            return self._cast(node, inputs[0], result.dtype, twins)
-        elif node.op in _MOVING and twins[0] and (node.op != "Concat" or all(twins)):
+            return self._cast(node, inputs[0], result.dtype, doubles)
+        elif node.op in _MOVING and doubles[0] and (node.op != "Concat" or all(doubles)):
             bits = [
-                self._viewed(a, DType.INT64) if a else b for a, b in zip(twins, inputs, strict=True)
+                self._viewed(a, DType.INT64) if a else b
+                for a, b in zip(doubles, inputs, strict=True)
             ]
             moved = LOWERINGS[node.op](self._build, node, *bits)
             assert isinstance(moved, Value)
-            self._twins[name] = self._viewed(moved, DType.FLOAT64)
-        elif (op := (_SMOOTH | _SENSITIVE).get(node.op)) and all(twins):
-            exact = self._applied(op, [twin for twin in twins if twin])
+            self._by_name[name] = self._viewed(moved, DType.FLOAT64)
+        elif (op := (_SMOOTH | _SENSITIVE).get(node.op)) and all(doubles):
+            exact = self._applied(op, [x for x in doubles if x])
             if exact is None or exact.dtype is DType.BOOL:
                 return exact
-            self._twins[name] = exact
+            self._by_name[name] = exact
             if node.op in _SENSITIVE:
                 return self._converted(exact, DType.FLOAT32)
         return None
 
-    def _cast(self, node: OnnxNode, x: Value, to: DType, twins: list[Value | None]) -> Value | None:
+    def _cast(
+        self, node: OnnxNode, x: Value, to: DType, doubles: list[Value | None]
+    ) -> Value | None:
         if to.is_integer:
-            return twins[0] and self._converted(twins[0], to)
-        gives_double = node["to"] == TensorProto.DOUBLE if node.op == "Cast" else bool(twins[1])
+            return doubles[0] and self._converted(doubles[0], to)
+        gives_double = node["to"] == TensorProto.DOUBLE if node.op == "Cast" else bool(doubles[1])
         is_small_constant = x.known is not None and x.known.size <= SMALL
-        is_exact = twins[0] or is_small_constant or x.dtype in (DType.INT32, DType.INT64)
+        is_exact = doubles[0] or is_small_constant or x.dtype in (DType.INT32, DType.INT64)
         if gives_double and is_exact:
-            self._twins[node.proto.output[0]] = self._converted(twins[0] or x, DType.FLOAT64)
+            self._by_name[node.proto.output[0]] = self._converted(doubles[0] or x, DType.FLOAT64)
         return None
 
-    def _applied(self, op: Op, twins: list[Value]) -> Value | None:
-        if len(twins) != (2 if isinstance(op, ops.Binary) else 1):
+    def _applied(self, op: Op, doubles: list[Value]) -> Value | None:
+        if len(doubles) != (2 if isinstance(op, ops.Binary) else 1):
             return None
-        if any(x.known is None for x in twins):
-            return apply_exactly(self._build, op, twins)
+        if any(x.known is None for x in doubles):
+            return apply_exactly(self._build, op, doubles)
         with np.errstate(all="ignore"):
-            return self._build.constant(op.evaluate(*(x.known for x in twins)))
+            return self._build.constant(op.evaluate(*(x.known for x in doubles)))
 
     def _converted(self, x: Value, dtype: DType) -> Value:
         converted = compose.cast(self._build, x, dtype)

@@ -165,14 +165,19 @@ class _Reader:
             raise irregular(end)
         first, second = (list(side) for side in zip(*construct.merges.values(), strict=True))
         if isinstance(construct, Branch):
-            op, depth, leading, carried = "If", len(construct.place) + 1, [construct.predicate], []
+            op, depth, leading, loop_vars = (
+                "If",
+                len(construct.place) + 1,
+                [construct.predicate],
+                [],
+            )
             results = [first, second]
         else:
             op, depth, leading = "While", len(construct.place), first
-            carried, results = [Ref(name) for name in construct.merges], [[construct.predicate]]
+            loop_vars, results = [Ref(name) for name in construct.merges], [[construct.predicate]]
             results.append(second)
 
-        given, outside = {*carried, *self._fed}, _Region([], {}, {})
+        given, outside = {*loop_vars, *self._fed}, _Region([], {}, {})
         regions = [
             self.walk(self._producers(refs, depth, given, outside), depth, given)
             for refs in results
@@ -182,7 +187,7 @@ class _Reader:
         if op == "While":
             results[1] += free
         blocks = [
-            Block(carried + free, r.nodes, refs) for r, refs in zip(regions, results, strict=True)
+            Block(loop_vars + free, r.nodes, refs) for r, refs in zip(regions, results, strict=True)
         ]
         name = f"{end} ({op.lower()})"
         while name in self._graph.nodes:
@@ -205,7 +210,8 @@ def pruned(block: Block, ports: Collection[int], effects: bool = True) -> Block:
             else:
                 wanted[ref.node].add(ref.port)
 
-    use(results := [ref if port in ports else UNUSED for port, ref in enumerate(block.results)])
+    results = [ref if port in ports else UNUSED for port, ref in enumerate(block.results)]
+    use(results)
     nodes = []
     for node in reversed(block.nodes):
         if node.name in wanted or (effects and has_effects(node)):
@@ -224,8 +230,10 @@ def pruned_compound(node: TfNode, ports: set[int], effects: bool) -> Compound:
     if node.op == "While":
         condition = pruned(node.blocks[0], [0], effects)
         taken = ports | read_by(condition)
-        while not read_by(body := pruned(node.blocks[1], taken, effects)) <= taken:
+        body = pruned(node.blocks[1], taken, effects)
+        while not read_by(body) <= taken:
             taken |= read_by(body)
+            body = pruned(node.blocks[1], taken, effects)
         blocks = [condition, body]
     else:
         blocks = [pruned(block, ports, effects) for block in node.blocks]

@@ -7,7 +7,8 @@ from compiler_core import ops
 from compiler_core.importers.tensorflow.blocks import Block, Compound, has_effects, pruned_compound
 from compiler_core.importers.tensorflow.items import Item, tensors_in, with_tensors
 from compiler_core.importers.tensorflow.tensor_lists import Listed, Stacked, TensorList
-from compiler_core.ir import Builder, Dim, Dims, DType, Graph, TensorType, Value, unknown
+from compiler_core.ir import Builder, Dims, DType, TensorType, Value
+from compiler_core.nn.loops import Subgraph, Widening
 from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops.compose import Size, scalar, size_product, sizes_of
 
@@ -21,7 +22,8 @@ MAX_UNROLLED_NODES = 2000
 
 def lower_compound(run: Run, b: Builder, node: Compound, inputs: Sequence[Item]) -> list[Item]:
     if node.op == "While":
-        if (trips := _trips_to_unroll(run, b, node, inputs)) is None:
+        trips = _trips_to_unroll(run, b, node, inputs)
+        if trips is None:
             return _Loop(run, b, node, inputs).lower()
         for _ in range(trips):
             inputs = run(node.blocks[1], b, inputs)
@@ -32,43 +34,18 @@ def lower_compound(run: Run, b: Builder, node: Compound, inputs: Sequence[Item])
     return _branch(b, _truth(b, inputs[0]), inputs[1:], arms)
 
 
-class _Subgraph:
-    """A graph being built, and the caller's tensors that it has to be given."""
-
-    def __init__(self, caller: Builder, role: str) -> None:
-        self.graph = Graph(f"{caller.origin.name}/{role}")
-        self.b = Builder(self.graph, caller.origin)
-        self.arguments: list[Value] = []
-
-    def take(
-        self, items: Sequence[Item], changing: Mapping[int, list[TensorType]] | None = None
-    ) -> list[Item]:
-        """The items as seen from inside. Of those that are `changing`, only types are known."""
-        inside = []
-        for slot, item in enumerate(items):
-            if changing and slot in changing:
-                tensors = map(self._parameter, tensors_in(item), changing[slot])
-            else:
-                tensors = map(self._fixed, tensors_in(item))
-            inside.append(with_tensors(item, tensors))
-        return inside
-
-    def give(self, results: Sequence[Value]) -> Graph:
-        for index, value in enumerate(results):
-            passes_through = self.graph.inputs[index : index + 1] == [value]
-            self.graph.add_output(value.name if passes_through else f"result{index}", value)
-        return self.graph
-
-    def _fixed(self, outer: Value) -> Value:
-        if outer.known is not None:
-            return self.b.constant(outer.known)
-        inner = self._parameter(outer, outer.type)
-        inner.content = outer.content
-        return inner
-
-    def _parameter(self, outer: Value, type: TensorType) -> Value:
-        self.arguments.append(outer)
-        return self.graph.add_input(f"arg{len(self.graph.inputs)}", type)
+def _seen_from(
+    inner: Subgraph, items: Sequence[Item], changing: Mapping[int, list[TensorType]] | None = None
+) -> list[Item]:
+    """The items inside a subgraph. Of those that are `changing`, only the types are known."""
+    inside = []
+    for slot, item in enumerate(items):
+        if changing and slot in changing:
+            tensors = map(inner.parameter, tensors_in(item), changing[slot])
+        else:
+            tensors = map(inner.captured, tensors_in(item))
+        inside.append(with_tensors(item, tensors))
+    return inside
 
 
 def _truth(b: Builder, item: Item) -> Value:
@@ -95,16 +72,19 @@ def _case(arms: Sequence[_Arm], first: int, b: Builder, inputs: Sequence[Item]) 
 
 def _branch(b: Builder, flag: Value, inputs: Sequence[Item], arms: Sequence[_Arm]) -> list[Item]:
     if flag.known is not None:
-        return arms[not flag.known](b, inputs)
-    sides = _Subgraph(b, "then"), _Subgraph(b, "else")
-    first, second = (arm(side.b, side.take(inputs)) for arm, side in zip(arms, sides, strict=True))
+        taken = arms[0] if flag.known else arms[1]
+        return taken(b, inputs)
+    sides = Subgraph(b, "then"), Subgraph(b, "else")
+    first, second = (
+        arm(side.build, _seen_from(side, inputs)) for arm, side in zip(arms, sides, strict=True)
+    )
     for port, (x, y) in enumerate(zip(first, second, strict=True)):
         if isinstance(x, TensorList) and isinstance(y, TensorList):
-            first[port], second[port] = _alike(sides[0].b, x, y), _alike(sides[1].b, y, x)
+            first[port], second[port] = _alike(sides[0].build, x, y), _alike(sides[1].build, y, x)
         elif x is not y:
             _require_same_kind(x, y, "results")
     graphs = [
-        side.give([tensor for item in results for tensor in tensors_in(item)])
+        side.finish([tensor for item in results for tensor in tensors_in(item)])
         for side, results in zip(sides, (first, second), strict=True)
     ]
     outputs = iter(b.node(ops.If(*graphs), [flag, *sides[0].arguments]).outputs)
@@ -140,28 +120,29 @@ def _trips_to_unroll(run: Run, b: Builder, node: Compound, inputs: Sequence[Item
     if any(map(has_effects, node.blocks[0].nodes)):
         return None
     condition, body = pruned_compound(node, set(), effects=False).blocks
-    scratch = _Subgraph(b, "count")
-    values = scratch.take(inputs)
-    most = min(MAX_UNROLLED_TRIPS, MAX_UNROLLED_NODES // max(_weight(node.blocks[1]), 1))
+    scratch = Subgraph(b, "count")
+    values = _seen_from(scratch, inputs)
+    most = min(MAX_UNROLLED_TRIPS, MAX_UNROLLED_NODES // max(_node_count(node.blocks[1]), 1))
     for trips in range(max(most, 1) + 1):
-        goes_on = _truth(scratch.b, run(condition, scratch.b, values)[0]).known
-        if goes_on is None or not goes_on:
-            return None if goes_on is None else trips
-        values = run(body, scratch.b, values)
+        goes_on = _truth(scratch.build, run(condition, scratch.build, values)[0]).known
+        if goes_on is None:
+            return None
+        if not goes_on:
+            return trips
+        values = run(body, scratch.build, values)
     return None
 
 
-def _weight(block: Block) -> int:
+def _node_count(block: Block) -> int:
     """About how many nodes the block may become."""
-    weight = 0
+    count = 0
     for node in block.nodes:
         if isinstance(node, Compound):
-            weight += sum(map(_weight, node.blocks)) * (
-                MAX_UNROLLED_TRIPS if node.op == "While" else 1
-            )
-        else:
-            weight += bool(node.inputs) and node.op not in ("Identity", "_Forward")
-    return weight
+            repeats = MAX_UNROLLED_TRIPS if node.op == "While" else 1
+            count += repeats * sum(map(_node_count, node.blocks))
+        elif node.inputs and node.op not in ("Identity", "_Forward"):
+            count += 1
+    return count
 
 
 class _Loop:
@@ -172,15 +153,15 @@ class _Loop:
         self._run, self._b, self._blocks = run, b, node.blocks
         self._inputs, self._starts = inputs, list(inputs)
         self._changing: dict[int, list[TensorType]] = {}
-        self._opened: set[Dim] = set()
+        self._widening = Widening()
 
     def lower(self) -> list[Item]:
         holds = False
         while not holds:
-            body = _Subgraph(self._b, "body")
-            before = body.take(self._starts, self._changing)
-            after = self._run(self._blocks[1], body.b, before)
-            held = [self._check(body.b, slot, before, after) for slot in range(len(after))]
+            body = Subgraph(self._b, "body")
+            before = _seen_from(body, self._starts, self._changing)
+            after = self._run(self._blocks[1], body.build, before)
+            held = [self._check(body.build, slot, before, after) for slot in range(len(after))]
             holds = all(held)
 
         becomes = {
@@ -188,11 +169,13 @@ class _Loop:
             for slot in self._changing
             for old, new in zip(tensors_in(before[slot]), tensors_in(after[slot]), strict=True)
         }
-        body.give([becomes.get(value, value) for value in body.graph.inputs])
-        test = _Subgraph(self._b, "condition")
-        (flag,) = self._run(self._blocks[0], test.b, test.take(self._starts, self._changing))
+        body.finish([becomes.get(value, value) for value in body.graph.inputs])
+        test = Subgraph(self._b, "condition")
+        (flag,) = self._run(
+            self._blocks[0], test.build, _seen_from(test, self._starts, self._changing)
+        )
         loop = self._b.node(
-            ops.While(test.give([_truth(test.b, flag)]), body.graph), body.arguments
+            ops.While(test.finish([_truth(test.build, flag)]), body.graph), body.arguments
         )
         final = dict(zip(body.graph.inputs, loop.outputs, strict=True))
         return [
@@ -213,28 +196,20 @@ class _Loop:
                 self._starts[slot] = start = self._list_start(self._inputs[slot], new)
                 self._changing[slot] = [tensor.type for tensor in start.tensors()]
                 return False
-            after[slot] = new = (
-                _alike(inside, new, old) if not _is_even(old) else new.stacked(inside)
-            )
+            new = new.stacked(inside) if _is_even(old) else _alike(inside, new, old)
+            after[slot] = new
         else:
             _require_same_kind(old, new, "loop values")
         guessed = self._changing.get(slot)
         pairs = zip(tensors_in(old), tensors_in(new), strict=True)
-        self._changing[slot] = [self._widened(x.type, y.type) for x, y in pairs]
+        self._changing[slot] = [self._widening.widened(x.type, y.type) for x, y in pairs]
         return self._changing[slot] == guessed
-
-    def _widened(self, old: TensorType, new: TensorType) -> TensorType:
-        def either(x: Dim, y: Dim) -> Dim:
-            if x != y and x not in self._opened:
-                self._opened.add(x := unknown())
-            return x
-
-        return old.with_shape(either(x, y) for x, y in zip(old.shape, new.shape, strict=True))
 
     def _list_start(self, start: Item, written: TensorList) -> Stacked:
         """The list before the loop, with room for what the body writes to it."""
         assert isinstance(start, TensorList)
-        if (element := written.element) is None:
+        element = written.element
+        if element is None:
             raise Unsupported("a list that a loop changes but never writes to")
         sizes = self._sizes_outside(element) if isinstance(start, Listed) else []
         if _is_even(written) and sizes is not None:

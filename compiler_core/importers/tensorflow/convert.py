@@ -12,6 +12,7 @@ from compiler_core.importers.source import (
     unsupported,
 )
 from compiler_core.importers.tensorflow.bridge import Bridge
+from compiler_core.importers.tensorflow.equivalence import counterparts
 from compiler_core.importers.tensorflow.items import tensor_of
 from compiler_core.importers.tensorflow.lowerer import Lowerer
 from compiler_core.importers.tensorflow.nodes import (
@@ -26,7 +27,6 @@ from compiler_core.importers.tensorflow.plans import Plan, make_plan, observed_v
 from compiler_core.importers.tensorflow.program import Entry, Program
 from compiler_core.importers.tensorflow.runner import TensorFlowRunner
 from compiler_core.importers.tensorflow.screening import PLACEHOLDERS, writers
-from compiler_core.importers.tensorflow.twins import counterparts
 from compiler_core.ir import Builder, Graph, Module, Signature, TensorType
 from compiler_core.nn.refusal import Unsupported
 from compiler_core.settings import Settings
@@ -38,61 +38,96 @@ _LAST_VERSION_WITHOUT_SCALARS = 21
 
 
 def convert(program: Program, settings: Settings) -> Source:
+    input_names = []
     for entry in program.entries:
         _settle_inputs(program, entry)
-    spellings = [
-        s for e in program.entries for i in (e.inputs or {}).items() for s in _spellings(*i)
-    ]
-    check_names(settings.input_shapes, spellings, "input_shapes", "an input")
+        for name, ref in (entry.inputs or {}).items():
+            input_names += _spellings(name, ref)
+    check_names(settings.input_shapes, input_names, "input_shapes", "an input")
 
-    dropped = dict(program.dropped)
-    plans: dict[str, Plan] = {}
-
-    @contextmanager
-    def attempt(entry: Entry) -> Iterator[None]:
-        try:
-            yield
-        except CompileError as error:
-            plans.pop(entry.key, None)
-            dropped[entry.key] = error.message
-            if entry.key in program.required or all(e.key in dropped for e in program.entries):
-                raise
-
-    results = (ref for entry in program.entries for ref in entry.outputs.values())
-    observed = observed_variables(program.graph, results)
-    for entry in program.entries:
-        with attempt(entry):
-            plans[entry.key] = make_plan(
-                program.graph, entry.inputs, entry.outputs, observed, settings.bridge
-            )
-    # What only a dropped signature writes is a constant after all, so the others start again.
-    written = None
-    while written != (written := {name for plan in plans.values() for name in plan.written}):
+    signatures = _Signatures(program, settings)
+    signatures.plan()
+    while True:
+        written = signatures.written_variables()
         bridge = Bridge(program.graph.limits) if settings.bridge else None
-        lowerer = Lowerer(program, written, bridge)
-        graphs: dict[str, Graph] = {}
-        for entry in (entry for entry in program.entries if entry.key in plans):
-            with attempt(entry):
-                plan, pins = plans[entry.key], settings.input_shapes
-                types = [_input_type(program, entry, *each, pins) for each in plan.inputs.items()]
-                twin, plan.counterparts = _twin(plan, types, plans, graphs)
-                graphs[entry.key] = (
-                    _lower_entry(entry, plan, types, lowerer) if twin is None else twin
-                )
+        graphs = signatures.lower(Lowerer(program, written, bridge))
+        # What only a dropped signature writes is a constant after all, so the others start again.
+        if signatures.written_variables() == written:
+            break
 
-    module = Module([Signature.of(key, graphs[key]) for key in plans])
-    source = Source(program.format, module, TensorFlowRunner(program, plans))
-    source.dropped_signatures = dropped
+    module = Module([Signature.of(key, graph) for key, graph in graphs.items()])
+    source = Source(program.format, module, TensorFlowRunner(program, signatures.plans))
+    source.dropped_signatures = signatures.dropped
     if bridge and bridge.notes:
         source.importer, source.notes = "bridge", bridge.notes
     return source
 
 
+class _Signatures:
+    """A program's entries. One that fails is dropped, unless it is required or the last."""
+
+    def __init__(self, program: Program, settings: Settings) -> None:
+        self._program, self._settings = program, settings
+        self.plans: dict[str, Plan] = {}
+        # The reason for each.
+        self.dropped = dict(program.dropped)
+
+    def plan(self) -> None:
+        graph, entries = self._program.graph, self._program.entries
+        outputs = [ref for entry in entries for ref in entry.outputs.values()]
+        observed = observed_variables(graph, outputs)
+        for entry in entries:
+            with self._dropping_on_error(entry):
+                self.plans[entry.key] = make_plan(
+                    graph, entry.inputs, entry.outputs, observed, self._settings.bridge
+                )
+
+    def written_variables(self) -> set[str]:
+        return {name for plan in self.plans.values() for name in plan.written}
+
+    def lower(self, lowerer: Lowerer) -> dict[str, Graph]:
+        graphs: dict[str, Graph] = {}
+        for entry in self._program.entries:
+            if entry.key in self.plans:
+                with self._dropping_on_error(entry):
+                    graphs[entry.key] = self._graph_for(entry, lowerer, graphs)
+        return graphs
+
+    def _graph_for(self, entry: Entry, lowerer: Lowerer, earlier: Mapping[str, Graph]) -> Graph:
+        """The graph of an earlier signature that computes the same, or else a new one."""
+        plan, pins = self.plans[entry.key], self._settings.input_shapes
+        types = [
+            _input_type(self._program, entry, name, ref, pins) for name, ref in plan.inputs.items()
+        ]
+        for key, graph in earlier.items():
+            if [value.type for value in graph.inputs] != types:
+                continue
+            names = counterparts(self.plans[key], plan)
+            if names is not None:
+                plan.counterparts = names
+                return graph
+        plan.counterparts = {}
+        return _lower_entry(entry, plan, types, lowerer)
+
+    @contextmanager
+    def _dropping_on_error(self, entry: Entry) -> Iterator[None]:
+        try:
+            yield
+        except CompileError as error:
+            self.plans.pop(entry.key, None)
+            self.dropped[entry.key] = error.message
+            none_is_left = all(other.key in self.dropped for other in self._program.entries)
+            if entry.key in self._program.required or none_is_left:
+                raise
+
+
 def _spellings(name: str, ref: Ref) -> list[str]:
+    """The names by which settings may refer to an input."""
     return [name, str(ref), f"{ref.node}:{ref.port}"]
 
 
 def _settle_inputs(program: Program, entry: Entry) -> None:
+    """Finds the inputs of an entry that names none, and drops those that nothing reads."""
     if entry.inputs is not None and not entry.drops_unused_inputs:
         return
     graph = program.graph
@@ -107,20 +142,9 @@ def _settle_inputs(program: Program, entry: Entry) -> None:
     entry.inputs = {name: ref for name, ref in entry.inputs.items() if ref in needed}
 
 
-def _twin(
-    plan: Plan, types: list[TensorType], plans: Mapping[str, Plan], graphs: Mapping[str, Graph]
-) -> tuple[Graph | None, dict[str, str]]:
-    """An earlier signature's graph that serves this plan too, and their `counterparts`."""
-    for key, graph in graphs.items():
-        takes_the_same = [value.type for value in graph.inputs] == types
-        if takes_the_same and (names := counterparts(plans[key], plan)) is not None:
-            return graph, names
-    return None, {}
-
-
 def _lower_entry(entry: Entry, plan: Plan, types: list[TensorType], lowerer: Lowerer) -> Graph:
     b = Builder(Graph(entry.key))
-    inputs = [b.graph.add_input(*each) for each in zip(plan.inputs, types, strict=True)]
+    inputs = [b.graph.add_input(name, type) for name, type in zip(plan.inputs, types, strict=True)]
     if lowerer.has_state(plan.live):
         b.node(ops.CallOnce(lowerer.initializer), [])
     results = lowerer.lower(plan.block, b, inputs, is_main=True)
@@ -151,8 +175,10 @@ def _declared_shape(program: Program, node: TfNode, ref: Ref) -> list[int] | Non
     if node.op in PLACEHOLDERS or node.op == "PlaceholderWithDefault":
         shape = to_shape(node["shape"])
         is_old = program.graph.graph_def.versions.producer <= _LAST_VERSION_WITHOUT_SCALARS
-        return None if shape == [] and is_old and node.op == "Placeholder" else shape
-    if ref.port < len(recorded := node.get("_output_shapes", [])):
+        means_unknown = shape == [] and is_old and node.op == "Placeholder"
+        return None if means_unknown else shape
+    recorded = node.get("_output_shapes", [])
+    if ref.port < len(recorded):
         return to_shape(recorded[ref.port])
     return _shape_from_upstream(program, ref)
 

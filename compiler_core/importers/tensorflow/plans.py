@@ -65,8 +65,9 @@ def make_plan(
     frames = Frames(graph, everything, fed)
     controls: dict[str, list[str]] = {}
     # In TF1 control flow, a node that reads nothing from its own branch waits for a node that does.
-    while frames and (fresh := [node for node in live if node.name not in controls]):
+    while frames and any(node.name not in controls for node in live):
         running = {node.name for node in live}
+        fresh = [node for node in live if node.name not in controls]
         controls |= {node.name: frames.pivots(node, running) for node in fresh}
         pivots = (Ref(name) for names in controls.values() for name in names)
         live = graph.live([*outputs.values(), *map(Ref, effects), *pivots], fed)

@@ -1,11 +1,20 @@
-"""Bitwise operators. TFLite has XOR alone, up to 32 bits, and the rest follow from it."""
+"""Bitwise operators."""
+
+from collections.abc import Callable
 
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.ir import Builder, Value
-from compiler_core.nn import formulas
+from compiler_core.nn import bits
+
+_OPERATORS: dict[str, Callable[..., Value]] = {
+    "BitwiseAnd": bits.bitwise_and,
+    "BitwiseNot": bits.bitwise_not,
+    "BitwiseOr": bits.bitwise_or,
+    "BitwiseXor": bits.bitwise_xor,
+}
 
 
-@lowers("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot")
+@lowers(*_OPERATORS)
 def bitwise(build: Builder, node: OnnxNode, *inputs: Value) -> Value:
-    return formulas.bitwise(build, node.op, *inputs)
+    return _OPERATORS[node.op](build, *inputs)

@@ -1,6 +1,6 @@
 """If, Loop and Scan."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -14,12 +14,7 @@ from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.outcomes import InvalidNode, Tensor, TensorList
 from compiler_core.importers.registry import known
 from compiler_core.ir import Builder, DType, Graph, ShapeError, Value
-from compiler_core.nn.loops import (
-    Body,
-    passed_in,
-    subgraph,
-    while_loop,
-)
+from compiler_core.nn.loops import Body, collecting_loop, passed_in, subgraph
 from compiler_core.nn.refusal import Unsupported
 from compiler_core.nn.sizes import as_scalar
 from compiler_core.ops import compose
@@ -40,14 +35,16 @@ class _Surroundings:
         ]
 
     def run(
-        self, build: Builder, graph: GraphProto, inputs: Sequence[Tensor], views: Sequence[Value]
+        self, build: Builder, graph: GraphProto, inputs: Sequence[Tensor], captured: Sequence[Value]
     ) -> list[Tensor]:
-        """`views` stand for `values` in the graph that is being built."""
+        """`captured` stand for `values` in the graph that is being built."""
         stored = {tensor.name for tensor in graph.initializer}
         names = [slot.name for slot in graph.input if slot.name not in stored]
         if len(names) != len(inputs):
             raise ShapeError(f"its graph takes {len(names)} inputs, but is given {len(inputs)}")
-        bound = dict(_regrouped(self.by_name, iter(views))) | dict(zip(names, inputs, strict=True))
+        bound = dict(_regrouped(self.by_name, iter(captured))) | dict(
+            zip(names, inputs, strict=True)
+        )
         return self._scope.run_subgraph(Build(build.graph, build.origin), graph, bound)
 
 
@@ -68,30 +65,28 @@ def _plain(tensors: Sequence[Tensor]) -> list[Value]:
 
 @lowers("If")
 def if_(build: Builder, node: OnnxNode, condition: Value) -> Sequence[Tensor]:
-    around, branches = (
-        _Surroundings(node),
-        {role: node[f"{role}_branch"] for role in ("then", "else")},
-    )
+    around = _Surroundings(node)
+    branches = {role: node[f"{role}_branch"] for role in ("then", "else")}
     if condition.known is not None:
         taken = branches["then" if condition.known.item() else "else"]
         return around.run(build, taken, [], around.values)
 
     def lowered(branch: GraphProto) -> Body:
-        return lambda inner, _, views: _plain(around.run(inner, branch, [], views))
+        return lambda inner, _, captured: _plain(around.run(inner, branch, [], captured))
 
     # One branch often suits other input shapes than those pinned. Taking it fails in ONNX too.
     graphs: dict[str, Graph] = {}
     faults: dict[str, InvalidNode] = {}
     for role, branch in branches.items():
         try:
-            graphs[role] = subgraph(build, role, [condition.type], around.values, lowered(branch))
+            graphs[role] = subgraph(build, role, [condition], around.values, lowered(branch))
         except InvalidNode as fault:
             faults[role] = fault
     for role, error in faults.items():
         if not graphs:
             raise error
         (other,) = graphs.values()
-        graphs[role] = subgraph(build, role, [condition.type], around.values, _failing(other))
+        graphs[role] = subgraph(build, role, [condition], around.values, _failing(other))
         node.scope.notes.append(
             f"The {role} branch of {build.origin.name!r} fails when it is taken: {error}."
         )
@@ -105,7 +100,7 @@ def _failing(like: Graph) -> Body:
     """TFLite has no assertion, but GATHER checks its index. The index is computed, or else the
     runtime would try it while it loads the model."""
 
-    def body(build: Builder, inputs: list[Value], views: list[Value]) -> list[Value]:
+    def body(build: Builder, inputs: list[Value], captured: list[Value]) -> list[Value]:
         index = build(ops.Add(), compose.cast(build, as_scalar(build, inputs[0]), DType.INT32), 1)
         never = build(ops.Gather(), np.zeros(1, np.float32), index)
         return [
@@ -118,77 +113,6 @@ def _failing(like: Graph) -> Body:
         ]
 
     return body
-
-
-# One round: (build, its number, the carried tensors, the shared ones) gives whether to go on, the
-# new carried tensors, and an element for each scan output.
-_Round = Callable[[Builder, Value, list[Value], list[Value]], list[Value]]
-
-
-def _loop(
-    build: Builder,
-    limit: Value,
-    goes_on: Value,
-    initial: Sequence[Value],
-    shared: Sequence[Value],
-    one_round: _Round,
-) -> list[Value]:
-    """The final carried tensors, and then each scan output stacked along a new first axis."""
-    count = len(initial)
-    trial = subgraph(
-        build,
-        "trial",
-        [limit.type, *(value.type for value in initial)],
-        shared,
-        lambda inner, own, views: one_round(inner, own[0], own[1:], views),
-    )
-    elements = [value.type for value in trial.outputs[1 + count :]]
-    # Elements pile up flat, beside their shape, which only the body may know.
-    piles = [build.constant(np.zeros(0, type.dtype.numpy)) for type in elements]
-    shapes = [build.ints([1, *(n if isinstance(n, int) else 0 for n in t.shape)]) for t in elements]
-
-    verdicts = []
-
-    def condition(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
-        return [inner(ops.LogicalAnd(), inner(ops.Less(), carried[0], views[0]), carried[1])]
-
-    def body(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
-        number, states, old_piles = carried[0], carried[2 : 2 + count], carried[2 + count :]
-        again, *results = one_round(inner, number, states, views[1:])
-        verdicts.append(again)
-        rows = [inner(ops.ExpandDims(0), element) for element in results[count:]]
-        new_piles = [
-            inner(ops.Concat(0), pile, compose.reshape(inner, row, [-1]))
-            for pile, row in zip(old_piles, rows, strict=False)
-        ]
-        counters = inner(ops.Add(), number, 1), as_scalar(inner, again)
-        return [
-            *counters,
-            *results[:count],
-            *new_piles,
-            *(compose.shape_of(inner, r) for r in rows),
-        ]
-
-    start = [build.like(limit, 0), goes_on, *initial, *piles, *shapes]
-    rounds, _, *final = while_loop(build, start, [limit, *shared], condition, body)
-    # Only the body as last built holds for every round.
-    never_stops = goes_on.known and verdicts[-1].known
-    length = compose.int32(build, limit if never_stops and limit.known is not None else rounds)
-    stacks = []
-    for slot, type in enumerate(elements):
-        pile, shape = final[count + slot], final[count + len(elements) + slot]
-        sizes = [
-            dim if isinstance(dim, int) else compose.element(build, shape, axis)
-            for axis, dim in enumerate(type.shape, 1)
-        ]
-        stacks.append(
-            build(
-                ops.Reshape(),
-                pile,
-                compose.vector(build, [build(ops.Maximum(), length, 0), *sizes]),
-            )
-        )
-    return [*final[:count], *stacks]
 
 
 @lowers("Loop")
@@ -209,12 +133,12 @@ def loop(
         return _unrolled(build, around, graph, limit, goes_on, initial)
 
     def one_round(
-        inner: Builder, number: Value, states: list[Value], views: list[Value]
+        inner: Builder, number: Value, states: list[Value], captured: list[Value]
     ) -> list[Value]:
         inputs = [number, inner.constant(true), *states]
-        return _plain(around.run(inner, graph, inputs, views))
+        return _plain(around.run(inner, graph, inputs, captured))
 
-    return _loop(build, limit, goes_on, _plain(initial), around.values, one_round)
+    return collecting_loop(build, limit, goes_on, _plain(initial), around.values, one_round)
 
 
 def _unrolled(
@@ -251,15 +175,15 @@ def scan(build: Builder, node: OnnxNode, *inputs: Value) -> list[Value]:
     true = np.array(True)
 
     def one_round(
-        inner: Builder, number: Value, states: list[Value], views: list[Value]
+        inner: Builder, number: Value, states: list[Value], captured: list[Value]
     ) -> list[Value]:
-        items = [inner(ops.Gather(), sequence, number) for sequence in views[:scanned]]
-        results = around.run(inner, graph, [*states, *items], views[scanned:])
+        items = [inner(ops.Gather(), sequence, number) for sequence in captured[:scanned]]
+        results = around.run(inner, graph, [*states, *items], captured[scanned:])
         return [inner.constant(true), *_plain(results)]
 
     length = compose.scalar(build, compose.size_of(build, sequences[0], 0))
     shared = [*sequences, *around.values]
-    results = _loop(build, length, build.constant(true), initial, shared, one_round)
+    results = collecting_loop(build, length, build.constant(true), initial, shared, one_round)
     outputs = _orientations(node, "output", len(results) - len(initial))
     for slot, (axis, backwards) in enumerate(outputs, len(initial)):
         stack = build(ops.Reverse((0,)), results[slot]) if backwards else results[slot]

@@ -10,7 +10,7 @@ from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.tensors import computed_as, to_dtype
 from compiler_core.ir import Builder, Dim, DType, Op, Value
-from compiler_core.nn import infinities
+from compiler_core.nn import arithmetic, infinities
 from compiler_core.ops import compose
 from compiler_core.ops.rules import holds_sizes, is_never_negative
 
@@ -82,22 +82,14 @@ def divide(build: Builder, node: OnnxNode, a: Value, b: Value) -> Value:
 
 @lowers("Mod")
 def modulo(build: Builder, node: OnnxNode, a: Value, b: Value) -> Value:
-    if not node["fmod"]:
-        return build(ops.FloorMod(), a, b)
-    rest = build(ops.FloorMod(), build(ops.Abs(), a), build(ops.Abs(), b))
-    return build(ops.Select(), build(ops.Less(), a, 0), build(ops.Neg(), rest), rest)
+    if node["fmod"]:
+        return arithmetic.truncated_remainder(build, a, b)
+    return build(ops.FloorMod(), a, b)
 
 
 @lowers("Pow")
 def power(build: Builder, node: OnnxNode, x: Value, exponent: Value) -> Value:
-    single = exponent.known is not None and exponent.known.size == 1 and exponent.rank <= x.rank
-    if single and exponent.known == 2:
-        return build(ops.Mul(), x, x)
-    if single and exponent.known == 3:
-        return build(ops.Mul(), build(ops.Mul(), x, x), x)
-    dtype = DType.FLOAT32 if exponent.dtype.is_float else x.dtype
-    result = build(ops.Pow(), *(compose.cast(build, part, dtype) for part in (x, exponent)))
-    return compose.cast(build, result, x.dtype)
+    return arithmetic.power(build, x, exponent)
 
 
 @lowers("Equal")
@@ -121,7 +113,8 @@ def equal(build: Builder, node: OnnxNode, a: Value, b: Value) -> Value:
 
 
 def _are_equal(a: Dim, b: Dim) -> bool | None:
-    if isinstance(gap := a - b, int):
+    gap = a - b
+    if isinstance(gap, int):
         return gap == 0
     return False if is_never_negative(gap - 1) or is_never_negative(-gap - 1) else None
 

@@ -23,11 +23,12 @@ from compiler_core.nn.resize import (
 from compiler_core.nn.sizes import from_front, items_of
 from compiler_core.ops import compose
 
-_MODES: dict[str, Mode] = {
+MODES: dict[str, Mode] = {
     "nearest": "nearest",
     "linear": "linear",
     "bilinear": "linear",
     "cubic": "cubic",
+    "bicubic": "cubic",
 }
 _GRIDS = {
     "align_corners": Grid.ALIGN_CORNERS,
@@ -69,7 +70,7 @@ def resize_(
 
 
 def _resampling(node: OnnxNode) -> Resampling:
-    mode = choice(node, "mode", _MODES)
+    mode = choice(node, "mode", MODES)
     node.ignore("nearest_mode")
     if mode == "nearest" and node.get("nearest_mode") is not None:
         rounding = choice(node, "nearest_mode", _ROUNDINGS)

@@ -53,8 +53,9 @@ def non_max_suppression(
     overlap = build.like(scores, 0) if max_overlap is None else as_scalar(build, max_overlap)
     floor = build.like(scores, -np.inf) if min_score is None else as_scalar(build, min_score)
 
-    def one_class(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
-        (number, found), (boxes, scores, classes, *thresholds) = carried, views
+    def one_class(inner: Builder, variables: list[Value], captured: list[Value]) -> list[Value]:
+        number, found = variables
+        boxes, scores, classes, *thresholds = captured
         image, label = (inner(op, number, classes) for op in (ops.FloorDiv(), ops.FloorMod()))
         own = inner(ops.Gather(), inner(ops.Gather(), scores, image), label)
         chosen, _, length = suppress_in_order(
@@ -66,9 +67,7 @@ def non_max_suppression(
         return [inner(ops.Concat(0), found, kept)]
 
     nothing = build.constant(np.zeros((0, 3), np.int32))
-    rounds, shared = (
-        build(ops.Mul(), images, classes),
-        [boxes, scores, classes, most, overlap, floor],
-    )
+    rounds = build(ops.Mul(), images, classes)
+    shared = [boxes, scores, classes, most, overlap, floor]
     (found,) = counted_loop(build, rounds, [nothing], shared, one_class)
     return compose.cast(build, found, DType.INT64)

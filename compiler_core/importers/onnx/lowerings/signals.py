@@ -1,39 +1,38 @@
-"""Fourier transforms, as products with a matrix: TFLite's FFT takes only real powers of two."""
-
-import numpy as np
+"""Fourier transforms. A signal's last axis holds a real part, and perhaps an imaginary one."""
 
 from compiler_core import ops
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.registry import known_int
-from compiler_core.ir import Builder, Value
-from compiler_core.nn.refusal import Unsupported, fixed
-from compiler_core.nn.sizes import as_scalar, from_front, positions
+from compiler_core.ir import Builder, ShapeError, Value
+from compiler_core.nn.complex_parts import Parts
+from compiler_core.nn.dft import Fourier, frames
+from compiler_core.nn.refusal import fixed
+from compiler_core.nn.sizes import as_scalar, from_front, zeros_like
 from compiler_core.ops import compose
-
-# The matrix grows with the square of the length.
-_MAX_LENGTH = 4096
 
 
 def _transform(build: Builder, x: Value, length: int, inverse: bool, one_sided: bool) -> Value:
-    """Along the last axis but one. The last holds a real part, and perhaps an imaginary one."""
-    if not 0 < length <= _MAX_LENGTH:
-        raise Unsupported(f"a length of {length} (the most is {_MAX_LENGTH})")
-    taken, parts = (fixed(dim, "a signal") for dim in x.shape[-2:])
-    if taken > length:
-        x, taken = compose.slice_axes(build, x, {x.rank - 2: slice(length)}), length
-    # The transform is linear, so its matrix is what it makes of each unit input.
-    units = np.stack([np.eye(taken, dtype=np.complex64) * unit for unit in (1, 1j)[:parts]], 1)
-    if inverse and one_sided:
-        matrix = np.fft.irfft(units, length)[..., None]
+    """Along the last axis but one."""
+    fourier = Fourier(build, prefers_matrix=True)
+    is_real = fixed(x.shape[-1], "a signal") == 1
+    if is_real:
+        real = build(ops.Squeeze((-1,)), x)
+        z = Parts(real, zeros_like(build, real))
     else:
-        images = np.fft.ifft(units, length) if inverse else np.fft.fft(units, length)
-        images = images[..., : length // 2 + 1] if one_sided else images
-        matrix = np.stack([images.real, images.imag], -1)
-    lead = compose.sizes_of(build, x)[:-2]
-    rows = compose.reshape(build, x, [compose.size_product(build, lead), taken * parts])
-    result = build(ops.BatchMatMul(), rows, build.like(x, matrix.reshape(taken * parts, -1)))
-    return compose.reshape(build, result, [*lead, *matrix.shape[2:]])
+        z = Parts(*build.node(ops.Unpack(-1, 2), [x]).outputs)
+    if inverse and one_sided:
+        return build(ops.ExpandDims(-1), fourier.irfft(z, length))
+    if inverse:
+        z = fourier.ifft(z, length)
+    elif is_real:
+        z = fourier.rfft(z.real, length) if one_sided else fourier.whole_rfft(z.real, length)
+    else:
+        z = fourier.fft(z, length)
+    result = build(ops.Pack(-1), *z)
+    if one_sided and not is_real:
+        return compose.slice_axes(build, result, {result.rank - 2: slice(length // 2 + 1)})
+    return result
 
 
 @lowers("DFT")
@@ -41,10 +40,14 @@ def dft(
     build: Builder, node: OnnxNode, x: Value, given: Value | None = None, at: Value | None = None
 ) -> Value:
     axis = from_front(node.get("axis", -2) if at is None else known_int(at, "an axis"), x.rank)
+    if axis == x.rank - 1:
+        raise ShapeError("the last axis holds the parts of a number, and is not a signal")
     inverse, one_sided = bool(node["inverse"]), bool(node["onesided"])
-    size = fixed(x.shape[axis], "a signal")
-    usual = 2 * (size - 1) if inverse and one_sided else size
-    length = usual if given is None else known_int(given, "a length")
+    if given is not None:
+        length = known_int(given, "a length")
+    else:
+        size = fixed(x.shape[axis], "a signal")
+        length = 2 * (size - 1) if inverse and one_sided else size
     result = _transform(build, compose.move_axis(build, x, axis, -2), length, inverse, one_sided)
     return compose.move_axis(build, result, -2, axis)
 
@@ -63,11 +66,7 @@ def stft(
         length = known_int(given, "a frame length")
     else:
         length = fixed(x.shape[1] if window is None else window.shape[0], "a frame")
-    hop = compose.int32(build, as_scalar(build, step))
-    slack = build(ops.Sub(), compose.scalar(build, compose.size_of(build, x, 1)), length)
-    count = build(ops.Add(), build(ops.FloorDiv(), slack, hop), 1)
-    starts = build(ops.ExpandDims(1), build(ops.Mul(), build(ops.Range(), 0, count, 1), hop))
-    frames = build(ops.Gather(1), x, build(ops.Add(), starts, positions(build, length)))
+    framed = frames(build, x, 1, length, compose.int32(build, as_scalar(build, step)))
     if window is not None:
-        frames = build(ops.Mul(), frames, build(ops.ExpandDims(1), window))
-    return _transform(build, frames, length, inverse=False, one_sided=bool(node["onesided"]))
+        framed = build(ops.Mul(), framed, build(ops.ExpandDims(1), window))
+    return _transform(build, framed, length, inverse=False, one_sided=bool(node["onesided"]))

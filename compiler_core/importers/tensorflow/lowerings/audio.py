@@ -3,12 +3,12 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.tensorflow.lowerings.fourier import half_spectrum
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.dft import Fourier, frames
 from compiler_core.nn.refusal import Unsupported
-from compiler_core.nn.sizes import combine, count_to, times_matrix
+from compiler_core.nn.sizes import times_matrix
 from compiler_core.ops import compose
 from compiler_core.ops.rules import require, require_rank
 
@@ -21,20 +21,18 @@ def spectrogram(b: Builder, node: TfNode, samples: Value) -> Value:
     require_rank(samples, 2, "input")
     size, stride = node["window_size"], node["stride"]
     require(size > 1 and stride > 0, "the window or the stride is too small")
-    reach = combine(b, ops.Add(), compose.size_of(b, samples, 0), stride - size)
-    count = combine(b, ops.Maximum(), combine(b, ops.FloorDiv(), reach, stride), 0)
-    starts = b(ops.ExpandDims(1), b(ops.Mul(), count_to(b, count), b.ints(stride)))
-    positions = b(ops.Add(), starts, count_to(b, size))
-    frames = b(ops.Gather(1), b(ops.Transpose((1, 0)), samples), positions)
-    windowed = b(ops.Mul(), frames, b.like(frames, np.hanning(size + 1)[:-1]))
-    magnitude = b(ops.ComplexAbs(), half_spectrum(b, windowed, 1 << (size - 1).bit_length()))
+    framed = frames(b, b(ops.Transpose((1, 0)), samples), 1, size, stride)
+    windowed = b(ops.Mul(), framed, b.like(framed, np.hanning(size + 1)[:-1]))
+    next_power_of_2 = 1 << (size - 1).bit_length()
+    magnitude = b(ops.ComplexAbs(), Fourier(b).half_spectrum(windowed, next_power_of_2))
     return b(ops.Square(), magnitude) if node["magnitude_squared"] else magnitude
 
 
 @lowers("Mfcc")
 def mfcc(b: Builder, node: TfNode, power: Value, sample_rate: Value) -> Value:
     require_rank(power, 3, "spectrogram")
-    if not isinstance(bins := power.shape[2], int):
+    bins = power.shape[2]
+    if not isinstance(bins, int):
         raise Unsupported("an open number of frequencies")
     channels, kept = node["filterbank_channel_count"], node["dct_coefficient_count"]
     require(bins > 1 and 0 < kept <= channels, "there are too few frequencies or channels")

@@ -6,7 +6,7 @@ from compiler_core import ops
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, Value
-from compiler_core.nn.formulas import bitwise
+from compiler_core.nn import bits
 
 
 @lowers("Bitcast")
@@ -14,12 +14,25 @@ def bitcast(b: Builder, node: TfNode, x: Value) -> Value:
     return b(ops.Bitcast(node.dtype("type")), x)
 
 
-@lowers("BitwiseAnd", "BitwiseOr", "BitwiseXor", "Invert")
-def combine_bits(b: Builder, node: TfNode, *inputs: Value) -> Value:
-    x, mask = inputs[0], inputs[-1].known
-    if node.op == "BitwiseAnd" and x.dtype.numpy.kind == "i" and mask is not None and not mask.ndim:
-        lowest = np.iinfo(x.dtype.numpy).min
-        if mask == lowest:  # The sign alone needs no bitwise kernel, which old runtimes lack.
-            is_negative = b(ops.Less(), x, b.like(x, 0))
-            return b(ops.Select(), is_negative, b.like(x, lowest), b.like(x, 0))
-    return bitwise(b, node.op, *inputs)
+@lowers("BitwiseAnd")
+def bitwise_and(b: Builder, node: TfNode, x: Value, mask: Value) -> Value:
+    if x.dtype.numpy.kind == "i" and mask.known is not None and not mask.rank:
+        sign_bit = int(np.iinfo(x.dtype.numpy).min)
+        if mask.known == sign_bit:  # It needs no bitwise kernel, which old runtimes lack.
+            return b(ops.Select(), b(ops.Less(), x, 0), b.like(x, sign_bit), b.like(x, 0))
+    return bits.bitwise_and(b, x, mask)
+
+
+@lowers("BitwiseOr")
+def bitwise_or(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    return bits.bitwise_or(b, x, y)
+
+
+@lowers("BitwiseXor")
+def bitwise_xor(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
+    return bits.bitwise_xor(b, x, y)
+
+
+@lowers("Invert")
+def invert(b: Builder, node: TfNode, x: Value) -> Value:
+    return bits.bitwise_not(b, x)

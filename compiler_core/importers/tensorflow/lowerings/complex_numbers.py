@@ -1,44 +1,15 @@
-"""Complex arithmetic, on real and imaginary parts: TFLite has few complex kernels."""
+"""Complex arithmetic, on real and imaginary parts."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from compiler_core import ops
 from compiler_core.importers.tensorflow.lowerings.table import LOWERINGS, lowers, lowers_complex
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, DType, Value
+from compiler_core.nn.complex_parts import Parts, joined, parts, without_identities
 from compiler_core.nn.refusal import Unsupported
-from compiler_core.nn.sizes import broadcast_together, zeros_like
+from compiler_core.nn.sizes import zeros_like
 from compiler_core.ops import compose
-
-
-class Parts(NamedTuple):
-    real: Value
-    imag: Value
-
-
-def joined(b: Builder, real: Value, imag: Value) -> Value:
-    """A complex tensor. `parts` sees through it, so it costs nothing unless it is an output."""
-    if real.dtype is not DType.FLOAT32:
-        raise Unsupported("complex128 numbers")
-    pairs = b(ops.Pack(-1), *broadcast_together(b, real, imag))
-    return b(ops.Bitcast(DType.COMPLEX64), pairs)
-
-
-def _made_by(z: Value) -> Value:
-    while z.producer and isinstance(z.op, ops.Identity):
-        z = z.producer.inputs[0]
-    return z
-
-
-def parts(b: Builder, z: Value) -> Parts:
-    if z.known is not None:
-        return Parts(b.constant(z.known.real.copy()), b.constant(z.known.imag.copy()))
-    if (maker := _made_by(z).producer) and isinstance(maker.op, ops.Bitcast):
-        pack = maker.inputs[0].producer
-        if pack and pack.op == ops.Pack(z.rank):
-            return Parts(*pack.inputs)
-    return Parts(b(ops.Real(), z), b(ops.Imag(), z))
 
 
 def _product(b: Builder, x: Parts, y: Parts) -> Parts:
@@ -67,7 +38,7 @@ def part(b: Builder, node: TfNode, z: Value) -> Value:
 
 @lowers("ComplexAbs")
 def magnitude(b: Builder, node: TfNode, z: Value) -> Value:
-    if isinstance(_made_by(z).op, ops.Bitcast):
+    if isinstance(without_identities(z).op, ops.Bitcast):
         return b(ops.Sqrt(), _squared_magnitude(b, parts(b, z)))
     return b(ops.ComplexAbs(), z)
 
@@ -140,5 +111,5 @@ def each_part(b: Builder, node: TfNode, *inputs: Value) -> Sequence[Value]:
 
 @lowers_complex("Shape")
 def shape(b: Builder, node: TfNode, z: Value) -> Value:
-    is_joined = isinstance(_made_by(z).op, ops.Bitcast)
+    is_joined = isinstance(without_identities(z).op, ops.Bitcast)
     return b(ops.Shape(node.dtype("out_type")), parts(b, z).real if is_joined else z)

@@ -6,7 +6,7 @@ from compiler_core import ops
 from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, DType, Op, Value
-from compiler_core.nn import activations, infinities
+from compiler_core.nn import activations, arithmetic, infinities
 from compiler_core.nn.float64 import apply_exactly
 from compiler_core.nn.formulas import FORMULAS
 from compiler_core.ops import compose
@@ -166,22 +166,12 @@ def zero_where_first_is_zero(b: Builder, node: TfNode, x: Value, y: Value) -> Va
 
 @lowers("TruncateDiv")
 def truncated_quotient(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
-    ratio = b(ops.Div(), x, y)
-    if not x.dtype.is_float:
-        return ratio
-    return b(ops.Mul(), b(ops.Sign(), ratio), b(ops.Floor(), b(ops.Abs(), ratio)))
+    return arithmetic.truncated_quotient(b, x, y)
 
 
 @lowers("Mod", "TruncateMod")
 def truncated_remainder(b: Builder, node: TfNode, x: Value, y: Value) -> Value:
-    """With the sign of x."""
-    if not x.dtype.is_float:  # The lowest integer has no absolute value.
-        zero, floored = b.like(x, 0), b(ops.FloorMod(), x, y)
-        are_opposed = b(ops.NotEqual(), b(ops.Less(), x, zero), b(ops.Less(), y, zero))
-        overshot = b(ops.LogicalAnd(), are_opposed, b(ops.NotEqual(), floored, zero))
-        return b(ops.Select(), overshot, b(ops.Sub(), floored, y), floored)
-    rest = b(ops.FloorMod(), *(b(ops.Maximum(), v, b(ops.Neg(), v)) for v in (x, y)))
-    return b(ops.Select(), b(ops.Less(), x, b.like(x, 0)), b(ops.Neg(), rest), rest)
+    return arithmetic.truncated_remainder(b, x, y)
 
 
 @lowers("ApproximateEqual")
