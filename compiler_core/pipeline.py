@@ -32,6 +32,7 @@ from compiler_core.reporting.model import Figures, describe_interface, measure
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.reporting.quantization import QuantizationSection
 from compiler_core.reporting.report import Report, write_report
+from compiler_core.reporting.section import StageFailed
 from compiler_core.rewrite import Rewrite, protect_shared_weights, run_rules
 from compiler_core.settings import Settings, parse_settings
 from compiler_core.settings.gates import check_gates
@@ -235,28 +236,31 @@ class _Compilation:
         target = capabilities_of(settings.min_runtime) & self.device.capabilities
         for backend in settings.backends:
             target &= backend.capabilities
-        section: dict[str, Any] = {"float_bytes": verified.figures.bytes}
         try:
-            module = quantization.quantize(
+            module, section = quantization.quantize(
                 verified.module,
                 settings.quantization,
                 samples,
                 self.log,
                 self.scratch,
-                section,
                 settings.passes,
                 target,
                 source.module,
             )
-        finally:
-            self.report.quantization = QuantizationSection(**section)
+        except StageFailed as failure:
+            unfinished = failure.sections["quantization"]
+            assert isinstance(unfinished, QuantizationSection)
+            unfinished.float_bytes = verified.figures.bytes
+            raise
+        section.float_bytes = verified.figures.bytes
+        self.report.quantization = section
         keeps_interface = settings.quantization.io_type == "float32"
         if not keeps_interface:
             why = "it describes the inputs and outputs from before `io_type` made them integers"
             self.report.notes += drop_metadata(module, DESCRIPTION, why)
         program = self._fit(module)
         if program.figures.bytes > verified.figures.bytes:
-            self.report.quantization.warnings.append(
+            section.warnings.append(
                 f"The quantized file has {program.figures.bytes:,} bytes, more than the "
                 f"{verified.figures.bytes:,} of the float file: scales take room, and sparse "
                 "weights are expanded. If size is the aim, leave `quantization` out."

@@ -45,6 +45,10 @@ class Op:
     symbolic_inputs: ClassVar[int] = 0
     # `axis` counts the output's axes, which are this many more than the first input's.
     added_axes: ClassVar[int] = 0
+    # For an activation: the inputs beyond which its result changes by less than 4e-4.
+    flat_outside: ClassVar[tuple[float, float] | None] = None
+    # The scale and zero point of its int8 result, where TFLite's specification fixes them.
+    int8_output: ClassVar[tuple[float, int] | None] = None
 
     def __init_subclass__(cls) -> None:
         for family in cls.__bases__:

@@ -53,3 +53,18 @@ class Trait(Flag):
     # Its result lies within [-1, 1], whatever its input is.
     BOUNDED = auto()
     NEVER_NEGATIVE = auto()
+
+    # TFLite has an integer kernel for it. Operators that move data or pick an extreme have one
+    # without saying so, unless they are FLOAT_ONLY.
+    INTEGER_KERNEL = auto()
+    FLOAT_ONLY = auto()
+    # Its integer kernel takes int8 only.
+    NO_INT16_KERNEL = auto()
+    # Each element of the result is a weighted mean of the input's, and so has the same range.
+    AVERAGES = auto()
+    # A constant among its first two inputs is worth storing in fewer bits.
+    TAKES_WEIGHTS = auto()
+    # A positive factor for each channel of its input comes out unchanged, short of a clamp's bound.
+    COMMUTES_WITH_GAINS = auto()
+    # It is its input times the gate relu6(x + 3) / 6.
+    HARD_GATED = auto()

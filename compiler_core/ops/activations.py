@@ -16,7 +16,7 @@ class Clamp(Unary):
 
     bounds: ClassVar[tuple[float, float]]
 
-    traits = Trait.EXACT | Trait.SATURATES
+    traits = Trait.EXACT | Trait.SATURATES | Trait.INTEGER_KERNEL
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(np.clip(x, *self.bounds))
@@ -26,12 +26,14 @@ class Relu(Clamp):
     """max(x, 0)"""
 
     builtin, bounds = Builtin("RELU"), (0.0, inf)
+    traits = Trait.COMMUTES_WITH_GAINS
 
 
 class Relu6(Clamp):
     """x clamped to [0, 6]"""
 
     builtin, bounds = Builtin("RELU6"), (0.0, 6.0)
+    traits = Trait.COMMUTES_WITH_GAINS
 
 
 class ReluN1To1(Clamp):
@@ -53,6 +55,7 @@ class LeakyRelu(Unary):
     alpha: float
 
     builtin = Builtin("LEAKY_RELU", "LeakyRelu")
+    traits = Trait.INTEGER_KERNEL | Trait.COMMUTES_WITH_GAINS
 
     def evaluate(self, x: Array) -> Array:
         return np.where(x > 0, x, x * self.alpha)
@@ -62,7 +65,8 @@ class Elu(Unary):
     """x where positive, else exp(x) - 1"""
 
     builtin = Builtin("ELU")
-    traits = Trait.SATURATES | Trait.VANISHING_TAIL
+    traits = Trait.SATURATES | Trait.VANISHING_TAIL | Trait.INTEGER_KERNEL | Trait.NO_INT16_KERNEL
+    flat_outside = -8.0, inf
 
     def evaluate(self, x: Array) -> Array:
         return np.where(x > 0, x, np.expm1(x))
@@ -75,7 +79,8 @@ class Gelu(Unary):
     approximate: bool = False
 
     builtin = Builtin("GELU", "Gelu")
-    traits = Trait.SATURATES | Trait.VANISHING_TAIL
+    traits = Trait.SATURATES | Trait.VANISHING_TAIL | Trait.INTEGER_KERNEL
+    flat_outside = -4.0, inf
 
     def evaluate(self, x: Array) -> Array:
         x = x.astype(np.float64)
@@ -88,6 +93,8 @@ class HardSwish(Unary):
     """x · relu6(x + 3) / 6"""
 
     builtin = Builtin("HARD_SWISH")
+    traits = Trait.INTEGER_KERNEL | Trait.HARD_GATED
+    flat_outside = -3.0, inf
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
@@ -97,7 +104,15 @@ class Logistic(Unary):
     """1 / (1 + exp(-x))"""
 
     builtin = Builtin("LOGISTIC")
-    traits = Trait.SATURATES | Trait.VANISHING_TAIL | Trait.BOUNDED | Trait.NEVER_NEGATIVE
+    traits = (
+        Trait.SATURATES
+        | Trait.VANISHING_TAIL
+        | Trait.BOUNDED
+        | Trait.NEVER_NEGATIVE
+        | Trait.INTEGER_KERNEL
+    )
+    flat_outside = -8.0, 8.0
+    int8_output = 1 / 256, -128
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-x)))
@@ -107,7 +122,9 @@ class Tanh(Unary):
     """The hyperbolic tangent."""
 
     builtin = Builtin("TANH")
-    traits = Trait.SATURATES | Trait.BOUNDED
+    traits = Trait.SATURATES | Trait.BOUNDED | Trait.INTEGER_KERNEL
+    flat_outside = -4.5, 4.5
+    int8_output = 1 / 128, 0
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))
@@ -117,7 +134,13 @@ class Prelu(Op):
     """x where positive, else alpha · x, with a tensor alpha that broadcasts."""
 
     builtin = Builtin("PRELU")
-    traits = Trait.ELEMENTWISE
+    traits = (
+        Trait.ELEMENTWISE
+        | Trait.INTEGER_KERNEL
+        | Trait.NO_INT16_KERNEL
+        | Trait.TAKES_WEIGHTS
+        | Trait.COMMUTES_WITH_GAINS
+    )
 
     def infer(self, x: Value, alpha: Value) -> TensorType:
         return x.type.with_shape(broadcast(x.shape, alpha.shape))
@@ -142,7 +165,14 @@ class Softmax(AlongLastAxis):
     beta: float = 1.0
 
     builtin = Builtin("SOFTMAX", "Softmax")
-    traits = Trait.SATURATES | Trait.VANISHING_TAIL | Trait.PARTIAL | Trait.BOUNDED
+    traits = (
+        Trait.SATURATES
+        | Trait.VANISHING_TAIL
+        | Trait.PARTIAL
+        | Trait.BOUNDED
+        | Trait.INTEGER_KERNEL
+    )
+    int8_output = 1 / 256, -128
 
     def evaluate(self, x: Array) -> Array:
         scaled = x * self.beta
@@ -154,14 +184,16 @@ class LogSoftmax(AlongLastAxis):
     """The logarithm of the softmax along the last axis."""
 
     builtin = Builtin("LOG_SOFTMAX")
-    traits = Trait.SATURATES | Trait.VANISHING_TAIL
+    traits = Trait.SATURATES | Trait.VANISHING_TAIL | Trait.INTEGER_KERNEL | Trait.NO_INT16_KERNEL
+    int8_output = 16 / 256, 127
 
 
 class L2Normalization(AlongLastAxis):
     """x / max(‖x‖, 1e-6) along the last axis."""
 
     builtin = Builtin("L2_NORMALIZATION", "L2Norm")
-    traits = Trait.PARTIAL
+    traits = Trait.PARTIAL | Trait.INTEGER_KERNEL | Trait.NO_INT16_KERNEL
+    int8_output = 1 / 128, 0
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Arithmetic(Binary):
     activation: Activation = Activation.NONE
 
     symbolic_inputs = 2
-    traits = Trait.EXACT
+    traits = Trait.EXACT | Trait.TAKES_WEIGHTS
 
     def evaluate(self, a: Array, b: Array) -> Array:
         result = super().evaluate(a, b)
@@ -49,6 +49,7 @@ class Add(Arithmetic):
     pot_scale_int16: bool = True
 
     builtin, function, commutes = Builtin("ADD", "Add"), np.add, True
+    traits = Trait.INTEGER_KERNEL
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,14 @@ class Sub(Arithmetic):
     pot_scale_int16: bool = True
 
     builtin, function = Builtin("SUB", "Sub"), np.subtract
+    traits = Trait.INTEGER_KERNEL
 
 
 class Mul(Arithmetic):
     """a · b"""
 
     builtin, function, commutes = Builtin("MUL", "Mul"), np.multiply, True
+    traits = Trait.INTEGER_KERNEL
 
 
 def _defined(divide: Callable[..., Any]) -> Callable[[Array, Array], Any]:
@@ -142,7 +145,7 @@ class SquaredDifference(Binary):
     """(a - b)²"""
 
     builtin, commutes = Builtin("SQUARED_DIFFERENCE"), True
-    traits = Trait.NEVER_NEGATIVE
+    traits = Trait.NEVER_NEGATIVE | Trait.INTEGER_KERNEL | Trait.NO_INT16_KERNEL
 
     def evaluate(self, a: Array, b: Array) -> Array:
         return np.asarray(np.square(a - b))

@@ -46,7 +46,7 @@ class Linear(Op):
     channel_axis: ClassVar[int] = 0
     bias_position: ClassVar[int] = 2
 
-    traits = Trait.SUMS_PRODUCTS | Trait.WINDOWED
+    traits = Trait.SUMS_PRODUCTS | Trait.WINDOWED | Trait.TAKES_WEIGHTS
 
     def bias_of(self, node: Node) -> Value | None:
         return node.inputs[self.bias_position] if len(node.inputs) > self.bias_position else None
@@ -89,6 +89,7 @@ class Conv2D(Convolution):
     """NHWC by OHWI. It is grouped when I is a fraction of the input's channels."""
 
     builtin = Builtin("CONV_2D", "Conv2D")
+    traits = Trait.INTEGER_KERNEL
 
     def infer(self, x: Value, weights: Value, bias: Value | None = None) -> TensorType:
         self.check_ranks(x, weights)
@@ -104,6 +105,7 @@ class DepthwiseConv2D(Convolution):
 
     builtin = Builtin("DEPTHWISE_CONV_2D", "DepthwiseConv2D", derived=("depthMultiplier",))
     channel_axis = 3
+    traits = Trait.INTEGER_KERNEL
 
     def infer(self, x: Value, weights: Value, bias: Value | None = None) -> TensorType:
         self.check_ranks(x, weights)
@@ -141,6 +143,7 @@ class TransposeConv(Linear):
 
     builtin = Builtin("TRANSPOSE_CONV", "TransposeConv", order=(2, 1, 0))
     bias_position = 3
+    traits = Trait.INTEGER_KERNEL
 
     def infer(
         self, x: Value, weights: Value, shape: Value, bias: Value | None = None
@@ -164,6 +167,7 @@ class FullyConnected(Linear):
     asymmetric_quantize_inputs: bool = False
 
     builtin = Builtin("FULLY_CONNECTED", "FullyConnected")
+    traits = Trait.INTEGER_KERNEL
 
     def infer(self, x: Value, weights: Value, bias: Value | None = None) -> TensorType:
         require_rank(weights, 2, "weights")
@@ -191,7 +195,7 @@ class BatchMatMul(Op):
     asymmetric_quantize_inputs: bool = False
 
     builtin = Builtin("BATCH_MATMUL", "BatchMatMul")
-    traits = Trait.SUMS_PRODUCTS
+    traits = Trait.SUMS_PRODUCTS | Trait.INTEGER_KERNEL | Trait.TAKES_WEIGHTS
 
     def infer(self, a: Value, b: Value) -> TensorType:
         require(min(a.rank, b.rank) >= 2, "both inputs must have at least two axes")

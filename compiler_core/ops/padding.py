@@ -19,7 +19,7 @@ class Pad(Op):
     """Pads with zeros."""
 
     builtin = Builtin("PAD")
-    traits = Trait.PADS
+    traits = Trait.PADS | Trait.COMMUTES_WITH_GAINS
 
     def infer(self, x: Value, paddings: Value) -> TensorType:
         return _padded(x, paddings)
@@ -56,7 +56,7 @@ class MirrorPad(Op):
     mode: Mirror
 
     builtin = Builtin("MIRROR_PAD", "MirrorPad")
-    traits = Trait.WINDOWED | Trait.REARRANGES
+    traits = Trait.WINDOWED | Trait.REARRANGES | Trait.COMMUTES_WITH_GAINS
 
     def infer(self, x: Value, paddings: Value) -> TensorType:
         return _padded(x, paddings)

@@ -37,12 +37,14 @@ class Sum(Reduce):
     """The sum over `axes`."""
 
     builtin, function = _reducer("SUM"), np.add
+    traits = Trait.INTEGER_KERNEL
 
 
 class Mean(Reduce):
     """The mean over `axes`; integers truncate towards zero."""
 
     builtin, function = _reducer("MEAN"), np.add
+    traits = Trait.INTEGER_KERNEL
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(super().evaluate(x) / np.prod([x.shape[axis] for axis in self.axes]))
@@ -93,7 +95,7 @@ class ArgExtreme(Op):
     axis: int
     output_type: DType = DType.INT64
 
-    traits = Trait.DISCONTINUOUS
+    traits = Trait.DISCONTINUOUS | Trait.INTEGER_KERNEL | Trait.NO_INT16_KERNEL
 
     def infer(self, x: Value) -> TensorType:
         require(x.shape[self.axis] != 0, "the axis is empty")

@@ -51,7 +51,7 @@ class Reshaping(Op):
     """The same elements in the same order, under another shape."""
 
     symbolic_inputs = 1
-    traits = Trait.REARRANGES
+    traits = Trait.REARRANGES | Trait.COMMUTES_WITH_GAINS
 
 
 class Reshape(Reshaping):

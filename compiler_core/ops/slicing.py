@@ -96,7 +96,7 @@ class Gather(Op):
 
     builtin = Builtin("GATHER", "Gather")
     symbolic_inputs = 1
-    traits = Trait.REARRANGES
+    traits = Trait.REARRANGES | Trait.TAKES_WEIGHTS
 
     def infer(self, x: Value, indices: Value) -> TensorType:
         paired = self.batch_dims
@@ -157,7 +157,7 @@ class ReverseSequence(Op):
     batch_dim: int = 0
 
     builtin = Builtin("REVERSE_SEQUENCE", "ReverseSequence")
-    traits = Trait.REARRANGES
+    traits = Trait.REARRANGES | Trait.FLOAT_ONLY
 
     def infer(self, x: Value, lengths: Value) -> TensorType:
         axes = {self.seq_dim, self.batch_dim} & set(range(x.rank))

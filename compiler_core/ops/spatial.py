@@ -13,7 +13,7 @@ class Pool2D(Op):
     padding: Padding = Padding.VALID
     activation: Activation = Activation.NONE
 
-    traits = Trait.WINDOWED
+    traits = Trait.WINDOWED | Trait.COMMUTES_WITH_GAINS
 
     def infer(self, x: Value) -> TensorType:
         require_rank(x, 4, "input")
@@ -33,6 +33,7 @@ class AveragePool2D(Pool2D):
     """The mean of each window. Padding does not count."""
 
     builtin = Builtin("AVERAGE_POOL_2D", "Pool2D")
+    traits = Trait.INTEGER_KERNEL | Trait.AVERAGES
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Resize(Op):
     align_corners: bool = False
     half_pixel_centers: bool = False
 
-    traits = Trait.WINDOWED
+    traits = Trait.WINDOWED | Trait.COMMUTES_WITH_GAINS
 
     def infer(self, x: Value, size: Value) -> TensorType:
         require_rank(x, 4, "input")
@@ -52,6 +53,7 @@ class ResizeBilinear(Resize):
     """Resizes NHWC to [height, width] by linear interpolation."""
 
     builtin = Builtin("RESIZE_BILINEAR", "ResizeBilinear")
+    traits = Trait.INTEGER_KERNEL | Trait.AVERAGES
 
 
 class ResizeNearestNeighbor(Resize):
@@ -74,7 +76,7 @@ class DepthToSpace(Op):
     block_size: int
 
     builtin = Builtin("DEPTH_TO_SPACE", "DepthToSpace")
-    traits = Trait.REARRANGES
+    traits = Trait.REARRANGES | Trait.NO_INT16_KERNEL
 
     def infer(self, x: Value) -> TensorType:
         require_rank(x, 4, "input")
@@ -89,7 +91,7 @@ class SpaceToDepth(Op):
     block_size: int
 
     builtin = Builtin("SPACE_TO_DEPTH", "SpaceToDepth")
-    traits = Trait.REARRANGES
+    traits = Trait.REARRANGES | Trait.NO_INT16_KERNEL
 
     def infer(self, x: Value) -> TensorType:
         require_rank(x, 4, "input")

@@ -41,7 +41,7 @@ class Abs(_NumpyUnary):
     """|x|"""
 
     builtin, function = Builtin("ABS"), np.abs
-    traits = Trait.EXACT | Trait.NEVER_NEGATIVE
+    traits = Trait.EXACT | Trait.NEVER_NEGATIVE | Trait.INTEGER_KERNEL
 
 
 class Neg(_NumpyUnary):
@@ -62,7 +62,7 @@ class Exp(_NumpyUnary):
     """e to the power x"""
 
     builtin, function = Builtin("EXP"), np.exp
-    traits = Trait.OVERFLOWS | Trait.NEVER_NEGATIVE
+    traits = Trait.OVERFLOWS | Trait.NEVER_NEGATIVE | Trait.INTEGER_KERNEL
 
 
 class Log(_NumpyUnary):
@@ -83,7 +83,7 @@ class Rsqrt(Unary):
     """1 / √x"""
 
     builtin = Builtin("RSQRT")
-    traits = Trait.PARTIAL | Trait.NAN_BELOW_ZERO | Trait.HAS_POLE
+    traits = Trait.PARTIAL | Trait.NAN_BELOW_ZERO | Trait.HAS_POLE | Trait.INTEGER_KERNEL
 
     def evaluate(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))

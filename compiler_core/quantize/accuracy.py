@@ -9,6 +9,7 @@ import numpy as np
 from compiler_core.ir import Array, Value
 from compiler_core.quantize.channels import Channels, by_channel
 from compiler_core.quantize.classifiers import Evidence, weigh_evidence
+from compiler_core.reporting.quantization import OutputAccuracy
 from compiler_core.settings.quantization import QuantizationSettings
 
 DEFAULT_SNR_DB = 20.0
@@ -147,7 +148,7 @@ class Output:
         return None
 
     def is_comfortable(self, score: Score) -> bool:
-        """Whether the score is so far above the floor that lifting more is not worth its cost."""
+        """Whether the score is so far above the floor that promoting more is not worth its cost."""
         if self.min_snr_db and score.least_snr_db < self.min_snr_db + _AIM_DB:
             return False
         if self._is_flattened(score, margin_db=_AIM_DB):
@@ -157,23 +158,23 @@ class Output:
         aim = 1 - (1 - self.min_agreement) * _AIM_DISAGREEMENT
         return not self.min_agreement or (score.expected_agreement or 0) >= aim
 
-    def to_json(self, score: Score) -> dict[str, Any]:
+    def describe(self, score: Score) -> OutputAccuracy:
         def rounded(number: float | None, digits: int) -> float | None:
             return None if number is None else round(number, digits)
 
-        return {
-            "signature": self.signature,
-            "name": self.name,
-            "snr_db": rounded(score.snr_db, 1),
-            "worst_slice": score.worst_slice,
-            "worst_slice_snr_db": rounded(score.worst_snr_db, 1),
-            "worst_octave_snr_db": rounded(score.octave_snr_db, 1),
-            "variation_snr_db": rounded(score.variation_snr_db, 1),
-            "top1_agreement": rounded(score.agreement, 4),
-            "min_snr_db": self.min_snr_db or None,
-            "min_top1_agreement": self.min_agreement or None,
-            "within_budget": self.shortfall(score) is None,
-        }
+        return OutputAccuracy(
+            signature=self.signature,
+            name=self.name,
+            snr_db=rounded(score.snr_db, 1),
+            worst_slice=score.worst_slice,
+            worst_slice_snr_db=rounded(score.worst_snr_db, 1),
+            worst_octave_snr_db=rounded(score.octave_snr_db, 1),
+            variation_snr_db=rounded(score.variation_snr_db, 1),
+            top1_agreement=rounded(score.agreement, 4),
+            min_snr_db=self.min_snr_db or None,
+            min_top1_agreement=self.min_agreement or None,
+            within_budget=self.shortfall(score) is None,
+        )
 
     def _is_flattened(self, score: Score, margin_db: float = 0) -> bool:
         snr = score.variation_snr_db

@@ -63,7 +63,7 @@ def calibrate(module: Module, bench: Bench) -> Calibration:
             }
             layers = [
                 (key(node.inputs[0]), found.moments.setdefault(key(node.output), Moments(node)))
-                for node in signature.graph
+                for node in signature.graph.ordered()
                 if constant_weights(node) is not None
                 and Moments.suit(node)
                 and node.inputs[0] in visible

@@ -8,7 +8,7 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, Value
-from compiler_core.quantize.spec import SELECTING
+from compiler_core.quantize.spec import selects
 
 # Channels are of different kinds if a gap of this ratio of power (10 dB) lies between them.
 _GAP = 10.0
@@ -102,7 +102,7 @@ def _holds_probabilities(output: Value) -> bool:
     for value in pending:
         if isinstance(value.op, ops.Logistic | ops.Softmax):
             return True
-        if value.producer and isinstance(value.op, SELECTING):
+        if value.producer and selects(value.op):
             pending += [earlier for earlier in value.producer.inputs if earlier not in seen]
             seen.update(value.producer.inputs)
     return False

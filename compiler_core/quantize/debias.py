@@ -4,18 +4,20 @@ Each correction changes what later layers see. So the quantized graph runs in Li
 from one layer to the next, and each layer is corrected before it runs.
 """
 
-from dataclasses import replace
 
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import ABSENT, Array, Builder, Graph, Module, Node, Signature, Value
+from compiler_core.ir import Array, Graph, Module, Node, Signature, Value
 from compiler_core.ir.costs import peak_memory
+from compiler_core.ir.subgraphs import extract_graph
 from compiler_core.quantize.encoding import decode, encode
+from compiler_core.quantize.journal import Journal
 from compiler_core.quantize.spec import constant_weights, key
 from compiler_core.quantize.statistics import Moments, channel_sums, window_indices
 from compiler_core.quantize.trials import Bench, as_input
 from compiler_core.quantize.visibility import Bounds, visible_bounds
+from compiler_core.rewrite import Rewriter
 from compiler_core.verify.running import Kernels
 
 _MAX_SAMPLES, _MAX_BYTES = 48, 2**29
@@ -49,7 +51,7 @@ class Debiaser:
                     if sum(found[-1] for found in sums[tap]) >= _FEWEST_ROWS:
                         self._means[layer] = _means(sums[tap])
 
-    def correct(self, module: Module) -> None:
+    def correct(self, module: Module, journal: Journal) -> None:
         """`module` was quantized from the exact one, and is changed in place."""
         for signature in {signature.graph: signature for signature in module.signatures}.values():
             sets = list(self._bench.data[signature.key].read(self._samples[signature.key]))
@@ -59,9 +61,9 @@ class Debiaser:
             }
             del sets
             if known:
-                self._walk(signature.graph, known)
+                self._walk(signature.graph, known, journal)
 
-    def _walk(self, graph: Graph, known: dict[Value, list[Array]]) -> None:
+    def _walk(self, graph: Graph, known: dict[Value, list[Array]], journal: Journal) -> None:
         waiting: list[Node] = []
         done: set[Node] = set()
         for node in graph.ordered():
@@ -75,31 +77,28 @@ class Debiaser:
                         v: arrays for v, arrays in known.items() if not done.issuperset(v.users)
                     }
                     waiting = []
-                _correct(graph, node, known[node.inputs[0]], self._means[node.output.tap])
-            waiting.append(node)
+                exact_means = self._means[node.output.tap]
+                with journal.editing(graph, node, "bias_correction") as edit:
+                    layer = _correct(edit, node, known[node.inputs[0]], exact_means)
+                waiting.append(layer)
+            else:
+                waiting.append(node)
 
     def _run(
         self, nodes: list[Node], known: dict[Value, list[Array]], done: set[Node]
     ) -> dict[Value, list[Array]]:
         """What these nodes compute that later ones need."""
-        piece, copies, feeds = Graph(), {ABSENT: ABSENT}, dict[str, list[Array]]()
-        for node in nodes:
-            for value in (value for value in node.inputs if value not in copies):
-                copies[value] = replace(value, producer=None, uses={}, name=f"in{len(copies)}")
-                if value in known:
-                    piece.inputs.append(copies[value])
-                    feeds[copies[value].name] = known[value]
-            inputs, types = [copies[v] for v in node.inputs], [v.type for v in node.outputs]
-            copy = piece.add_node(node.op, inputs, types, node.origin)
-            copies |= zip(node.outputs, copy.outputs, strict=True)
+        read = dict.fromkeys(value for node in nodes for value in node.inputs)
+        given = [value for value in read if value in known]
         needed = [v for node in nodes for v in node.outputs if not done.issuperset(v.users)]
-        for index, value in enumerate(needed):
-            piece.add_output(f"out{index}", copies[value])
+        piece = extract_graph(nodes, given, needed)
+        feeds = {ours.name: known[value] for ours, value in zip(piece.inputs, given, strict=True)}
         count = len(next(iter(known.values())))
         calls = [{name: arrays[at] for name, arrays in feeds.items()} for at in range(count)]
         with self._bench.loaded(Module([Signature.of("piece", piece)])) as model:
             runs = model.runner.run("piece", calls, Kernels.XNNPACK)
-        return {v: [run.outputs[f"out{at}"] for run in runs] for at, v in enumerate(needed)}
+        names = zip(needed, piece.output_names, strict=True)
+        return {value: [run.outputs[name] for run in runs] for value, name in names}
 
 
 def _means(sums: list[Array]) -> Array:
@@ -116,17 +115,18 @@ def _is_correctable(node: Node, visible: dict[Value, Bounds]) -> bool:
     return bool(node.inputs[0].shape[-1] == weights.shape[-1])
 
 
-def _correct(graph: Graph, node: Node, inputs: list[Array], exact_means: Array) -> None:
+def _correct(edit: Rewriter, node: Node, inputs: list[Array], exact_means: Array) -> Node:
+    """Returns the layer that now stands in the graph."""
     op, (x, weights) = node.op, node.inputs[:2]
     assert isinstance(op, ops.Linear) and weights.data is not None
     bias = op.bias_of(node)
     if bias is None or bias.data is None or not all(array.size for array in inputs):
-        return
+        return node
     shifts = decode(_means([channel_sums(a) for a in inputs]), x.type.quantization) - exact_means
     # A sample that goes astray would drag all the others after it.
     distances = np.linalg.norm(shifts - np.median(shifts, 0), axis=1)
     if not np.isfinite(distances).all():
-        return
+        return node
     shift = shifts[distances <= _ASTRAY * np.median(distances)].mean(0)
     effect = decode(weights.data, weights.type.quantization) * shift.astype(np.float32)
     if isinstance(op, ops.Convolution):  # Taps that fall on the padding see no shift.
@@ -135,9 +135,8 @@ def _correct(graph: Graph, node: Node, inputs: list[Array], exact_means: Array) 
             inside = ((indices >= 0) & (indices < size)).mean(0, dtype=np.float32)
             effect *= inside[:, None, None] if axis == 0 else inside[:, None]
     moved = effect.sum(tuple(a for a in range(effect.ndim) if a != op.channel_axis))
-    if np.isfinite(moved).all():
-        real = decode(bias.data, bias.type.quantization) - moved.reshape(bias.data.shape)
-        stored = Builder(graph, node.origin).constant(
-            encode(real, bias.type), bias.type.quantization
-        )
-        node.set_input(op.bias_position, stored)
+    if not np.isfinite(moved).all():
+        return node
+    real = decode(bias.data, bias.type.quantization) - moved.reshape(bias.data.shape)
+    corrected = edit.constant(encode(real, bias.type), bias.type.quantization)
+    return edit.rebuild(node, inputs=[*node.inputs[: op.bias_position], corrected])

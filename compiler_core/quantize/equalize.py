@@ -7,22 +7,21 @@ f(x)/s. A swish does not, so its gate is given the unscaled input:
     x · gate(x)  →  x' · gate(x' · s),  where x' = x / s
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, Builder, Graph, Module, Node, SourceTensor, Value
+from compiler_core.ir import Array, Graph, Module, Node, Trait, Value
 from compiler_core.quantize.calibration import Calibration
 from compiler_core.quantize.encoding import along
-from compiler_core.quantize.spec import constant_weights, key
+from compiler_core.quantize.journal import Journal, keyed
+from compiler_core.quantize.spec import constant_weights, entry_graphs, key
 from compiler_core.quantize.statistics import Spread
 from compiler_core.quantize.visibility import clamp_of
+from compiler_core.rewrite import Rewriter
 
-_CHANNELWISE = (
-    *(ops.Relu, ops.Relu6, ops.LeakyRelu, ops.Prelu),
-    *(ops.Pool2D, ops.Resize, ops.Reshaping, ops.Pad, ops.MirrorPad),
-)
 # Room for inputs that drive a channel further than any sample did.
 _HEADROOM = 1.25
 # With fewer observations than this a channel's range is a guess, and is only half evened out.
@@ -41,16 +40,17 @@ class _Region:
     gates: list[Node] = field(default_factory=list)
 
 
-def equalize(module: Module, calibration: Calibration, frozen: set[str]) -> list[Node]:
-    """Rescale in place, but no node whose output is `frozen`. Returns the layers that divide."""
+def equalize(
+    module: Module, calibration: Calibration, frozen: set[str], journal: Journal
+) -> list[Node]:
+    """Rescale in place, but no node whose output is `frozen`. Returns the layers that divided."""
     changed: list[Node] = []
-    for graph in dict.fromkeys(signature.graph for signature in module.signatures):
+    for graph in entry_graphs(module):
         # All are chosen before any is applied, while the calibration still describes the graph.
-        chosen = [(region, _factors(region, calibration)) for region in _regions(graph, frozen)]
-        for region, factors in chosen:
-            if factors is not None:
-                _rescale(graph, region, factors)
-                changed += region.sources
+        found = [(region, _factors(region, calibration)) for region in _regions(graph, frozen)]
+        chosen = [(region, factors) for region, factors in found if factors is not None]
+        _rescale(graph, chosen, journal)
+        changed += (layer for region, _ in chosen for layer in region.sources)
     return changed
 
 
@@ -74,14 +74,14 @@ def _grow(region: _Region) -> bool:
         node, reached = value.producer, []
         if node and constant_weights(node) is not None:
             region.sources.append(node)
-        elif node and (carried := _carried_inputs(node)):
-            reached += carried
+        elif node and (scaled := _scaled_inputs(node)):
+            reached += scaled
         else:
             return False
         for user in value.users:
-            if isinstance(user.op, ops.HardSwish) or _is_swish_gate(user):
+            if user.op.has(Trait.HARD_GATED) or _is_swish_gate(user):
                 region.gates.append(user)
-            if value in _carried_inputs(user):
+            if value in _scaled_inputs(user):
                 reached.append(user.output)
             elif _absorbs(user, value):
                 region.sinks.append(user)
@@ -92,23 +92,23 @@ def _grow(region: _Region) -> bool:
     return bool(region.sinks)
 
 
-def _carried_inputs(node: Node) -> list[Value]:
+def _scaled_inputs(node: Node) -> list[Value]:
     """The inputs whose factors come out of the node unchanged."""
     op, inputs = node.op, node.inputs
     if isinstance(op, ops.Add | ops.Sub):
-        carried = inputs
+        scaled = inputs
     elif isinstance(op, ops.Mul):  # Features times a gate: a swish, or squeeze and excitation.
         full = [v for v in inputs if v.shape == node.output.shape and v.data is None]
-        carried = [v for v in full if not isinstance(v.op, ops.Logistic | ops.Relu0To1)][:1]
-        carried = carried if inputs[0] is not inputs[1] else []
-    elif isinstance(op, ops.HardSwish):
-        carried = inputs if inputs[0].rank == 4 else []
+        scaled = [v for v in full if not isinstance(v.op, ops.Logistic | ops.Relu0To1)][:1]
+        scaled = scaled if inputs[0] is not inputs[1] else []
+    elif op.has(Trait.HARD_GATED):
+        scaled = inputs if inputs[0].rank == 4 else []
     elif isinstance(op, ops.Mean):
-        carried = inputs if inputs[0].rank - 1 not in op.axes else []
+        scaled = inputs if inputs[0].rank - 1 not in op.axes else []
     else:
-        carried = inputs[:1] if isinstance(op, _CHANNELWISE) else []
-    keeps_channels = all(v.rank and v.shape[-1:] == node.output.shape[-1:] for v in carried)
-    return list(carried) if keeps_channels else []
+        scaled = inputs[:1] if op.has(Trait.COMMUTES_WITH_GAINS) else []
+    keeps_channels = all(v.rank and v.shape[-1:] == node.output.shape[-1:] for v in scaled)
+    return list(scaled) if keeps_channels else []
 
 
 def _is_swish_gate(node: Node) -> bool:
@@ -175,35 +175,36 @@ def _importance(sink: Node, output: Spread) -> Array:
     return np.asarray(shown.reshape(-1, weights.shape[-1]).sum(0))
 
 
-def _rescale(graph: Graph, region: _Region, factors: Array) -> None:
-    def multiply(node: Node, position: int, by: Array) -> None:
-        old = node.inputs[position].data
-        assert old is not None
-        node.set_input(position, Builder(graph, node.origin).constant(old * by))
+def _rescale(graph: Graph, chosen: list[tuple[_Region, Array]], journal: Journal) -> None:
+    # A layer may end one region and start the next, so its factors are gathered first.
+    multipliers = defaultdict[Node, list[tuple[int, Array]]](list)
+    for region, factors in chosen:
+        for layer in region.sources:
+            assert isinstance(layer.op, ops.Linear)
+            by_output = along(1 / factors, layer.op.channel_axis, layer.inputs[1].rank)
+            multipliers[layer].append((1, by_output))
+            if layer.op.bias_of(layer):
+                multipliers[layer].append((layer.op.bias_position, 1 / factors))
+        for layer in region.sinks:
+            multipliers[layer].append((1, factors))
+        for gate in region.gates:
+            with journal.editing(graph, gate, "equalization") as edit:
+                _unscale_gate(edit, gate, factors)
+    for layer, by_position in multipliers.items():
+        with journal.editing(graph, layer, "equalization") as edit:
+            inputs = list(layer.inputs)
+            for position, multiplier in by_position:
+                inputs[position] = edit.constant(inputs[position].data * multiplier)
+            edit.rebuild(layer, inputs=inputs)
 
-    for node in region.sources:
-        assert isinstance(node.op, ops.Linear)
-        multiply(node, 1, along(1 / factors, node.op.channel_axis, node.inputs[1].rank))
-        if node.op.bias_of(node):
-            multiply(node, node.op.bias_position, 1 / factors)
-    for node in region.sinks:
-        multiply(node, 1, factors)
-    for node in region.gates:
-        _unscale_gate(graph, node, factors)
 
-
-def _unscale_gate(graph: Graph, node: Node, factors: Array) -> None:
-    build, x = Builder(graph, node.origin), node.inputs[0]
-    if isinstance(node.op, ops.Logistic):
-        steps = [build(ops.Mul(), x, factors)]
-        node.set_input(0, steps[0])
-    else:
-        # x · s / 6 + 1 / 2 in one operator.
-        weights, bias = factors.reshape(1, 1, 1, -1) / 6, np.full_like(factors, 0.5)
-        steps = [build(ops.DepthwiseConv2D(), x, weights, bias)]
-        steps.append(build(ops.Relu0To1(), steps[-1]))
-        node.op = ops.Mul()
-        node.inputs.append(steps[-1])
-        node.set_input(1, steps[-1])
-    for index, value in enumerate(steps):
-        value.source = SourceTensor(f"{key(node.output)}/gate{index}")
+def _unscale_gate(edit: Rewriter, node: Node, factors: Array) -> None:
+    x = node.inputs[0]
+    if not node.op.has(Trait.HARD_GATED):
+        edit.rebuild(node, inputs=[keyed(edit(ops.Mul(), x, factors), node, "unscaled")])
+        return
+    # x · s / 6 + 1 / 2 in one operator.
+    weights, bias = factors.reshape(1, 1, 1, -1) / 6, np.full_like(factors, 0.5)
+    ramp = keyed(edit(ops.DepthwiseConv2D(), x, weights, bias), node, "ramp")
+    gate = keyed(edit(ops.Relu0To1(), ramp), node, "gate")
+    edit.rebuild(node, ops.Mul(), [x, gate])

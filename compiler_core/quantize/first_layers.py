@@ -11,13 +11,15 @@ import math
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, Builder, Graph, Module, Node, Signature, SourceTensor
+from compiler_core.ir import Array, Module, Node, Signature
 from compiler_core.passes.analysis.raw_inputs import is_raw
+from compiler_core.quantize.journal import Journal, keyed
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.rounding import round_to_nearest
 from compiler_core.quantize.spec import constant_weights, key
 from compiler_core.quantize.trials import Bench
 from compiler_core.quantize.weight_only import is_worth_shrinking
+from compiler_core.rewrite import Rewriter
 
 # The added operators must divide the noise from rounding the weights by this much (12 dB).
 _WORTH_UNFOLDING = 16
@@ -25,12 +27,10 @@ _SAMPLES = 32
 
 
 def unfold_normalizations(
-    module: Module, rules: Constraints, bench: Bench, typical: bool
-) -> list[Node]:
-    """Edits `module` in place, and returns the layers that changed."""
-    changed: list[Node] = []
+    module: Module, constraints: Constraints, bench: Bench, typical: bool, journal: Journal
+) -> None:
     for signature in module.signatures:
-        layers = [node for node in signature.graph.ordered() if _is_candidate(node, rules)]
+        layers = [node for node in signature.graph.ordered() if _is_candidate(node, constraints)]
         observed = _observe(module, signature, layers, bench) if typical and layers else {}
         for layer in layers:
             weights = constant_weights(layer)
@@ -41,21 +41,22 @@ def unfold_normalizations(
             assumed = np.zeros(len(peaks)), np.where(peaks > 0, divisors.astype(float) ** -2, 0)
             mean, variance = observed.get(layer, assumed)
             shift = np.zeros_like(mean) if _pads(layer) else mean
-            before = _rounding_noise(weights, variance + mean**2, rules)
+            before = _rounding_noise(weights, variance + mean**2, constraints)
             power_after = (variance + (mean - shift) ** 2) * peaks.astype(float) ** 2
-            if before > _WORTH_UNFOLDING * _rounding_noise(weights / divisors, power_after, rules):
-                _unfold(signature.graph, layer, shift.astype(np.float32), peaks, weights / divisors)
-                changed.append(layer)
-    return changed
+            if before > _WORTH_UNFOLDING * _rounding_noise(
+                weights / divisors, power_after, constraints
+            ):
+                with journal.editing(signature.graph, layer, "unfold_normalization") as edit:
+                    _unfold(edit, layer, shift.astype(np.float32), peaks, weights / divisors)
 
 
-def _is_candidate(node: Node, rules: Constraints) -> bool:
+def _is_candidate(node: Node, constraints: Constraints) -> bool:
     weights = constant_weights(node)
     if weights is None or not isinstance(node.op, ops.FullyConnected | ops.Conv2D):
         return False
-    if rules.trained_scales or rules.excludes(node) or node.inputs[0].data is not None:
+    if constraints.trained_scales or constraints.excludes(node) or node.inputs[0].data is not None:
         return False
-    is_rounded = rules.settings.is_calibrated or is_worth_shrinking(weights, rules)
+    is_rounded = constraints.settings.is_calibrated or is_worth_shrinking(weights, constraints)
     if not is_rounded or _feature_shape(node) is None or not is_raw(node.inputs[0]):
         return False
     return bool(np.isfinite(weights).all())
@@ -101,8 +102,8 @@ def _observe(
     return observed
 
 
-def _rounding_noise(weights: Array, input_power: Array, rules: Constraints) -> float:
-    if rules.settings.mode == "float16":
+def _rounding_noise(weights: Array, input_power: Array, constraints: Constraints) -> float:
+    if constraints.settings.mode == "float16":
         with np.errstate(over="ignore"):
             rounded = weights.astype(np.float16).astype(np.float32)
     else:
@@ -111,20 +112,13 @@ def _rounding_noise(weights: Array, input_power: Array, rules: Constraints) -> f
     return float(errors.sum(0) @ input_power)
 
 
-def _unfold(graph: Graph, layer: Node, shift: Array, scale: Array, weights: Array) -> None:
+def _unfold(edit: Rewriter, layer: Node, shift: Array, scale: Array, weights: Array) -> None:
     assert isinstance(layer.op, ops.Linear)
-    build, x, shape = Builder(graph, layer.origin), layer.inputs[0], _feature_shape(layer)
+    x, shape, bias = layer.inputs[0], _feature_shape(layer), layer.op.bias_of(layer)
     if shift.any():
-        x = build(ops.Sub(), x, shift.reshape(shape))
-        x.source = SourceTensor(f"{key(layer.output)}/centred")
+        x = keyed(edit(ops.Sub(), x, shift.reshape(shape)), layer, "centred")
         gained = (weights * (scale * shift.astype(float))).reshape(len(weights), -1).sum(1)
-        old = layer.op.bias_of(layer)
-        total = gained + old.data.ravel() if old and old.data is not None else gained
-        bias = build.constant(total.astype(np.float32))
-        if old is None:
-            layer.inputs.append(bias)
-        layer.set_input(layer.op.bias_position, bias)
-    x = build(ops.Mul(), x, scale.reshape(shape))
-    x.source = SourceTensor(f"{key(layer.output)}/scaled")
-    layer.set_input(0, x)
-    layer.set_input(1, build.constant(weights))
+        total = gained + bias.data.ravel() if bias and bias.data is not None else gained
+        bias = edit.constant(total.astype(np.float32))
+    x = keyed(edit(ops.Mul(), x, scale.reshape(shape)), layer, "scaled")
+    edit.rebuild(layer, inputs=[x, weights, bias] if bias else [x, weights])

@@ -3,52 +3,44 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Array, Builder, Graph, Node, Op, SourceTensor, Value
-from compiler_core.quantize.prepare import remove_unused
-from compiler_core.quantize.spec import is_real, key
+from compiler_core.ir import Graph, Node, Value
+from compiler_core.quantize.journal import Journal, keyed
+from compiler_core.quantize.spec import is_real
+from compiler_core.rewrite import Rewriter
 
 _HIGHEST_POWER = 4
 
 
-def write_as_products(graph: Graph) -> None:
+def write_as_products(graph: Graph, journal: Journal) -> None:
     """x / c → x · (1 / c);  -x → x · -1;  xⁿ → x · … · x;  x / √y → x · rsqrt(y)"""
     for node in graph.ordered():
-        if len(node.outputs) != 1 or not is_real(node.output):
-            continue
-        if (product := _product(node, Builder(graph, node.origin))) is None:
-            continue
-        product.name, product.source = node.output.name, node.output.source
-        for user, position in list(node.output.uses):
-            user.set_input(position, product)
-    remove_unused(graph)
+        if len(node.outputs) == 1 and is_real(node.output):
+            with journal.editing(graph, node, "write_as_product") as edit:
+                if product := _product(node, edit):
+                    edit.replace(node.output, product)
 
 
-def _product(node: Node, build: Builder) -> Value | None:
-    def step(label: str, op: Op, *inputs: Value | Array) -> Value:
-        result = build(op, *inputs)
-        result.source = SourceTensor(f"{key(node.output)}/{label}")
-        return result
-
+def _product(node: Node, edit: Rewriter) -> Value | None:
     match node.op, node.inputs:
         case ops.Neg(), [x]:
-            return build(ops.Mul(), x, np.array(-1, np.float32))
+            return edit(ops.Mul(), x, np.array(-1, np.float32))
         case ops.Square(), [x]:
-            return build(ops.Mul(), x, x)
+            return edit(ops.Mul(), x, x)
         case ops.Pow(), [x, exponent] if power := _whole_power(exponent):
             if x.shape != node.output.shape:
                 return None
             result = x
             for reached in range(2, power + 1):
-                result = step(f"power{reached}", ops.Mul(), result, x)
+                result = keyed(edit(ops.Mul(), result, x), node, f"power{reached}")
             return result
         case ops.Div() as op, [x, divisor] if divisor.data is not None:
             with np.errstate(all="ignore"):
                 inverse = np.asarray(1 / divisor.data)
             is_finite = np.isfinite(inverse).all()
-            return build(ops.Mul(op.activation), x, inverse) if is_finite else None
+            return edit(ops.Mul(op.activation), x, inverse) if is_finite else None
         case ops.Div() as op, [x, root] if root.producer and isinstance(root.op, ops.Sqrt):
-            inverse_root = step("rsqrt", ops.Rsqrt(), root.producer.inputs[0])
-            return build(ops.Mul(op.activation), x, inverse_root)
+            inverse_root = keyed(edit(ops.Rsqrt(), root.producer.inputs[0]), node, "rsqrt")
+            return edit(ops.Mul(op.activation), x, inverse_root)
     return None
 
 

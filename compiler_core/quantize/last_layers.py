@@ -4,17 +4,19 @@ With m and s the means and deviations of its results, the layer computes standar
 
     dense(x, w, b)  →  dense(x, w / s, (b - m) / s) · s + m
 
-The search can then lift the two cheap steps to float, instead of the layer.
+The search can then keep the two cheap steps in float, instead of the layer.
 """
 
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Builder, Graph, Module, Node, SourceTensor
+from compiler_core.ir import Module, Node
 from compiler_core.quantize.accuracy import Output
 from compiler_core.quantize.channels import Channels
+from compiler_core.quantize.journal import Journal, keyed
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.spec import constant_weights, key
+from compiler_core.rewrite import Rewriter
 
 # A value is crowded out if the range of the whole output is this many times its deviation: int8's
 # steps then leave it less than 23 dB.
@@ -23,31 +25,30 @@ _CROWDED = 64
 _REACH = 3
 
 
-def standardize_outputs(module: Module, rules: Constraints, outputs: list[Output]) -> list[Node]:
-    """Edits `module` in place, and returns the layers that changed."""
-    settings = rules.settings
+def standardize_outputs(
+    module: Module, constraints: Constraints, outputs: list[Output], journal: Journal
+) -> None:
+    settings = constraints.settings
     stays_integer = settings.integer_only or settings.io_type != "float32"
-    if settings.mode != "int8" or stays_integer or rules.trained_scales:
-        return []
-    changed = []
+    if settings.mode != "int8" or stays_integer or constraints.trained_scales:
+        return
     signatures = {signature.key: signature for signature in module.signatures}
     for output in outputs:
         signature, channels = signatures[output.signature], output.channels
         value = signature.output_values[output.name]
         layer = value.producer
-        if not layer or not _can_rescale(layer, rules) or not output.min_snr_db:
+        if not layer or not _can_rescale(layer, constraints) or not output.min_snr_db:
             continue
         if channels and channels.axis == value.rank - 1 and _is_crowded(channels):
-            _standardize(signature.graph, layer, channels)
-            changed.append(layer)
-    return changed
+            with journal.editing(signature.graph, layer, "standardize_outputs") as edit:
+                _standardize(edit, layer, channels)
 
 
-def _can_rescale(layer: Node, rules: Constraints) -> bool:
+def _can_rescale(layer: Node, constraints: Constraints) -> bool:
     is_linear = isinstance(layer.op, ops.FullyConnected) and not layer.op.activation
     if not is_linear or constant_weights(layer) is None:
         return False
-    return key(layer.output) not in rules.sharing_weights and not rules.excludes(layer)
+    return key(layer.output) not in constraints.sharing_weights and not constraints.excludes(layer)
 
 
 def _is_crowded(channels: Channels) -> bool:
@@ -58,9 +59,9 @@ def _is_crowded(channels: Channels) -> bool:
     return bool(width > _CROWDED * channels.deviations[channels.octaves[-1]].min())
 
 
-def _standardize(graph: Graph, layer: Node, channels: Channels) -> None:
+def _standardize(edit: Rewriter, layer: Node, channels: Channels) -> None:
     assert isinstance(layer.op, ops.Linear)
-    build, old, bias = Builder(graph, layer.origin), layer.output, layer.op.bias_of(layer)
+    bias = layer.op.bias_of(layer)
     varies = np.any(channels.octaves, 0)
     deviations = np.where(varies, channels.deviations, channels.deviations.max())
     shift = bias.data.ravel() if bias and bias.data is not None else 0
@@ -68,14 +69,6 @@ def _standardize(graph: Graph, layer: Node, channels: Channels) -> None:
     assert weights is not None
     means, deviations = channels.means.astype(np.float32), deviations.astype(np.float32)
     new_bias = (shift - means) / deviations
-    scores = build(layer.op, layer.inputs[0], weights / deviations[:, None], new_bias)
-    scaled = build(ops.Mul(), scores, deviations)
-    result = build(ops.Add(), scaled, means)
-    scores.source, scaled.source = (
-        SourceTensor(f"{key(old)}/scores"),
-        SourceTensor(f"{key(old)}/rescaled"),
-    )
-    result.name, result.source = old.name, old.source
-    for user, position in list(old.uses):
-        user.set_input(position, result)
-    graph.remove_node(layer)
+    scores = edit(layer.op, layer.inputs[0], weights / deviations[:, None], new_bias)
+    scaled = edit(ops.Mul(), keyed(scores, layer, "scores"), deviations)
+    edit.replace(layer.output, edit(ops.Add(), keyed(scaled, layer, "rescaled"), means))

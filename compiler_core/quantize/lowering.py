@@ -1,18 +1,44 @@
-"""Turns the chosen nodes of a float graph into integer ones, with conversions between them."""
+"""Turns the chosen nodes of a float graph into integer ones, with conversions between them.
 
+Each step leaves a whole graph that computes the same, but for rounding:
+
+    op(x)  →  dequantize(integer op(quantize(x)))
+
+A later integer node reads past the DEQUANTIZE. A tensor's *forms* are its encodings that the graph
+already computes, so that each conversion is made once.
+"""
+
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from compiler_core import ops
 from compiler_core.backends.capabilities import Capabilities, Feature
 from compiler_core.errors import CompileError, ErrorCode
-from compiler_core.ir import Array, Builder, DType, Graph, Node, Quantization, Value
-from compiler_core.quantize.encoding import Encoding, Range, encode
-from compiler_core.quantize.prepare import remove_unused
+from compiler_core.ir import (
+    DType,
+    Graph,
+    Node,
+    Op,
+    Origin,
+    Quantization,
+    Use,
+    Value,
+)
+from compiler_core.quantize.encoding import Encoding
+from compiler_core.quantize.journal import Journal
+from compiler_core.quantize.kernels import clamp_to_unit, encoded_constant, suit_kernels
 from compiler_core.quantize.rounding import Rounded
-from compiler_core.quantize.spec import SAME_SCALE, SELECTING, fixed_output, is_real, key
+from compiler_core.quantize.spec import (
+    fixed_output,
+    is_real,
+    keeps_scale,
+    key,
+    passes_range_through,
+)
+from compiler_core.rewrite import Rewriter
 
 # Kernels refuse, or overflow on, an output whose steps are much finer than their inputs'.
 _MAX_MAGNIFICATION = 100
@@ -31,21 +57,18 @@ class Plan:
     target: Capabilities
 
 
-def lower(graph: Graph, plan: Plan, io_type: DType | None = None) -> None:
-    _Lowering(graph, plan).run(io_type)
+def lower(graph: Graph, plan: Plan, journal: Journal, io_type: DType | None = None) -> None:
+    _Lowering(graph, plan, journal).run(io_type)
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, plan: Plan) -> None:
-        self._graph, self._plan, self._build = graph, plan, Builder(graph)
+    def __init__(self, graph: Graph, plan: Plan, journal: Journal) -> None:
+        self._graph, self._plan, self._journal = graph, plan, journal
         self._order = graph.ordered()
-        tensors = [
-            *graph.inputs,
-            *(v for node in self._order for v in (*node.inputs, *node.outputs)),
-        ]
-        self._real = {value for value in (*tensors, *graph.outputs) if is_real(value)}
-        # For each tensor of the float graph, the values that hold it; the first is the original.
+        # For each float tensor, the values that hold it. The first is the one that is computed.
         self._forms: dict[Value, dict[Encoding | None, Value]] = {}
+        # For each DEQUANTIZE's result, the tensor of the float graph that it stands for.
+        self._originals: dict[Value, Value] = {}
         # The tensor whose range a tensor should take, so that no conversion lies between them.
         self._leaders: dict[Value, Value] = {}
         for node in reversed(self._order):
@@ -55,25 +78,37 @@ class _Lowering:
 
     def run(self, io_type: DType | None) -> None:
         graph = self._graph
-        for value in graph.inputs:
-            if io_type and value in self._real:
-                self._store(value, self._wanted(value, DType.INT8).as_dtype(io_type))
+        if io_type:
+            with self._journal.editing(graph, graph.sink, "io_type") as edit:
+                self._lower_inputs(edit, io_type)
         for node in self._order:
-            self._build.origin = node.origin
-            if isinstance(node.op, ops.Quantize | ops.Dequantize) and self._absorb(node):
+            if node not in graph:
                 continue
-            if dtype := self._dtype(node):
-                self._lower(node, dtype)
-                continue
-            for position, value in enumerate(node.inputs):
-                if value in self._real:  # A shape can be read off any form.
-                    form = self._native(value) if isinstance(node.op, ops.Shape) else None
-                    node.set_input(position, self._read(value, form))
+            if isinstance(node.op, ops.Dequantize):
+                self._note_stored_form(node)
+            elif isinstance(node.op, ops.Quantize | ops.Shape):
+                with self._journal.editing(graph, node, "skip_conversion") as edit:
+                    self._skip_conversion(edit, node)
+            elif dtype := self._dtype(node):
+                with self._journal.editing(graph, node, str(dtype)) as edit:
+                    self._lower(edit, node, dtype)
+        if io_type:
+            with self._journal.editing(graph, graph.sink, "io_type") as edit:
+                self._lower_outputs(edit, io_type)
+
+    def _lower_inputs(self, edit: Rewriter, io_type: DType) -> None:
+        for value in [value for value in self._graph.inputs if is_real(value)]:
+            edit.origin = Origin(value.name)
+            form = self._wanted(value, DType.INT8).as_dtype(io_type)
+            self._replace(edit, value, edit.retype_input(value, form.applied_to(value.type)))
+
+    def _lower_outputs(self, edit: Rewriter, io_type: DType) -> None:
+        graph = self._graph
         for position, value in enumerate(graph.outputs):
-            if value in self._real:
-                form = self._input_form(value, DType.INT8).as_dtype(io_type) if io_type else None
-                graph.sink.set_input(position, self._read(value, form))
-        remove_unused(graph)
+            if is_real(value):
+                edit.origin = Origin(graph.output_names[position])
+                form = self._input_form(value, DType.INT8).as_dtype(io_type)
+                edit.redirect(Use(graph.sink, position), self._read(edit, value, form))
 
     def _dtype(self, node: Node) -> DType | None:
         return self._plan.dtypes.get(node.outputs[0].tap or "") if node.outputs else None
@@ -81,56 +116,58 @@ class _Lowering:
     def _passes_range_back(self, node: Node) -> bool:
         if isinstance(node.op, ops.Quantize):
             return Encoding.of(node.output.type) is not None
-        selects = isinstance(node.op, (*SELECTING, ops.Clamp))
-        return selects and len(node.outputs) == 1 and self._dtype(node) is not None
+        is_integer = self._dtype(node) is not None
+        return is_integer and passes_range_through(node.op) and len(node.outputs) == 1
 
-    def _absorb(self, node: Node) -> bool:
-        """A conversion that the model came with becomes one more form of its tensor."""
-        x, result = node.inputs[0], node.output
-        if isinstance(node.op, ops.Dequantize):
-            if (stored := Encoding.of(x.type)) and x.data is None:
-                self._forms[result] = {stored: x, None: result}
-            return True
-        if x not in self._real or not (stored := Encoding.of(result.type)):
-            return False
-        form = self._read(x, stored)
-        for user, position in list(result.uses):
-            user.set_input(position, form)
-        return True
+    def _note_stored_form(self, dequantize: Node) -> None:
+        """A tensor that the model came with in integers can be read as it is."""
+        stored, result = dequantize.inputs[0], dequantize.output
+        if stored.data is None and (form := Encoding.of(stored.type)):
+            self._forms[result] = {form: stored, None: result}
 
-    def _lower(self, node: Node, dtype: DType) -> None:
+    def _skip_conversion(self, edit: Rewriter, node: Node) -> None:
+        """The model's own QUANTIZE, and a SHAPE, need not go through floats."""
+        x = node.inputs[0]
+        if not is_real(x):
+            return
+        if isinstance(node.op, ops.Shape):
+            if native := self._native(x):
+                edit.rebuild(node, inputs=[self._read(edit, x, native)])
+        elif form := Encoding.of(node.output.type):
+            forms = self._forms.setdefault(x, {None: x})
+            if form in forms or self._native(x):
+                edit.replace(node.output, self._read(edit, x, form))
+            else:
+                forms[form] = node.output
+
+    def _lower(self, edit: Rewriter, node: Node, dtype: DType) -> None:
         op = node.op
         if isinstance(op, ops.Linear):
-            self._lower_layer(node, op, dtype)
+            self._lower_layer(edit, node, op, dtype)
             return
-        positions = [at for at, value in enumerate(node.inputs) if value in self._real]
+        positions = [at for at, value in enumerate(node.inputs) if is_real(value)]
         forms = [self._input_form(node.inputs[at], dtype) for at in positions]
         has_offset_product = self._plan.target.has(Feature.ASYMMETRIC_SECOND_FACTOR)
         if isinstance(op, ops.BatchMatMul) and not has_offset_product:
             forms[1] = forms[1].symmetric()
-        if isinstance(op, SAME_SCALE):
-            if len(set(forms)) > 1:
-                forms = [self._wanted(node.output, dtype)] * len(forms)
-            result = forms[0]
-        elif isinstance(op, ops.ArgExtreme):
-            result = None
-        else:
-            scales = [form.scale for form in forms]
-            step = np.prod(scales) if isinstance(op, ops.Mul | ops.BatchMatMul) else max(scales)
-            result = fixed_output(node, dtype) or self._output_form(node, dtype, float(step))
-        inputs = [self._read(node.inputs[at], f) for at, f in zip(positions, forms, strict=True)]
-        if isinstance(op, ops.Clamp) and _saturates_within(forms[0], op.bounds):
-            self._forms[node.output] = {forms[0]: inputs[0]}
-            return
-        for position, value in zip(positions, inputs, strict=True):
-            node.set_input(position, value)
-        for output in node.outputs if result else ():
-            self._store(output, result)
-        self._suit_kernels(node, dtype)
+        if keeps_scale(op) and len(set(forms)) > 1:
+            forms = [self._wanted(node.output, dtype)] * len(forms)
+        inputs = list(node.inputs)
+        for position, form in zip(positions, forms, strict=True):
+            inputs[position] = self._read(edit, inputs[position], form)
 
-    def _lower_layer(self, node: Node, op: ops.Linear, dtype: DType) -> None:
+        if not is_real(node.outputs[0]):  # It gives positions.
+            edit.rebuild(node, inputs=inputs)
+        elif isinstance(op, ops.Clamp) and _saturates_within(forms[0], op.bounds):
+            self._replace(edit, node.output, inputs[0])
+        elif isinstance(op, ops.ReluN1To1) and dtype is DType.INT16:
+            self._replace(edit, node.output, clamp_to_unit(edit, inputs[0]))
+        else:
+            result = self._result_form(node, forms, dtype)
+            self._compute(edit, node, *suit_kernels(edit, op, inputs), result)
+
+    def _lower_layer(self, edit: Rewriter, node: Node, op: ops.Linear, dtype: DType) -> None:
         form = self._input_form(node.inputs[0], dtype)
-        node.set_input(0, self._read(node.inputs[0], form))
         weights, old_bias = self._plan.weights(key(node.output)), op.bias_of(node)
         bias = np.zeros(weights.steps.shape[op.channel_axis]) - weights.drift
         if old_bias and old_bias.data is not None:
@@ -139,39 +176,39 @@ class _Lowering:
         weights = weights.no_finer_than(np.abs(bias) / form.scale / most)
         scales = weights.scales * np.float32(form.scale)
         stored = Quantization(tuple(scales.tolist()), (0,) * len(scales))
-        node.set_input(1, self._build.constant(weights.steps, weights.quantization))
-        new_bias = self._build.constant(np.rint(bias / scales).astype(bias_type), stored)
-        if old_bias is None:
-            node.inputs.append(new_bias)
-        node.set_input(op.bias_position, new_bias)
-        self._store(node.output, self._output_form(node, dtype, float(scales.max())))
+        inputs = [
+            self._read(edit, node.inputs[0], form),
+            edit.constant(weights.steps, weights.quantization),
+            *node.inputs[2 : op.bias_position],
+            edit.constant(np.rint(bias / scales).astype(bias_type), stored),
+        ]
+        self._compute(edit, node, op, inputs, self._output_form(node, dtype, float(scales.max())))
 
-    def _suit_kernels(self, node: Node, dtype: DType) -> None:
-        build, x = self._build, node.inputs[0]
+    def _compute(
+        self, edit: Rewriter, node: Node, op: Op, inputs: list[Value], result: Encoding
+    ) -> None:
+        """Replace the float node by an integer one, whose results take over the names and keys."""
+        types = [result.applied_to(output.type) for output in node.outputs]
+        integer = edit.retyped(node, op, inputs, types)
+        for old, new in zip(node.outputs, integer.outputs, strict=True):
+            new.name, new.source = old.name, old.source
+            self._replace(edit, old, new)
 
-        def step(op: ops.Arithmetic, x: Value, number: float, limits: Range) -> Value:
-            constant = np.array(number, np.float32)
-            result = build(op, x, self._constant(constant, Encoding.covering((0, number), dtype)))
-            result.type = Encoding.covering(limits, dtype).applied_to(result.type)
-            return result
+    def _replace(self, edit: Rewriter, old: Value, stored: Value) -> None:
+        """Users get `stored` through a DEQUANTIZE, which goes once they all read integers."""
+        floats = edit(ops.Dequantize(), stored)
+        name = floats.name
+        edit.replace(old, floats)
+        floats.name, floats.source = name, None
+        self._forms[floats] = {Encoding.of(stored.type): stored, None: floats}
+        self._originals[floats] = old
 
-        if isinstance(node.op, ops.Add | ops.Sub) and dtype is DType.INT16:
-            node.op = replace(node.op, pot_scale_int16=False)
-        elif isinstance(node.op, ops.HardSwish):
-            # It has no int16 kernel, and XNNPACK leaves int8 to one that is ten times slower.
-            add = ops.Add(ops.Activation.RELU6, pot_scale_int16=dtype is DType.INT8)
-            gate = step(ops.Mul(), step(add, x, 3, (0, 6)), 1 / 6, (0, 1))
-            node.op = ops.Mul()
-            node.inputs.append(gate)
-            node.set_input(1, gate)
-        elif isinstance(node.op, ops.Relu0To1 | ops.ReluN1To1) and dtype is DType.INT16:
-            # These have no int16 kernel either, but a product can clamp.
-            clamped = step(ops.Mul(ops.Activation.RELU_N1_TO_1), x, 1, (-1, 1))
-            node.set_input(0, clamped)
-            if isinstance(node.op, ops.Relu0To1):
-                node.op = ops.Relu()
-            else:
-                self._forms[node.output] = {Encoding.of(clamped.type): clamped}
+    def _result_form(self, node: Node, inputs: list[Encoding], dtype: DType) -> Encoding:
+        if keeps_scale(node.op):
+            return inputs[0]
+        scales = [form.scale for form in inputs]
+        step = math.prod(scales) if isinstance(node.op, ops.Mul | ops.BatchMatMul) else max(scales)
+        return fixed_output(node, dtype) or self._output_form(node, dtype, step)
 
     def _wanted(self, value: Value, dtype: DType) -> Encoding:
         if value.data is not None:
@@ -179,6 +216,7 @@ class _Lowering:
             return Encoding.covering(
                 (float(finite.min(initial=0)), float(finite.max(initial=0))), dtype
             )
+        value = self._originals.get(value, value)
         leader = self._leaders.get(value, value)
         if isinstance(leader.op, ops.Quantize) and (given := Encoding.of(leader.type)):
             return given.as_dtype(dtype)
@@ -203,27 +241,15 @@ class _Lowering:
     def _native(self, value: Value) -> Encoding | None:
         return next(iter(self._forms.get(value, [None])))
 
-    def _store(self, value: Value, form: Encoding | None) -> None:
-        assert form is not None
-        value.type, value.content, value.tflite_table = form.applied_to(value.type), None, None
-        self._forms[value] = {form: value}
-
-    def _read(self, value: Value, form: Encoding | None) -> Value:
+    def _read(self, edit: Rewriter, value: Value, form: Encoding) -> Value:
         forms = self._forms.setdefault(value, {None: value})
         if form not in forms:
-            native = next(iter(forms.values()))
-            if form is None:
-                forms[form] = self._build(ops.Dequantize(), native)
-            elif value.data is not None:
-                forms[form] = self._constant(value.data, form)
+            if value.data is not None:
+                forms[form] = encoded_constant(edit, value.data, form)
             else:
-                convert = ops.Quantize(form.dtype)
-                forms[form] = self._build(convert, native, quantization=form.quantization)
+                native = next(iter(forms.values()))
+                forms[form] = edit(ops.Quantize(form.dtype), native, quantization=form.quantization)
         return forms[form]
-
-    def _constant(self, real: Array, form: Encoding) -> Value:
-        type = form.applied_to(self._build.constant(real).type)
-        return self._build.constant(encode(real, type), form.quantization)
 
 
 def _saturates_within(form: Encoding, bounds: tuple[float, float]) -> bool:

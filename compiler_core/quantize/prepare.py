@@ -11,9 +11,10 @@ from compiler_core import ops
 from compiler_core.backends.capabilities import Capabilities, Feature
 from compiler_core.backends.tflite.legalize import legalize
 from compiler_core.errors import CompileError, ErrorCode, suggest
-from compiler_core.ir import Array, Builder, DType, Graph, Module, Node, SourceTensor, Trait, Value
+from compiler_core.ir import Array, DType, Graph, Module, Node, SourceTensor, Trait, Value
 from compiler_core.ir.pool import ArrayPool
 from compiler_core.quantize.encoding import Encoding, decode, encode
+from compiler_core.quantize.journal import PHASE, Journal
 from compiler_core.quantize.spec import constant_weights, is_real, key
 from compiler_core.quantize.trials import Bench
 from compiler_core.reporting.passlog import PassLog
@@ -30,6 +31,11 @@ class Constraints:
     trained_scales: list[Array]
     # Layers, by their outputs' keys, whose weights must stay equal to be stored once.
     sharing_weights: set[str]
+
+    @property
+    def activation_type(self) -> DType:
+        """In the integer modes."""
+        return DType.INT16 if self.settings.mode == "int16x8" else DType.INT8
 
     def per_channel(self, node: Node) -> bool:
         is_dense = isinstance(node.op, ops.FullyConnected)
@@ -59,20 +65,26 @@ def refuse_if_quantized(module: Module) -> None:
 
 
 def prepare(
-    bench: Bench, settings: QuantizationSettings, passes: Sequence[Rule], target: Capabilities
+    bench: Bench,
+    settings: QuantizationSettings,
+    passes: Sequence[Rule],
+    target: Capabilities,
+    log: PassLog,
 ) -> tuple[Module, Constraints]:
     """A copy with plain float weights, in which every computed tensor has a key."""
-    module = bench.original.clone()
+    module, journal = bench.original.clone(), Journal()
     _assign_keys(module)
     scales: list[Array] = []
-    unpacked = _densify(module, bench)
+    unpacked = _densify(module, bench, journal)
     for graph in module.graphs:
-        _skip_tie_breaking(graph)
-        unpacked |= _unpack_constants(graph, scales)
-        _prefer_int8(graph)
+        _remove_unused(graph, journal)
+        _skip_tie_breaking(graph, journal)
+        unpacked |= _unpack_constants(graph, scales, journal)
+        _prefer_int8(graph, journal)
+    journal.write_to(log)
     if unpacked:  # Passes that need constant weights can now do their work.
-        run_rules(module, passes, PassLog())
-        legalize(module, PassLog())
+        run_rules(module, passes, log, PHASE)
+        legalize(module, log)
         _assign_keys(module)
     for pattern in settings.exclude:
         if not any(_matches(node, pattern) for node in module.nodes()):
@@ -85,10 +97,10 @@ def prepare(
     return module, Constraints(settings, target, scales, _sharing_weights(module))
 
 
-def remove_unused(graph: Graph) -> None:
-    for node in reversed(graph.ordered()):
-        if node.is_unused:
-            graph.remove_node(node)
+def _remove_unused(graph: Graph, journal: Journal) -> None:
+    for node in [node for node in graph if node.is_unused]:
+        with journal.editing(graph, node, "remove_unused") as edit:
+            edit.remove(node)
 
 
 def _matches(node: Node, pattern: str) -> bool:
@@ -120,14 +132,12 @@ def _assign_keys(module: Module) -> None:
             value.source = SourceTensor(f"{number}.{index}")
 
 
-def _replace_by_constant(graph: Graph, node: Node, data: Array) -> None:
-    constant = Builder(graph, node.origin).constant(data, node.output.type.quantization)
-    for user, position in list(node.output.uses):
-        user.set_input(position, constant)
-    graph.remove_node(node)
+def _replace_by_constant(graph: Graph, node: Node, data: Array, journal: Journal) -> None:
+    with journal.editing(graph, node, "unpack_constant") as edit:
+        edit.replace(node.output, edit.constant(data, node.output.type.quantization))
 
 
-def _densify(module: Module, bench: Bench) -> bool:
+def _densify(module: Module, bench: Bench, journal: Journal) -> bool:
     """LiteRT knows the sparse formats, so read the dense weights off one run."""
     found = False
     for signature in module.signatures:
@@ -137,11 +147,11 @@ def _densify(module: Module, bench: Bench) -> bool:
                 inputs = list(bench.data[signature.key].read([0]))
                 (run,) = model.runner.run(signature.key, inputs, Kernels.BUILTIN, taps)
             for node, tap in zip(nodes, taps, strict=True):
-                _replace_by_constant(signature.graph, node, run.taps[tap])
+                _replace_by_constant(signature.graph, node, run.taps[tap], journal)
     return found
 
 
-def _unpack_constants(graph: Graph, scales: list[Array]) -> bool:
+def _unpack_constants(graph: Graph, scales: list[Array], journal: Journal) -> bool:
     size = len(graph)
     for node in graph.ordered():
         if not isinstance(node.op, ops.Quantize | ops.Dequantize):
@@ -150,39 +160,49 @@ def _unpack_constants(graph: Graph, scales: list[Array]) -> bool:
         if x.data is None or not node.output.dtype.in_numpy:
             continue
         real = decode(x.data, x.type.quantization).astype(np.float32)
-        _replace_by_constant(graph, node, encode(real, node.output.type))
+        _replace_by_constant(graph, node, encode(real, node.output.type), journal)
         if x.type.quantization and x.rank > 1:
             scales.append(np.array(x.type.quantization.scales, np.float32))
     return len(graph) < size
 
 
-def _skip_tie_breaking(graph: Graph) -> None:
+def _skip_tie_breaking(graph: Graph, journal: Journal) -> None:
     """Legalization puts round(x / scale) · scale before a Quantize that must break ties as ONNX
     does. An integer kernel rounds in its own way, so that would only keep it from being used."""
-    for node in graph:
+    for node in graph.ordered():
         if not isinstance(node.op, ops.Quantize) or not (form := Encoding.of(node.output.type)):
             continue
-        x = node.inputs[0]
-        for op in (ops.Mul(), ops.Round(), ops.Div()):
-            step = x.producer
-            if not step or step.op != op:
-                break
-            if any(v.data is None or (v.data != form.scale).any() for v in step.inputs[1:]):
-                break
-            x = step.inputs[0]
-        else:
-            node.set_input(0, x)
-    remove_unused(graph)
+        if x := _before_rounding(node.inputs[0], form.scale):
+            with journal.editing(graph, node, "skip_tie_breaking") as edit:
+                edit.rebuild(node, inputs=[x])
 
 
-def _prefer_int8(graph: Graph) -> None:
+def _before_rounding(value: Value, scale: float) -> Value | None:
+    """x, if `value` is round(x / scale) · scale."""
+    for op in (ops.Mul(), ops.Round(), ops.Div()):
+        step = value.producer
+        if not step or step.op != op:
+            return None
+        if any(v.data is None or (v.data != scale).any() for v in step.inputs[1:]):
+            return None
+        value = step.inputs[0]
+    return value
+
+
+def _prefer_int8(graph: Graph, journal: Journal) -> None:
     """A uint8 tensor that only goes back to float holds the same numbers in int8."""
-    for node in graph:
+    for node in graph.ordered():
         if node.op != ops.Quantize(DType.UINT8) or not (form := Encoding.of(node.output.type)):
             continue
-        if all(isinstance(user.op, ops.Dequantize) for user in node.output.users):
-            node.op = ops.Quantize(DType.INT8)
-            node.output.type = form.as_dtype(DType.INT8).applied_to(node.output.type)
+        unsigned = node.output
+        if not all(isinstance(user.op, ops.Dequantize) for user in unsigned.users):
+            continue
+        with journal.editing(graph, node, "prefer_int8") as edit:
+            type = form.as_dtype(DType.INT8).applied_to(unsigned.type)
+            signed = edit.retyped(node, ops.Quantize(DType.INT8), node.inputs, [type]).output
+            signed.name, signed.source = unsigned.name, unsigned.source
+            for user in unsigned.users:
+                edit.rebuild(user, inputs=[signed])
 
 
 def _sharing_weights(module: Module) -> set[str]:

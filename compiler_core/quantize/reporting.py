@@ -8,68 +8,105 @@ import numpy as np
 from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.ir import Module, Node
 from compiler_core.ir.costs import macs
-from compiler_core.quantize.accuracy import decibels
-from compiler_core.quantize.budget import shortfalls
-from compiler_core.quantize.scheme import Placement, Scheme
-from compiler_core.quantize.search import Outcome
+from compiler_core.quantize.accuracy import Output, Score, decibels
+from compiler_core.quantize.budget import Scores, shortfalls
+from compiler_core.quantize.scheme import Placement, Scheme, Unit
+from compiler_core.quantize.search import SearchResult, Span
 from compiler_core.quantize.spec import is_real, key
 from compiler_core.quantize.trials import Bench
 from compiler_core.quantize.visibility import visible_bounds
+from compiler_core.reporting.quantization import (
+    LayerPrecision,
+    OutputAccuracy,
+    SampleCounts,
+    SensitiveTensors,
+)
 from compiler_core.settings.quantization import QuantizationSettings
+from compiler_core.verify.running import Kernels
 
+_ENOUGH_SAMPLES = 100
 _LAYER_SAMPLES = 4
 _RANKED_SHOWN = 12
 
 
-def describe(scheme: Scheme, outcome: Outcome, bench: Bench) -> dict[str, Any]:
-    placed = scheme.place(outcome.lifted)
-    errors = _layer_errors(scheme.module, scheme.build(outcome.lifted), bench)
-    total_noise = sum(span.noise for span in outcome.ranking) or 1
-    worst_kernels = {
-        output: max(
-            (scores[output] for scores in outcome.verdict.values()),
-            key=lambda score: (output.shortfall(score) is not None, score.noise),
+def describe_samples(bench: Bench, settings: QuantizationSettings, typical: bool) -> SampleCounts:
+    data = bench.data[bench.original.signatures[0].key]
+    return SampleCounts(
+        source="samples" if typical else "generated",
+        calibration=len(data.calibrating) if settings.is_calibrated else 0,
+        held_back=len(data.held_back),
+    )
+
+
+def sample_warnings(bench: Bench, settings: QuantizationSettings, typical: bool) -> list[str]:
+    data = bench.data[bench.original.signatures[0].key]
+    calibrating, held = len(data.calibrating), len(data.held_back)
+    count = len({*data.calibrating, *data.held_back})
+    if not typical:
+        return ["The accuracy was measured on generated inputs. Give `samples` for real ones."]
+    if count == 1:
+        return [
+            f"There is 1 sample, so none is held back, and the accuracy shown says little about "
+            f"other inputs. Give {_ENOUGH_SAMPLES} or more."
+        ]
+    if count < _ENOUGH_SAMPLES:
+        exceeds = f"about 1 input in {calibrating + 1} will exceed a calibrated range, and "
+        return [
+            f"There are only {count} samples: {exceeds if settings.is_calibrated else ''}the "
+            f"{held} held back measure an agreement to within ±{min(1, 0.7 / held**0.5):.2f}. Give "
+            f"{_ENOUGH_SAMPLES} or more."
+        ]
+    return []
+
+
+def describe_outputs(verdict: dict[Kernels, Scores]) -> list[OutputAccuracy]:
+    """Each under the kernels that serve it worse."""
+
+    def worst(output: Output) -> Score:
+        scores = (scores[output] for scores in verdict.values())
+        return max(scores, key=lambda score: (output.shortfall(score) is not None, score.noise))
+
+    return [output.describe(worst(output)) for output in next(iter(verdict.values()))]
+
+
+def describe_sensitive(ranking: list[Span]) -> list[SensitiveTensors]:
+    total = sum(span.noise for span in ranking) or 1
+    return [
+        SensitiveTensors(
+            tensors=[unit.name for unit in span.units], noise_share=round(span.noise / total, 4)
         )
-        for output in next(iter(outcome.verdict.values()))
-    }
-    return {
-        "status": "failed" if shortfalls(outcome.verdict) else "passed",
-        "kernels": list(outcome.verdict),
-        "outputs": [output.to_json(score) for output, score in worst_kernels.items()],
-        "int8_mac_share": round(mac_shares(scheme.module, placed).get("int8", 0.0), 4),
-        "mac_shares": {k: round(v, 4) for k, v in mac_shares(scheme.module, placed).items()},
-        "lifted": [unit.name for unit in outcome.lifted],
-        "sensitive": [
-            {
-                "tensors": [unit.name for unit in span.units],
-                "noise_share": round(span.noise / total_noise, 4),
-            }
-            for span in outcome.ranking[:_RANKED_SHOWN]
-        ],
-        "layers": [
-            {
-                "name": node.name,
-                "op": node.op.name,
-                "snr_db": errors.get(node.outputs[0].tap) if node.outputs else None,
-                "precision": str(placed[node].precision),
-                "reason": placed[node].reason,
-            }
-            for graph in scheme.module.graphs
-            for node in graph.ordered()
-            if node in placed
-        ],
-    }
+        for span in ranking[:_RANKED_SHOWN]
+    ]
+
+
+def describe_layers(scheme: Scheme, promoted: list[Unit], bench: Bench) -> list[LayerPrecision]:
+    placed = scheme.place(promoted)
+    errors = _layer_errors(scheme.module, scheme.build(promoted), bench)
+    return [
+        LayerPrecision(
+            name=node.name,
+            op=node.op.name,
+            snr_db=errors.get(node.outputs[0].tap) if node.outputs else None,
+            precision=str(placed[node].precision),
+            reason=placed[node].reason,
+        )
+        for graph in scheme.module.graphs
+        for node in graph.ordered()
+        if node in placed
+    ]
 
 
 def mac_shares(module: Module, placed: dict[Node, Placement]) -> dict[str, float]:
     counts = Counter[str]()
     for node in module.nodes():
         counts[str(placed[node].precision) if node in placed else "float32"] += macs(node)
-    return {precision: count / counts.total() for precision, count in counts.items() if count}
+    return {kind: round(count / counts.total(), 4) for kind, count in counts.items() if count}
 
 
-def budget_error(outcome: Outcome, settings: QuantizationSettings, typical: bool) -> CompileError:
-    culprits = [unit.name for span in outcome.ranking[:4] for unit in span.units]
+def budget_error(
+    result: SearchResult, settings: QuantizationSettings, typical: bool
+) -> CompileError:
+    culprits = [unit.name for span in result.ranking[:4] for unit in span.units]
     remedies = [] if typical else ["give typical `samples`, since these inputs were made up"]
     if settings.integer_only:
         remedies.append("drop `integer_only`")
@@ -79,11 +116,15 @@ def budget_error(outcome: Outcome, settings: QuantizationSettings, typical: bool
     remedies.append("choose the mode " + gentler.get(settings.mode, "'float16'"))
     if settings.is_calibrated:
         remedies.append("check that the samples are scaled as the model expects")
-    tried = f", even with {len(outcome.lifted)} tensors lifted" if outcome.lifted else ""
+    tried = (
+        f", even with {len(result.promoted)} tensors in a higher precision"
+        if result.promoted
+        else ""
+    )
     return CompileError(
         ErrorCode.ACCURACY_NOT_MET,
         f"Quantization loses too much accuracy{tried}: "
-        f"{'; '.join(shortfalls(outcome.verdict)[:3])}. Most of the error comes from "
+        f"{'; '.join(shortfalls(result.verdict)[:3])}. Most of the error comes from "
         f"{listed(culprits, 5)}. You can {'; '.join(remedies)}; or lower `min_snr_db` or "
         "`min_top1_agreement`.",
     )

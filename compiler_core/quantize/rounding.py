@@ -55,8 +55,8 @@ def round_exactly(weights: Array, axis: int, known_scales: list[Array]) -> Round
         if len(scales) not in (1, weights.shape[axis]):
             continue
         aligned = along(scales, axis, weights.ndim)
-        glimpse = tuple(slice(None if a == axis else 2) for a in range(weights.ndim))
-        if _whole(weights[glimpse] / aligned) and _whole(steps := weights / aligned):
+        corner = tuple(slice(None if a == axis else 2) for a in range(weights.ndim))
+        if _whole(weights[corner] / aligned) and _whole(steps := weights / aligned):
             return Rounded(np.rint(steps).astype(np.int8), scales, axis)
     return None
 
@@ -106,7 +106,7 @@ def _compensated(blocks: Array, moments: Moments) -> Array:
     exact = np.ascontiguousarray(blocks.mT)
     steps, errors = np.empty_like(exact), np.empty_like(exact)
     for column in range(size):
-        carried = (feedback[:, column, None, :column] @ errors[:, :column])[:, 0]
-        steps[:, column] = np.clip(np.rint(exact[:, column] + carried), -127, 127)
+        correction = (feedback[:, column, None, :column] @ errors[:, :column])[:, 0]
+        steps[:, column] = np.clip(np.rint(exact[:, column] + correction), -127, 127)
         errors[:, column] = exact[:, column] - steps[:, column]
     return steps.mT

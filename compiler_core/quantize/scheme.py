@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from compiler_core.ir import Module, Node
+from compiler_core.reporting.passlog import PassLog
 
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """Tensors that are rounded, or lifted to a higher precision, together."""
+    """Tensors that are rounded together, or else promoted: kept in a higher precision."""
 
     name: str
     keys: frozenset[str]
-    # The nodes that compute in the higher precision when the unit is lifted.
+    # The nodes that compute in the higher precision when the unit is promoted.
     nodes: tuple[Node, ...]
-    can_lift: bool = True
+    can_promote: bool = True
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,15 @@ class Scheme(Protocol):
     # In the order of running.
     units: list[Unit]
 
-    def build(self, lifted: Collection[Unit]) -> Module:
-        """The quantized module."""
+    def build(self, promoted: Collection[Unit], log: PassLog | None = None) -> Module:
+        """The quantized module. A log gets the edits that made it."""
         ...
 
     def isolate(self, units: Collection[Unit]) -> Module:
         """The float module, with only these units rounded."""
         ...
 
-    def place(self, lifted: Collection[Unit]) -> dict[Node, Placement]:
+    def place(self, promoted: Collection[Unit]) -> dict[Node, Placement]:
         """The precision that `build` gives each node of `module` that computes on floats."""
         ...
 
@@ -48,7 +49,7 @@ class Scheme(Protocol):
 EXCLUDED = "excluded by the settings"
 
 
-def lift_reasons(lifted: Collection[Unit]) -> dict[Node, str]:
+def promotion_reasons(promoted: Collection[Unit]) -> dict[Node, str]:
     return {
-        node: f"{unit.name!r} is sensitive to rounding" for unit in lifted for node in unit.nodes
+        node: f"{unit.name!r} is sensitive to rounding" for unit in promoted for node in unit.nodes
     }

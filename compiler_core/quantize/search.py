@@ -1,9 +1,9 @@
-"""Finds the tensors that cost the most accuracy, and lifts as few of them as will do."""
+"""Finds the tensors that cost the most accuracy, and promotes as few of them as will do."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import cache
 
 from compiler_core.ir import Node
@@ -19,6 +19,8 @@ _FIRST_SPANS, _TRIALS = 10, 64
 _SAMPLES_PER_TRIAL = 4, 4
 # A span with less than this share of all noise is not worth taking apart.
 _NEGLIGIBLE = 0.01
+# Promoting even the smallest tensor adds conversions.
+_LEAST_COST = 0.005
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,12 @@ class Cost:
     weights: float
     activations: float
 
+    @property
+    def total(self) -> float:
+        return self.macs + self.weights + self.activations
+
     def within(self, limit: "Cost") -> bool:
-        return all(mine <= getattr(limit, name) for name, mine in vars(self).items())
+        return all(mine <= most for mine, most in zip(astuple(self), astuple(limit), strict=True))
 
 
 # What may be spent to get well above the floor, and what to reach it at all.
@@ -47,45 +53,47 @@ class Span:
 
 
 @dataclass
-class Outcome:
-    lifted: list[Unit]
+class SearchResult:
+    promoted: list[Unit]
     verdict: dict[Kernels, Scores]
     # The noisiest first. Empty if there was no need to look.
     ranking: list[Span] = field(default_factory=list)
 
 
-def search(scheme: Scheme, budget: Budget, log: PassLog) -> Outcome:
+def search(scheme: Scheme, budget: Budget, log: PassLog) -> SearchResult:
     if budget.is_comfortable(scheme.build([])):
-        plain = Outcome([], budget.judge(scheme.build([])))
+        plain = SearchResult([], budget.judge(scheme.build([])))
         if not shortfalls(plain.verdict):
             return plain
     ranking = _rank(scheme, budget)
     cost = _cost_meter(scheme)
+    # The most noise for its cost first.
     order = sorted(
-        (span for span in ranking if any(unit.can_lift for unit in span.units)),
-        key=lambda span: -span.noise / (0.005 + sum(vars(cost(span.units)).values())),
+        (span for span in ranking if any(unit.can_promote for unit in span.units)),
+        key=lambda span: -span.noise / (_LEAST_COST + cost(span.units).total),
     )
 
-    def extended(lifted: list[Unit], limit: Cost) -> list[list[Unit]]:
-        """Ever larger sets to lift, passing over what does not fit."""
-        steps = [lifted]
-        for span in order:
-            more = [unit for unit in span.units if unit.can_lift and unit not in steps[-1]]
+    def extended(promoted: list[Unit], spans: list[Span], limit: Cost) -> list[list[Unit]]:
+        """Ever larger sets to promote, passing over what does not fit."""
+        steps = [promoted]
+        for span in spans:
+            more = [unit for unit in span.units if unit.can_promote and unit not in steps[-1]]
             if more and cost(steps[-1] + more).within(limit):
                 steps.append(steps[-1] + more)
         return steps
 
     total = sum(span.noise for span in ranking)
-    everything, order = order, [span for span in order if span.noise > _NEGLIGIBLE / 2 * total]
-    steps = extended([], _FOR_COMFORT)
-    lifted = steps[_first(len(steps), lambda i: budget.is_comfortable(scheme.build(steps[i])))]
+    audible = [span for span in order if span.noise > _NEGLIGIBLE / 2 * total]
+    steps = extended([], audible, _FOR_COMFORT)
+    promoted = steps[_first(len(steps), lambda i: budget.is_comfortable(scheme.build(steps[i])))]
 
-    order = everything
-    steps = extended(lifted, _FOR_THE_FLOOR)
+    steps = extended(promoted, order, _FOR_THE_FLOOR)
     judged = cache(lambda index: budget.judge(scheme.build(steps[index])))
-    chosen = _first(len(steps), lambda i: not shortfalls(judged(i))) if shortfalls(judged(0)) else 0
+    chosen = 0
+    if shortfalls(judged(0)):
+        chosen = _first(len(steps), lambda i: not shortfalls(judged(i)))
     log.summary("quantize", "search", spans=len(ranking), lifted_tensors=len(steps[chosen]))
-    return Outcome(steps[chosen], judged(chosen), ranking)
+    return SearchResult(steps[chosen], judged(chosen), ranking)
 
 
 def _first(count: int, suffices: Callable[[int], bool]) -> int:

@@ -1,46 +1,39 @@
 """What TFLite's quantization specification and kernels ask of each operator."""
 
 from compiler_core import ops
-from compiler_core.ir import Array, DType, Node, Trait, Value
+from compiler_core.ir import Array, DType, Graph, Module, Node, Op, Trait, Value
 from compiler_core.quantize.encoding import Encoding
 
-# They pick or move elements, so clipping their input is the same as clipping their output.
-SELECTING = tuple(
-    op
-    for op in ops.having(Trait.MOVES_DATA | Trait.PICKS_EXTREME)
-    if op is not ops.ReverseSequence  # It has no int8 kernel.
-)
-# Their inputs and outputs share one scale and zero point.
-SAME_SCALE = (*SELECTING, ops.AveragePool2D, ops.ResizeBilinear)
-# Scale and zero point of the output, in int8.
-_FIXED = {
-    ops.Logistic: (1 / 256, -128),
-    ops.Softmax: (1 / 256, -128),
-    ops.Tanh: (1 / 128, 0),
-    ops.L2Normalization: (1 / 128, 0),
-    ops.LogSoftmax: (16 / 256, 127),
-}
-_RESCALING = (
-    *(ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv, ops.FullyConnected, ops.BatchMatMul),
-    *(ops.Add, ops.Sub, ops.Mul, ops.SquaredDifference, ops.Mean, ops.Sum, ops.Abs),
-    *(ops.Clamp, ops.LeakyRelu, ops.Prelu, ops.HardSwish, ops.Gelu, ops.Elu, ops.Exp, ops.Rsqrt),
-)
-_ONLY_INT8 = (
-    *(ops.L2Normalization, ops.LogSoftmax, ops.SquaredDifference, ops.Prelu, ops.Elu),
-    *(ops.DepthToSpace, ops.SpaceToDepth, ops.ArgExtreme),
-)
+
+def selects(op: Op | None) -> bool:
+    """Whether it picks or moves elements, so that clipping its input and its output is the same."""
+    if op is None or op.has(Trait.FLOAT_ONLY):
+        return False
+    return op.has(Trait.MOVES_DATA | Trait.PICKS_EXTREME)
+
+
+def keeps_scale(op: Op) -> bool:
+    """Whether its inputs and outputs share one scale and zero point."""
+    return selects(op) or op.has(Trait.AVERAGES)
+
+
+def passes_range_through(op: Op) -> bool:
+    """Whether its input may take its output's range, as what lies outside that is lost anyway."""
+    return selects(op) or isinstance(op, ops.Clamp)
 
 
 def has_kernel(node: Node, dtype: DType) -> bool:
-    if dtype is DType.INT16 and isinstance(node.op, _ONLY_INT8):
+    if dtype is DType.INT16 and node.op.has(Trait.NO_INT16_KERNEL):
         return False
-    return isinstance(node.op, (*SAME_SCALE, *_FIXED, *_RESCALING, ops.ArgExtreme))
+    return node.op.has(Trait.INTEGER_KERNEL) or selects(node.op)
 
 
 def fixed_output(node: Node, dtype: DType) -> Encoding | None:
-    if (fixed := _FIXED.get(type(node.op))) is None:
+    if node.op.int8_output is None:
         return None
-    return Encoding(dtype, 1 / 32768) if dtype is DType.INT16 else Encoding(dtype, *fixed)
+    if dtype is DType.INT16:
+        return Encoding(dtype, 1 / 32768)
+    return Encoding(dtype, *node.op.int8_output)
 
 
 def is_real(value: Value) -> bool:
@@ -60,6 +53,11 @@ def constant_weights(node: Node) -> Array | None:
     if not is_real(weights) or weights.data is None or (bias and bias.data is None):
         return None
     return weights.data if weights.data.size else None
+
+
+def entry_graphs(module: Module) -> list[Graph]:
+    """Those that signatures call. Calibration reaches no others."""
+    return list(dict.fromkeys(signature.graph for signature in module.signatures))
 
 
 def key(value: Value) -> str:

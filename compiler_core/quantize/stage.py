@@ -1,46 +1,40 @@
 """prepare → calibrate → tune → search → judge."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from compiler_core.backends.capabilities import UNRESTRICTED, Capabilities
 from compiler_core.errors import CompileError, ErrorCode, listed
-from compiler_core.ir import Module, Signature, is_static
-from compiler_core.ir.costs import byte_size, macs
+from compiler_core.ir import Module, Node
+from compiler_core.quantize import reporting
 from compiler_core.quantize.budget import Budget, shortfalls
 from compiler_core.quantize.calibration import Calibration, calibrate
 from compiler_core.quantize.first_layers import unfold_normalizations
-from compiler_core.quantize.input_ranges import input_ranges
-from compiler_core.quantize.integer import IntegerScheme, Techniques
+from compiler_core.quantize.inputs import data_for
+from compiler_core.quantize.integer import IntegerScheme
 from compiler_core.quantize.integer_forms import write_as_products
+from compiler_core.quantize.journal import PHASE, Journal
 from compiler_core.quantize.last_layers import standardize_outputs
+from compiler_core.quantize.parameters import Techniques
+from compiler_core.quantize.placement import Placer
 from compiler_core.quantize.prepare import (
     Constraints,
     is_quantization_aware,
     prepare,
     refuse_if_quantized,
 )
-from compiler_core.quantize.reporting import budget_error, describe
 from compiler_core.quantize.scheme import Scheme
-from compiler_core.quantize.search import Outcome, search
-from compiler_core.quantize.trials import Bench, Data
+from compiler_core.quantize.search import SearchResult, search
+from compiler_core.quantize.trials import Bench
 from compiler_core.quantize.tuning import tune
 from compiler_core.quantize.weight_only import WeightScheme, layers_with_offset
 from compiler_core.reporting.passlog import PassLog
+from compiler_core.reporting.quantization import QuantizationSection
+from compiler_core.reporting.section import StageFailed
 from compiler_core.rewrite import Rule
 from compiler_core.settings.quantization import QuantizationSettings
-from compiler_core.verify.inputs.maker import typical_inputs
-from compiler_core.verify.running import CannotRun, Tensors
+from compiler_core.verify.running import CannotRun
 from compiler_core.verify.samples import Samples
-
-_ENOUGH_SAMPLES = 100
-_GENERATED_SAMPLES, _GENERATED_IF_SMALL = 12, 60
-_SMALL_WORK = 10**6
 
 
 def check_request(module: Module, settings: QuantizationSettings, samples: Samples | None) -> None:
@@ -67,153 +61,122 @@ def quantize(
     samples: Samples | None,
     log: PassLog,
     scratch: Path,
-    section: dict[str, Any],
     passes: Sequence[Rule] = (),
     target: Capabilities = UNRESTRICTED,
     imported: Module | None = None,
-) -> Module:
-    """The quantized form of a verified float module, which is left as it is.
+) -> tuple[Module, QuantizationSection]:
+    """The quantized form of a verified float module, which is left as it is, and its account.
 
     `imported` is the module before the passes, which still shows how it normalizes its inputs.
-    `section` is filled with the report's account, also when the budget is missed. With the mode
-    `none`, a quantization-aware module that cannot be converted faithfully comes back as it is.
+    With the mode `none`, a quantization-aware module that cannot be converted faithfully comes
+    back as it is. A failure is a StageFailed, with the account as far as it got.
     """
+    sources = {s.key: s for s in (imported or module).signatures}
+    data = {s.key: data_for(s, sources[s.key], samples) for s in module.signatures}
     typical = bool(samples and all(samples.covers(s) for s in module.signatures if s.inputs))
-    section.update(mode=settings.mode, status="failed", warnings=[], layers=[])
+    run = _Quantization(Bench(module, data, scratch), settings, typical, log)
     try:
-        sources = {s.key: s for s in (imported or module).signatures}
-        data = {s.key: _data(s, sources[s.key], samples) for s in module.signatures}
-        bench = Bench(module, data, scratch)
-        _describe_samples(bench, settings, typical, section)
-        prepared, rules = prepare(bench, settings, passes, target)
-        budget = Budget(bench, settings, typical)
-        scheme = _scheme(prepared, rules, budget, typical, log, section)
-        if settings.mode == "none":  # The model's own scales leave nothing to choose.
-            outcome = Outcome([], budget.judge(scheme.build([])))
-        else:
-            outcome = search(scheme, budget, log)
-        section.update(describe(scheme, outcome, bench))
-    except CannotRun as error:
-        if settings.mode == "none":
-            return _left_in_float(module, section, f"LiteRT cannot run the integer model ({error})")
-        raise CompileError(
-            ErrorCode.UNVERIFIED,
-            f"The accuracy of the quantized model cannot be measured ({error}). Check that the "
-            "model runs on all `samples`, or `exclude` the node that LiteRT names.",
-        ) from error
-    for node, placement in scheme.place(outcome.lifted).items():
-        if placement.reason:
-            log.declined("quantize", settings.mode, node, placement.reason)
-    log.summary("quantize", "budget", status=section["status"], **section["mac_shares"])
-    if missed := shortfalls(outcome.verdict):
-        if settings.mode == "none":
-            return _left_in_float(module, section, f"in integers, {missed[0]}")
-        raise budget_error(outcome, settings, typical)
-    if settings.mode == "none" and not section["int8_mac_share"]:
-        return _left_in_float(module, section, "no layer has scales for both input and output")
-    if not scheme.units:
-        section["warnings"].append("Nothing could be quantized; `layers` gives the reasons.")
-    return scheme.build(outcome.lifted)
+        return run.quantize(passes, target), run.section
+    except CompileError as error:
+        raise StageFailed(error.code, error.message, quantization=run.section) from error
 
 
-def _scheme(
-    module: Module,
-    rules: Constraints,
-    budget: Budget,
-    typical: bool,
-    log: PassLog,
-    section: dict[str, Any],
-) -> Scheme:
-    if rules.settings.mode == "none":
-        return IntegerScheme(Calibration(module, budget.bench), rules, Techniques())
-    with_offset = set() if typical else layers_with_offset(module, rules)
-    for layer in unfold_normalizations(module, rules, budget.bench, typical):
-        log.summary("quantize", "unfold_normalization", layer=layer.name)
-    if not rules.settings.is_calibrated:
-        return WeightScheme(module, rules, with_offset)
-    if rules.settings.integer_only:
-        for graph in module.graphs:
-            write_as_products(graph)
-    for layer in standardize_outputs(module, rules, budget.outputs):
-        log.summary("quantize", "standardize_outputs", layer=layer.name)
-    calibration = calibrate(module, budget.bench)
-    obstacles = IntegerScheme(calibration, rules, Techniques()).obstacles
-    if obstacles and rules.settings.integer_only:
+class _Quantization:
+    def __init__(
+        self, bench: Bench, settings: QuantizationSettings, typical: bool, log: PassLog
+    ) -> None:
+        """`typical` says that every signature runs on the user's samples."""
+        self.bench, self.settings, self.typical, self.log = bench, settings, typical, log
+        self.section = QuantizationSection(
+            mode=settings.mode,
+            status="failed",
+            warnings=reporting.sample_warnings(bench, settings, typical),
+            layers=[],
+            samples=reporting.describe_samples(bench, settings, typical),
+        )
+
+    def quantize(self, passes: Sequence[Rule], target: Capabilities) -> Module:
+        # The model's own scales then leave nothing to choose, and float is an acceptable result.
+        has_own_scales = self.settings.mode == "none"
+        try:
+            prepared, constraints = prepare(self.bench, self.settings, passes, target, self.log)
+            budget = Budget(self.bench, self.settings, self.typical)
+            if has_own_scales:
+                uncalibrated = Calibration(prepared, self.bench)
+                scheme: Scheme = IntegerScheme(uncalibrated, constraints, Techniques())
+                result = SearchResult([], budget.judge(scheme.build([])))
+            else:
+                scheme = self._scheme(prepared, constraints, budget)
+                result = search(scheme, budget, self.log)
+            self._describe(scheme, result)
+        except CannotRun as error:
+            if has_own_scales:
+                return self._left_in_float(f"LiteRT cannot run the integer model ({error})")
+            raise CompileError(
+                ErrorCode.UNVERIFIED,
+                f"The accuracy of the quantized model cannot be measured ({error}). Check that the "
+                "model runs on all `samples`, or `exclude` the node that LiteRT names.",
+            ) from error
+        if missed := shortfalls(result.verdict):
+            if has_own_scales:
+                return self._left_in_float(f"in integers, {missed[0]}")
+            raise reporting.budget_error(result, self.settings, self.typical)
+        if has_own_scales and not self.section.int8_mac_share:
+            return self._left_in_float("no layer has scales for both input and output")
+        if not scheme.units:
+            self.section.warnings.append("Nothing could be quantized; `layers` gives the reasons.")
+        return scheme.build(result.promoted, self.log)
+
+    def _scheme(self, module: Module, constraints: Constraints, budget: Budget) -> Scheme:
+        with_offset = set() if self.typical else layers_with_offset(module, constraints)
+        journal = Journal()
+        unfold_normalizations(module, constraints, self.bench, self.typical, journal)
+        if not self.settings.is_calibrated:
+            journal.write_to(self.log)
+            return WeightScheme(module, constraints, with_offset)
+        if self.settings.integer_only:
+            for graph in module.graphs:
+                write_as_products(graph, journal)
+        standardize_outputs(module, constraints, budget.outputs, journal)
+        journal.write_to(self.log)
+        calibration = calibrate(module, self.bench)
+        if self.settings.integer_only:
+            _refuse_float_nodes(Placer(calibration, constraints).obstacles)
+        scheme, self.section.techniques = tune(calibration, constraints, budget, self.log)
+        return scheme
+
+    def _describe(self, scheme: Scheme, result: SearchResult) -> None:
+        section, placed = self.section, scheme.place(result.promoted)
+        section.layers = reporting.describe_layers(scheme, result.promoted, self.bench)
+        section.status = "failed" if shortfalls(result.verdict) else "passed"
+        section.kernels = list(result.verdict)
+        section.outputs = reporting.describe_outputs(result.verdict)
+        section.mac_shares = reporting.mac_shares(scheme.module, placed)
+        section.int8_mac_share = section.mac_shares.get("int8", 0.0)
+        section.lifted = [unit.name for unit in result.promoted]
+        section.sensitive = reporting.describe_sensitive(result.ranking)
+        for node, placement in placed.items():
+            if placement.reason:
+                self.log.declined(PHASE, self.settings.mode, node, placement.reason)
+        self.log.summary(PHASE, "budget", status=section.status, **section.mac_shares)
+
+    def _left_in_float(self, reason: str) -> Module:
+        section = self.section
+        section.status, section.layers = "skipped", []
+        section.int8_mac_share, section.mac_shares = 0.0, {"float32": 1.0}
+        section.warnings.append(
+            f"The model is quantization-aware, but its layers stay in float: {reason}. "
+            "Try the mode 'int8' with `samples`."
+        )
+        self.log.summary(PHASE, "discard_changes", reason=reason)
+        return self.bench.original
+
+
+def _refuse_float_nodes(obstacles: dict[Node, str]) -> None:
+    if obstacles:
         shown = "; ".join(f"{node}: {reason}" for node, reason in list(obstacles.items())[:5])
         raise CompileError(
             ErrorCode.UNSUPPORTED_OPERATOR,
             f"`integer_only` cannot be met, because {len(obstacles)} nodes need floats. {shown}. "
             "Drop `integer_only`, or end the graph before them with `outputs`.",
-        )
-    scheme, section["techniques"] = tune(calibration, rules, budget, log)
-    return scheme
-
-
-def _left_in_float(module: Module, section: dict[str, Any], reason: str) -> Module:
-    section.update(status="skipped", layers=[], int8_mac_share=0.0, mac_shares={"float32": 1.0})
-    section["warnings"].append(
-        f"The model is quantization-aware, but its layers stay in float: {reason}. "
-        "Try the mode 'int8' with `samples`."
-    )
-    return module
-
-
-def _data(signature: Signature, imported: Signature, samples: Samples | None) -> Data:
-    if samples and samples.covers(signature):
-        read = partial(_finite_sets, samples, signature)
-        return Data.split(read, samples.count(signature), signature)
-    made = list(islice(typical_inputs(signature), _generated_count(signature)))
-    for name, expected in input_ranges(signature, imported).items():
-        for inputs in made:
-            inputs[name] = expected.denormalize(inputs[name])
-    return Data.split(lambda indices: (made[index] for index in indices), len(made), signature)
-
-
-def _generated_count(signature: Signature) -> int:
-    """A small model has few output values for each input, and can afford more inputs."""
-    work = sum(map(macs, signature.graph)) + sum(map(byte_size, signature.graph.inputs))
-    is_fixed = all(is_static(value.shape[1:]) for value in signature.graph.inputs)
-    return _GENERATED_IF_SMALL if is_fixed and work < _SMALL_WORK else _GENERATED_SAMPLES
-
-
-def _finite_sets(
-    samples: Samples, signature: Signature, indices: Iterable[int]
-) -> Iterator[Tensors]:
-    indices = list(indices)
-    for index, inputs in zip(indices, samples.sets(signature, indices), strict=True):
-        for name, array in inputs.items():
-            if array.dtype.kind == "f" and np.isnan(array).any():
-                raise CompileError(
-                    ErrorCode.INVALID_SAMPLES,
-                    f"Sample {index} of {name!r} holds NaN, which has no range. Remove it.",
-                )
-        yield inputs
-
-
-def _describe_samples(
-    bench: Bench, settings: QuantizationSettings, typical: bool, section: dict[str, Any]
-) -> None:
-    data = bench.data[bench.original.signatures[0].key]
-    calibrating, held = len(data.calibrating), len(data.held_back)
-    section["samples"] = {
-        "source": "samples" if typical else "generated",
-        "calibration": calibrating if settings.is_calibrated else 0,
-        "held_back": held,
-    }
-    count = len({*data.calibrating, *data.held_back})
-    if not typical:
-        section["warnings"].append(
-            "The accuracy was measured on generated inputs. Give `samples` for real ones."
-        )
-    elif count == 1:
-        section["warnings"].append(
-            f"There is 1 sample, so none is held back, and the accuracy shown says little about "
-            f"other inputs. Give {_ENOUGH_SAMPLES} or more."
-        )
-    elif count < _ENOUGH_SAMPLES:
-        exceeds = f"about 1 input in {calibrating + 1} will exceed a calibrated range, and "
-        section["warnings"].append(
-            f"There are only {count} samples: {exceeds if settings.is_calibrated else ''}the "
-            f"{held} held back measure an agreement to within ±{min(1, 0.7 / held**0.5):.2f}. Give "
-            f"{_ENOUGH_SAMPLES} or more."
         )

@@ -12,14 +12,6 @@ from compiler_core.quantize.spec import is_real
 Bounds = tuple[Array | float, Array | float]
 
 _ALL: Bounds = (-np.inf, np.inf)
-# Beyond these, the functions are flat to within 4e-4.
-_SATURATING: dict[type, Bounds] = {
-    ops.Logistic: (-8.0, 8.0),
-    ops.Tanh: (-4.5, 4.5),
-    ops.HardSwish: (-3.0, np.inf),
-    ops.Gelu: (-4.0, np.inf),
-    ops.Elu: (-8.0, np.inf),
-}
 
 
 def visible_bounds(graph: Graph) -> dict[Value, Bounds]:
@@ -42,15 +34,16 @@ def clamp_of(value: Value) -> tuple[float, float]:
 def _seen_by(user: Node, value: Value, bounds: dict[Value, Bounds]) -> Bounds:
     if isinstance(user.op, ops.Clamp):
         return user.op.bounds
-    if type(user.op) in _SATURATING:
-        return _SATURATING[type(user.op)]
+    if user.op.flat_outside:
+        return user.op.flat_outside
     if isinstance(user.op, ops.Arithmetic | ops.Linear) and (affine := _affine(user)):
         _, gain, offset = affine
         low, high = bounds.get(user.output, _ALL)
         floor, ceiling = user.op.activation.bounds
         return (np.maximum(low, floor) - offset) / gain, (np.minimum(high, ceiling) - offset) / gain
     if isinstance(user.op, ops.Mul):
-        gate = user.inputs[user.inputs[0] is value]
+        left, right = user.inputs
+        gate = right if left is value else left
         return _closed_below(gate, value), np.inf
     return _ALL
 
@@ -79,8 +72,8 @@ def _closed_below(gate: Value, x: Value) -> Array | float:
     """In x · gate(x): the x below which the gate is zero."""
     node = gate.producer
     threshold: Array | float
-    if node and isinstance(node.op, ops.Logistic):
-        threshold, gate = _SATURATING[ops.Logistic][0], node.inputs[0]
+    if node and isinstance(node.op, ops.Logistic) and node.op.flat_outside:
+        threshold, gate = node.op.flat_outside[0], node.inputs[0]
     elif node and isinstance(node.op, ops.Clamp) and node.op.bounds[0] == 0:
         threshold, gate = 0.0, node.inputs[0]
     else:

@@ -7,29 +7,33 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.backends.capabilities import Feature
-from compiler_core.ir import Array, Builder, DType, Module, Node, Value
+from compiler_core.ir import Array, DType, Module, Node, Trait, Value
 from compiler_core.ir.costs import byte_size
 from compiler_core.passes.analysis.raw_inputs import LARGEST_OFFSET, is_raw
 from compiler_core.quantize.input_ranges import cancelled_offset
+from compiler_core.quantize.journal import Journal
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.rounding import round_to_nearest
-from compiler_core.quantize.scheme import EXCLUDED, Placement, Unit, lift_reasons
-from compiler_core.quantize.spec import constant_weights, is_real, weights_key
+from compiler_core.quantize.scheme import EXCLUDED, Placement, Unit, promotion_reasons
+from compiler_core.quantize.spec import constant_weights, is_real, key, weights_key
+from compiler_core.reporting.passlog import PassLog
+from compiler_core.rewrite import Rewriter
 
 # Smaller constants save less than their scales and conversions cost.
 _FEWEST_ELEMENTS = {DType.FLOAT16: 256, DType.INT8: 1024}
 _SHORTEST_ROW = 24
 # An offset magnifies the error of rounded weights, of which float16 has 3 bits more.
 _LARGEST_BIAS = {DType.FLOAT16: 8 * LARGEST_OFFSET, DType.INT8: LARGEST_OFFSET}
-_READS_WEIGHTS = (ops.Linear, ops.BatchMatMul, ops.Gather, ops.Arithmetic, ops.Prelu)
 
 
 class WeightScheme:
     """A `Scheme`."""
 
-    def __init__(self, module: Module, rules: Constraints, with_offset: Collection[Node]) -> None:
-        self.module, self._rules, self._with_offset = module, rules, with_offset
-        self._dtype = _stored_type(rules)
+    def __init__(
+        self, module: Module, constraints: Constraints, with_offset: Collection[str]
+    ) -> None:
+        self.module, self._constraints, self._with_offset = module, constraints, with_offset
+        self._dtype = _stored_type(constraints)
         self._placed = {
             node: self._placement(node, weights)
             for graph in module.graphs
@@ -42,61 +46,65 @@ class WeightScheme:
             if placement.reason is None
         ]
 
-    def place(self, lifted: Collection[Unit]) -> dict[Node, Placement]:
-        reasons = lift_reasons(lifted)
+    def place(self, promoted: Collection[Unit]) -> dict[Node, Placement]:
+        reasons = promotion_reasons(promoted)
         return self._placed | {n: Placement(DType.FLOAT32, why) for n, why in reasons.items()}
 
-    def build(self, lifted: Collection[Unit]) -> Module:
-        return self.isolate(set(self.units) - set(lifted))
+    def build(self, promoted: Collection[Unit], log: PassLog | None = None) -> Module:
+        module, journal = self._shrunk(set(self.units) - set(promoted))
+        if log:
+            journal.write_to(log)
+        return module
 
     def isolate(self, units: Collection[Unit]) -> Module:
-        module, keys = self.module.clone(), {name for unit in units for name in unit.keys}
+        module, _ = self._shrunk(units)
+        return module
+
+    def _shrunk(self, units: Collection[Unit]) -> tuple[Module, Journal]:
+        module, journal = self.module.clone(), Journal()
+        keys = {name for unit in units for name in unit.keys}
+        shrink = _store_in_float16 if self._dtype is DType.FLOAT16 else self._store_in_int8
         for graph in module.graphs:
             for node in list(graph):
                 if (weights := _weights_of(node)) and weights_key(node) in keys:
-                    self._shrink(Builder(graph, node.origin), node, weights)
-        return module
+                    with journal.editing(graph, node, self._constraints.settings.mode) as edit:
+                        shrink(edit, node, weights)
+        return module, journal
 
     def _placement(self, node: Node, weights: Value) -> Placement:
         assert weights.data is not None
         reason = None
-        if self._rules.excludes(node):
+        if self._constraints.excludes(node):
             reason = EXCLUDED
-        elif not is_worth_shrinking(weights.data, self._rules):
+        elif not is_worth_shrinking(weights.data, self._constraints):
             reason = "its weights are too few to be worth it"
         elif not np.abs(weights.data).max() <= np.finfo(np.float16).max:
             reason = "its weights are too large"
         elif _normalizes(node, weights.data):
             reason = "it normalizes an input, whose features may differ in scale"
-        elif node in self._with_offset:
+        elif key(node.output) in self._with_offset:
             reason = "its bias cancels an offset of the input, which only `samples` could measure"
         return Placement(DType.FLOAT32 if reason else self._dtype, reason)
 
-    def _shrink(self, build: Builder, node: Node, weights: Value) -> None:
-        op, data, position = node.op, weights.data, node.inputs.index(weights)
+    def _store_in_int8(self, edit: Rewriter, node: Node, weights: Value) -> None:
+        op, data = node.op, weights.data
         assert data is not None
-        if self._dtype is DType.FLOAT16:
-            for constant in (weights, *_convolution_bias(node)):
-                assert constant.data is not None
-                halves = build(ops.Dequantize(), constant.data.astype(np.float16))
-                node.set_input(node.inputs.index(constant), halves)
-            return
         axis = op.channel_axis if isinstance(op, ops.Linear) else 0
         # A scale and a zero point take 12 bytes, which a short row of a table does not earn back.
         per_channel = isinstance(op, ops.Linear) or data[0].size >= _SHORTEST_ROW
-        target, feature = self._rules.target, self._per_channel_feature(node, weights)
+        target, feature = self._constraints.target, self._per_channel_feature(node, weights)
         rounded = round_to_nearest(data, axis, per_channel and target.has(feature))
-        stored = build.constant(rounded.steps, rounded.quantization)
+        stored = edit.constant(rounded.steps, rounded.quantization)
         if feature is Feature.PER_CHANNEL_DEQUANTIZE:
-            stored = build(ops.Dequantize(), stored)
+            stored = edit(ops.Dequantize(), stored)
         elif isinstance(op, ops.FullyConnected):
             is_asymmetric = target.has(Feature.ASYMMETRIC_HYBRID_INPUTS)
-            node.op = replace(op, asymmetric_quantize_inputs=is_asymmetric)
-        node.set_input(position, stored)
+            op = replace(op, asymmetric_quantize_inputs=is_asymmetric)
+        edit.rebuild(node, op, [stored if value is weights else value for value in node.inputs])
 
     def _per_channel_feature(self, node: Node, weights: Value) -> Feature:
         """The layer reads int8 weights if it has a fast kernel for them; else DEQUANTIZE does."""
-        target = self._rules.target
+        target = self._constraints.target
         if constant_weights(node) is weights.data and target.has(Feature.HYBRID_LAYERS):
             if isinstance(node.op, ops.FullyConnected):
                 return Feature.PER_CHANNEL_HYBRID_DENSE
@@ -107,19 +115,28 @@ class WeightScheme:
         return Feature.PER_CHANNEL_DEQUANTIZE
 
 
-def is_worth_shrinking(weights: Array, rules: Constraints) -> bool:
-    return weights.size >= _FEWEST_ELEMENTS[_stored_type(rules)]
+def _store_in_float16(edit: Rewriter, node: Node, weights: Value) -> None:
+    widened = {}
+    for constant in (weights, *_convolution_bias(node)):
+        assert constant.data is not None
+        widened[constant] = edit(ops.Dequantize(), constant.data.astype(np.float16))
+    edit.rebuild(node, inputs=[widened.get(value, value) for value in node.inputs])
 
 
-def layers_with_offset(module: Module, rules: Constraints) -> set[Node]:
-    """The first layers whose inputs seem to lie too far from 0 for the weights to be rounded."""
-    largest = _LARGEST_BIAS[_stored_type(rules)]
+def is_worth_shrinking(weights: Array, constraints: Constraints) -> bool:
+    return weights.size >= _FEWEST_ELEMENTS[_stored_type(constraints)]
+
+
+def layers_with_offset(module: Module, constraints: Constraints) -> set[str]:
+    """By key, the first layers whose inputs seem too far from 0 for the weights to be rounded."""
+    largest = _LARGEST_BIAS[_stored_type(constraints)]
     layers = (node for node in module.nodes() if isinstance(node.op, ops.Linear))
-    return {node for node in layers if is_raw(node.inputs[0]) and cancelled_offset(node) > largest}
+    first_layers = (node for node in layers if is_raw(node.inputs[0]))
+    return {key(node.output) for node in first_layers if cancelled_offset(node) > largest}
 
 
-def _stored_type(rules: Constraints) -> DType:
-    return DType.FLOAT16 if rules.settings.mode == "float16" else DType.INT8
+def _stored_type(constraints: Constraints) -> DType:
+    return DType.FLOAT16 if constraints.settings.mode == "float16" else DType.INT8
 
 
 def _normalizes(node: Node, constant: Array) -> bool:
@@ -130,10 +147,10 @@ def _normalizes(node: Node, constant: Array) -> bool:
 
 def _weights_of(node: Node) -> Value | None:
     """The largest float constant that a node computes with."""
-    if not isinstance(node.op, _READS_WEIGHTS):
+    if not node.op.has(Trait.TAKES_WEIGHTS):
         return None
     constants = [v for v in node.inputs[:2] if v.data is not None and v.data.size and is_real(v)]
-    return max(constants, key=lambda value: byte_size(value), default=None)
+    return max(constants, key=byte_size, default=None)
 
 
 def _convolution_bias(node: Node) -> list[Value]:

@@ -6,7 +6,18 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from compiler_core.ir import Builder, Graph, Node, Op, Operand, Origin, Quantization, Value
+from compiler_core.ir import (
+    Builder,
+    Graph,
+    Node,
+    Op,
+    Operand,
+    Origin,
+    Quantization,
+    TensorType,
+    Use,
+    Value,
+)
 from compiler_core.ir.check import BrokenGraph
 from compiler_core.ir.sharing import MAX_GROWTH
 from compiler_core.ir.tracing import trace_through_transpose
@@ -80,11 +91,34 @@ class Rewriter(Builder):
 
     def rebuild(
         self, node: Node, op: Op | None = None, inputs: Sequence[Operand] | None = None
-    ) -> None:
-        """Replace `node` by its variant."""
-        for old, new in zip(node.outputs, self.variant(node, op, inputs).outputs, strict=True):
+    ) -> Node:
+        """Replace `node` by its variant, and return that."""
+        variant = self.variant(node, op, inputs)
+        for old, new in zip(node.outputs, variant.outputs, strict=True):
             self.replace(old, new)
         self.remove(node)
+        return variant
+
+    def retyped(
+        self, node: Node, op: Op, inputs: Sequence[Operand], types: Sequence[TensorType]
+    ) -> Node:
+        """A variant that stores the node's results in other types, such as quantized ones."""
+        variant = self.variant(node, op, inputs)
+        for output, type in zip(variant.outputs, types, strict=True):
+            output.type, output.content = type, None
+        return variant
+
+    def retype_input(self, old: Value, type: TensorType) -> Value:
+        """Put an input of another type in the place of `old`, which must then be replaced."""
+        new = Value(type, old.name, source=old.source)
+        self.graph.inputs[self.graph.inputs.index(old)] = new
+        return new
+
+    def redirect(self, use: Use, new: Value) -> None:
+        """Make this one use read `new`, whose type may differ if the user can take that."""
+        self._replaced.append(use.node.inputs[use.position])
+        use.node.set_input(use.position, new)
+        self._touched.append(use.node)
 
     def replace(self, old: Value, new: Value) -> None:
         """Make every user of `old` read `new`, which must hold the same elements."""

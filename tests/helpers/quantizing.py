@@ -1,6 +1,7 @@
 """Quantizes graphs built in the IR, and checks the files without any of the quantizer's code."""
 
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from compiler_core.backends.capabilities import UNRESTRICTED
 from compiler_core.backends.nnapi.backend import NnapiBackend
 from compiler_core.devices.knobs import enabled_passes
 from compiler_core.quantize import stage
-from compiler_core.reporting.passlog import PassLog
+from compiler_core.reporting.passlog import PassLog, describe
 from compiler_core.settings.quantization import QuantizationSettings
 from compiler_core.uploads.limits import Limits
 from compiler_core.verify.samples import Samples
@@ -34,6 +35,7 @@ class Quantized:
     exact: Path
     model: Path
     report: dict
+    log: PassLog
 
     @property
     def operators(self):
@@ -66,10 +68,8 @@ def noise(module, count=None, seed=0):
     return {name: array(value) for s in module.signatures for name, value in s.input_values.items()}
 
 
-def quantize(
-    module, tmp_path, samples=None, report=None, for_nnapi=False, imported=None, **settings
-):
-    folder, report = Path(tempfile.mkdtemp(dir=tmp_path)), {} if report is None else report
+def quantize(module, tmp_path, samples=None, for_nnapi=False, imported=None, **settings):
+    folder, log = Path(tempfile.mkdtemp(dir=tmp_path)), PassLog()
     if samples is not None:
         np.savez(folder / "samples.npz", **samples)
         samples = Samples(folder / "samples.npz", module, Limits(), folder)
@@ -77,12 +77,27 @@ def quantize(
     stage.check_request(module, asked, samples)
     assert stage.is_wanted(module, asked)
     target = NnapiBackend.capabilities if for_nnapi else UNRESTRICTED
-    result = stage.quantize(
-        module, asked, samples, PassLog(), folder, report, passes, target, imported
-    )
+    result, section = stage.quantize(module, asked, samples, log, folder, passes, target, imported)
+    assert_the_log_explains(module, result, log)
     exact = write_module(module, folder / "exact.tflite")
     assert_follows_the_specification(model := write_module(result, folder / "model.tflite"))
-    return Quantized(exact, model, report)
+    return Quantized(exact, model, section.to_json(), log)
+
+
+def assert_the_log_explains(before, after, log):
+    """Taking away the nodes that the log removes, and adding those it adds, gives the result."""
+
+    def kind(node):
+        dtypes = (type.split("[")[0] for type in node["outputs"])
+        return node["op"], str(node["attributes"]), *dtypes
+
+    if after is before:
+        return
+    nodes = Counter(kind(describe(node)) for node in before.nodes())
+    for event in (event for event in log.events if event["event"] == "rewrote"):
+        nodes.subtract(kind(node) for node in event["before"] if node["op"] != "Return")
+        nodes.update(kind(node) for node in event["after"])
+    assert nodes == Counter(kind(describe(node)) for node in after.nodes())
 
 
 def assert_follows_the_specification(path):

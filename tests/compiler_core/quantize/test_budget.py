@@ -30,7 +30,7 @@ def fragile(offset=1000):
     return net.module(layer(net, "last", x, 4))
 
 
-def test_only_the_sensitive_tensor_is_lifted(tmp_path):
+def test_only_the_sensitive_tensor_is_promoted(tmp_path):
     module = fragile()
     plain = quantize(module, tmp_path, noise(module, 60), mode="int8", **NO_BUDGET)
     assert plain.snr(noise(module)) < 12 and not plain.report["lifted"]
@@ -44,7 +44,7 @@ def test_only_the_sensitive_tensor_is_lifted(tmp_path):
     assert first["snr_db"] > 30 and first["reason"] is None and "'up/Add' is sens" in up["reason"]
 
 
-def test_integer_only_lifts_to_int16(tmp_path):
+def test_integer_only_promotes_to_int16(tmp_path):
     module = fragile()
     result = quantize(module, tmp_path, noise(module, 60), mode="int8", integer_only=True)
     assert result.precisions == ["int8", "int8", "int16", "int16", "int8"]
@@ -53,13 +53,12 @@ def test_integer_only_lifts_to_int16(tmp_path):
 
 @pytest.mark.parametrize(("offset", "for_nnapi"), [(1e6, False), (1000, True)])
 def test_a_missed_floor_names_the_tensor(tmp_path, offset, for_nnapi):
-    module, report = fragile(offset), {}
+    module = fragile(offset)
     with pytest.raises(
         CompileError, match=r"floor of 20 dB.*from 'up/Add'.*integer_only"
     ) as caught:
-        quantize(
-            module, tmp_path, noise(module, 60), report, for_nnapi, mode="int8", integer_only=True
-        )
+        quantize(module, tmp_path, noise(module, 60), for_nnapi, mode="int8", integer_only=True)
+    report = caught.value.sections["quantization"].to_json()
     assert caught.value.code == "accuracy_not_met" and report["status"] == "failed"
     assert report["sensitive"][0]["noise_share"] > 0.9 and not report["outputs"][0]["within_budget"]
 

@@ -64,7 +64,7 @@ def test_the_net_has_every_operator():
     node = net(ops.Identity(), net.input(1)).producer
     tested = {type(node.op) for node in every_operator().nodes()} | {ops.ArgMax, ops.ArgMin}
     for op in ops.concrete_ops():
-        node.op = object.__new__(op)
+        node.op = ops.Cast(DType.INT32) if op is ops.Cast else object.__new__(op)
         assert op in tested or not spec.has_kernel(node, DType.INT8), op
 
 

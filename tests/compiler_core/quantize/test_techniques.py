@@ -6,11 +6,14 @@ from compiler_core.backends.capabilities import UNRESTRICTED
 from compiler_core.ir import DType
 from compiler_core.quantize.calibration import calibrate
 from compiler_core.quantize.equalize import equalize
-from compiler_core.quantize.integer import IntegerScheme, Techniques
+from compiler_core.quantize.integer import IntegerScheme
+from compiler_core.quantize.journal import Journal
+from compiler_core.quantize.parameters import Techniques
 from compiler_core.quantize.prepare import prepare
 from compiler_core.quantize.statistics import Spread
 from compiler_core.quantize.trials import Bench, Data
 from compiler_core.quantize.visibility import visible_bounds
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.settings.quantization import QuantizationSettings
 from tests.helpers.nets import BATCH, Net, run_module
 from tests.helpers.quantizing import NO_BUDGET, noise, quantize, snr
@@ -46,13 +49,13 @@ def calibrated(module, tmp_path, samples=None):
         module.signatures[0],
     )
     bench = Bench(module, {"main": data}, tmp_path)
-    prepared, rules = prepare(bench, QuantizationSettings(mode="int8"), [], UNRESTRICTED)
+    prepared, rules = prepare(bench, QuantizationSettings(mode="int8"), [], UNRESTRICTED, PassLog())
     return calibrate(prepared, bench), rules
 
 
 def equalized(module, tmp_path):
     calibration, _ = calibrated(module, tmp_path)
-    changed = equalize(result := calibration.module.clone(), calibration, set())
+    changed = equalize(result := calibration.module.clone(), calibration, set(), Journal())
     inputs = noise(module)
     assert snr(run_module(module, inputs)["y0"], run_module(result, inputs)["y0"]) > 90
     return changed

@@ -99,7 +99,7 @@ def _quantized(module, inputs, mode, min_runtime, folder):
     np.savez(folder / "samples.npz", **{name: [x, x] for name, x in inputs.items()})
     samples = Samples(folder / "samples.npz", module, Limits(), folder)
     settings, target = QuantizationSettings(mode=mode, **NO_BUDGET), capabilities_of(min_runtime)
-    return stage.quantize(module, settings, samples, PassLog(), folder, {}, (), target)
+    return stage.quantize(module, settings, samples, PassLog(), folder, (), target)[0]
 
 
 def all_cases():

@@ -1,0 +1,39 @@
+"""The quantizer's one way to change a graph.
+
+It builds many candidates and keeps one. So the edits of each are recorded, and only those that led
+to the final model are written to the log.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from compiler_core.ir import Graph, Node, SourceTensor, Value
+from compiler_core.quantize.spec import key
+from compiler_core.reporting.passlog import PassLog
+from compiler_core.rewrite.rewriter import Change, Rewriter
+
+PHASE = "quantize"
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._changes: list[tuple[str, Change]] = []
+
+    @contextmanager
+    def editing(self, graph: Graph, node: Node, name: str) -> Iterator[Rewriter]:
+        """One change at `node`, which the log will show under `name`."""
+        edit = Rewriter(graph)
+        edit.begin(node)
+        yield edit
+        if change := edit.finish(node):
+            self._changes.append((name, change))
+
+    def write_to(self, log: PassLog) -> None:
+        for name, change in self._changes:
+            log.rewrote(PHASE, name, change.removed, change.added)
+
+
+def keyed(value: Value, node: Node, role: str) -> Value:
+    """Give a new tensor, which plays this role for `node`, the key that calibration needs."""
+    value.source = SourceTensor(f"{key(node.output)}/{role}")
+    return value

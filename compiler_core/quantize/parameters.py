@@ -1,0 +1,88 @@
+"""In the integer modes: each tensor's scale and zero point, and each layer's rounded weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from compiler_core import ops
+from compiler_core.ir import DType, Graph
+from compiler_core.quantize.calibration import Calibration
+from compiler_core.quantize.encoding import Encoding
+from compiler_core.quantize.prepare import Constraints
+from compiler_core.quantize.rounding import (
+    Rounded,
+    round_exactly,
+    round_for_inputs,
+    round_to_nearest,
+)
+from compiler_core.quantize.spec import (
+    constant_weights,
+    entry_graphs,
+    key,
+)
+
+# int16 has steps to spare for inputs beyond the samples.
+_INT16_HEADROOM = 2
+
+
+@dataclass(frozen=True)
+class Techniques:
+    bias_correction: bool = True
+    range_clipping: bool = True
+    # Counts an error from clipping for less than one from rounding, which suits long tails.
+    tight_clipping: bool = False
+    error_aware_rounding: bool = True
+
+
+class Parameters:
+    """`encoding` and `weights` go by key, and compute each answer once."""
+
+    def __init__(
+        self, calibration: Calibration, constraints: Constraints, techniques: Techniques
+    ) -> None:
+        self._calibration, self._constraints, self._techniques = (
+            calibration,
+            constraints,
+            techniques,
+        )
+        graphs = entry_graphs(calibration.module)
+        self._by_key = {key(n.outputs[0]): n for graph in graphs for n in graph if n.outputs}
+        self._unclipped = set(_unclipped(graphs))
+        self.encoding, self.weights = cache(self._choose_encoding), cache(self._round_weights)
+
+    def _choose_encoding(self, name: str, dtype: DType) -> Encoding | None:
+        if (spread := self._calibration.spreads.get(name)) is None or not spread.is_finite:
+            return None
+        if dtype is DType.INT16:
+            low, high = spread.extremes
+            return Encoding.covering((low * _INT16_HEADROOM, high * _INT16_HEADROOM), dtype)
+        clips = self._techniques.range_clipping and name not in self._unclipped
+        cost = 0.25 if self._techniques.tight_clipping else 2
+        return Encoding.covering(
+            spread.least_error_range(cost) if clips else spread.likely_range, dtype
+        )
+
+    def _round_weights(self, name: str) -> Rounded:
+        node = self._by_key[name]
+        weights = constant_weights(node)
+        assert weights is not None and isinstance(node.op, ops.Linear)
+        axis, per_channel = node.op.channel_axis, self._constraints.per_channel(node)
+        known = [s for s in self._constraints.trained_scales if per_channel or len(s) == 1]
+        if trained := round_exactly(weights, axis, known):
+            return trained
+        nearest = round_to_nearest(weights, axis, per_channel)
+        moments = self._calibration.moments.get(name)
+        if moments is None or not moments.count or name in self._constraints.sharing_weights:
+            return nearest
+        return round_for_inputs(node, nearest, moments, self._techniques.error_aware_rounding)
+
+
+def _unclipped(graphs: list[Graph]) -> Iterator[str]:
+    """Tensors whose rare extremes are the answer: outputs, and the scores before them."""
+    pending = [value for graph in graphs for value in graph.outputs]
+    seen = set(pending)
+    for value in pending:
+        yield value.tap or ""
+        if value.producer and not isinstance(value.op, ops.Linear | ops.BatchMatMul | ops.Add):
+            pending += [earlier for earlier in value.producer.inputs if earlier not in seen]
+            seen.update(value.producer.inputs)

@@ -1,0 +1,181 @@
+"""In the integer modes: which node computes in which precision, and why."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from compiler_core import ops
+from compiler_core.backends.capabilities import Feature
+from compiler_core.ir import DType, Node, Value
+from compiler_core.ir.costs import macs
+from compiler_core.quantize.calibration import Calibration
+from compiler_core.quantize.encoding import Encoding
+from compiler_core.quantize.prepare import Constraints
+from compiler_core.quantize.scheme import EXCLUDED, Placement, Unit, promotion_reasons
+from compiler_core.quantize.spec import (
+    activations,
+    constant_weights,
+    entry_graphs,
+    has_kernel,
+    is_real,
+    keeps_scale,
+    key,
+    passes_range_through,
+    selects,
+    weights_key,
+)
+
+T = TypeVar("T")
+
+_FLOAT = DType.FLOAT32
+
+
+class Placer:
+    def __init__(self, calibration: Calibration, constraints: Constraints) -> None:
+        self._calibration, self._constraints = calibration, constraints
+        self._low = constraints.activation_type
+        self._graphs = entry_graphs(calibration.module)
+        self._nodes = [node for graph in self._graphs for node in graph.ordered()]
+        self._excluded = {node for node in self._nodes if constraints.excludes(node)}
+        self.obstacles = dict(self._find_obstacles())
+        self.units = list(self._find_units())
+
+    def place(self, promoted: Collection[Unit]) -> dict[Node, Placement]:
+        reasons = promotion_reasons(promoted) | dict.fromkeys(self._excluded, EXCLUDED)
+        placed = {node: Placement(_FLOAT, reason) for node, reason in self.obstacles.items()}
+        for node in filter(_computes, self._nodes):
+            if node not in placed:
+                placed[node] = self._placement(node, reasons.get(node))
+        if not self._constraints.settings.integer_only and self._calibration.spreads:
+            integer = [node for node in self._nodes if node in placed and not placed[node].reason]
+            islands = _connected(integer, activations)
+            # Converting to integers and back pays only around a layer, if the model has any.
+            without_layers = [island for island in islands if not any(map(macs, island))]
+            if len(without_layers) < len(islands):
+                stranded = (node for island in without_layers for node in island)
+                placed |= dict.fromkeys(stranded, Placement(_FLOAT, "it lies between float nodes"))
+        return placed
+
+    def _placement(self, node: Node, promoted_because: str | None) -> Placement:
+        integer_only = self._constraints.settings.integer_only
+        if promoted_because and not integer_only:
+            return Placement(_FLOAT, promoted_because)
+        target = self._constraints.target
+        has_int16 = has_kernel(node, DType.INT16) and target.has_kernel(node, DType.INT16)
+        if not has_int16 and (promoted_because or self._low is DType.INT16):
+            return Placement(DType.INT8 if integer_only else _FLOAT, "it has no int16 kernel")
+        if promoted_because and self._low is DType.INT8:
+            return Placement(DType.INT16, promoted_because)
+        return Placement(self._low)
+
+    def _find_obstacles(self) -> Iterator[tuple[Node, str]]:
+        """The nodes that cannot compute in integers, each with the reason."""
+        for graph in self._calibration.module.graphs:
+            if graph not in self._graphs:
+                reason = "it is inside a loop or branch, which calibration does not reach"
+                yield from ((node, reason) for node in graph if _computes(node))
+        live = {value for graph in self._graphs for value in graph.inputs}
+        trained: set[Value] = set()
+        for node in self._nodes:
+            reads_data = any(value in live for value in node.inputs) or node.op.has_effects
+            if reads_data and not isinstance(node.op, ops.Shape):
+                live.update(node.outputs)
+            if isinstance(node.op, ops.Dequantize) and _is_8_bit(node.inputs[0]):
+                trained.add(node.output)
+            if not _computes(node):
+                continue
+            if obstacle := self._obstacle(node, reads_data, trained):
+                yield node, obstacle
+            else:
+                trained.update(node.outputs)
+
+    def _obstacle(self, node: Node, reads_data: bool, trained: set[Value]) -> str | None:
+        tensors = (*node.inputs, *node.outputs)
+        if not has_kernel(node, DType.INT8) or any(v.dtype.is_float != is_real(v) for v in tensors):
+            return "TFLite has no integer kernel for it"
+        if not self._constraints.target.has_kernel(node, DType.INT8):
+            return "the runtime that `min_runtime` names has no integer kernel for it"
+        if not reads_data:
+            return "it computes on shapes or constants, which must stay exact"
+        if isinstance(node.op, ops.Linear) and constant_weights(node) is None:
+            return "its weights are computed"
+        constants = [v.data for v in node.inputs if v.data is not None and is_real(v)]
+        spreads = [self._calibration.spreads.get(key(value)) for value in activations(node)]
+        # Where elements are only picked, an infinite constant can become the type's limit.
+        constants_fit = selects(node.op) or all(np.isfinite(data).all() for data in constants)
+        if not constants_fit or not all(spread.is_finite for spread in spreads if spread):
+            return "it meets infinite values"
+        if all(spreads):
+            return None
+        inputs = [value for value in node.inputs if is_real(value)]
+        is_exact = selects(node.op) and len(inputs) == 1 and inputs[0].data is None
+        has_scale = is_exact or _leads_to_quantize(node.outputs[0])
+        if has_scale and all(value in trained or value.data is not None for value in inputs):
+            return None
+        return "the model has no scale for it; the mode 'int8' would calibrate one"
+
+    def _find_units(self) -> Iterator[Unit]:
+        integer = {node for node, found in self.place([]).items() if found.reason is None}
+        nodes = [node for node in self._nodes if node in integer]
+        tensors = list(dict.fromkeys(value for node in nodes for value in activations(node)))
+
+        def neighbours(value: Value) -> list[Node]:
+            return [node for node in (value.producer, *value.users) if node and node in integer]
+
+        def sharing(value: Value) -> list[Node]:
+            return [node for node in neighbours(value) if keeps_scale(node.op)]
+
+        settings = self._constraints.settings
+        can_widen = self._low is DType.INT8 and self._constraints.target.has(Feature.INT8_TO_INT16)
+        can_promote = can_widen or not settings.integer_only
+        for group in _connected(tensors, sharing):
+            first = group[0].producer
+            if first and first in integer and isinstance(first.op, ops.Linear):
+                keys = frozenset([weights_key(first)])
+                yield Unit(f"{first.name} (weights)", keys, (first,), not settings.integer_only)
+            around = dict.fromkeys(node for value in group for node in neighbours(value))
+            yield Unit(group[0].name, frozenset(map(key, group)), tuple(around), can_promote)
+
+
+def _computes(node: Node) -> bool:
+    """Whether a node does float work, as opposed to converting or looking at a shape."""
+    converts = isinstance(node.op, ops.Quantize | ops.Dequantize | ops.Shape)
+    return not converts and any(value.dtype.is_float for value in (*node.inputs, *node.outputs))
+
+
+def _is_8_bit(value: Value) -> bool:
+    return Encoding.of(value.type) is not None and value.dtype is not DType.INT16
+
+
+def _leads_to_quantize(value: Value) -> bool:
+    while len(value.users) == 1:
+        (user,) = value.users
+        if isinstance(user.op, ops.Quantize):
+            return _is_8_bit(user.output)
+        moves = passes_range_through(user.op) and len(user.outputs) == 1
+        if not moves or len(activations(user)) != 2:
+            break
+        value = user.output
+    return False
+
+
+def _connected(items: list[T], links: Callable[[T], Iterable[object]]) -> list[list[T]]:
+    """Groups of items that share links, in the order of their first members."""
+    holders = defaultdict(list)
+    for item in items:
+        for link in links(item):
+            holders[link].append(item)
+    groups, seen = [], set[T]()
+    for start in items:
+        if start not in seen:
+            seen.add(start)
+            group = [start]
+            groups.append(group)
+            for item in group:
+                for other in (o for link in links(item) for o in holders.pop(link, ())):
+                    if other not in seen:
+                        seen.add(other)
+                        group.append(other)
+    return groups
