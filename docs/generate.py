@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from compiler_core import ops
 from compiler_core.backends.nnapi.manual import operator_table
 from compiler_core.devices.knobs import all_passes
+from compiler_core.devices.registry import DEVICES
 from compiler_core.importers.onnx.lowerings import LOWERINGS as ONNX_LOWERINGS
 from compiler_core.importers.tensorflow.bridge import BRIDGED
 from compiler_core.importers.tensorflow.flatten import FUNCTIONAL
@@ -53,6 +54,11 @@ def knobs() -> str:
     sections = []
     for name, rule in sorted(all_passes().items()):
         facts = f"Default: {'on' if rule.default else 'off'}."
+        facts += "".join(
+            f" A tuning for `{each.name}`."
+            for each in DEVICES.values()
+            if name in {tuning.name for tuning in each.tunings}
+        )
         facts += f" Also spelled {code(rule.aliases)}." if rule.aliases else ""
         sections.append(f"### `{name}`\n\n{rule.doc}\n\n{facts}")
     return "\n\n".join(sections)

@@ -103,3 +103,14 @@ def spell_out_log_softmax(node: Node, edit: Rewriter) -> Declined | None:
     total = edit(ops.Sum(last, True), edit(ops.Exp(), shifted))
     edit.replace(node.output, edit(ops.Sub(), shifted, edit(ops.Log(), total)))
     return None
+
+
+FORMS = (
+    clamp_twice,
+    leaky_relu_as_prelu,
+    spell_out_elu,
+    spell_out_gelu,
+    spell_out_hard_swish,
+    spell_out_log_softmax,
+    spell_out_prelu,
+)

@@ -12,6 +12,8 @@ def operator_table() -> str:
     rows = ["| Operator | On NNAPI | Where that is refused | Host kernel |", "| --- " * 4 + "|"]
     absent = []
     for op in sorted(ops.concrete_ops(), key=lambda op: op.__name__):
+        if issubclass(op, ops.Composite):
+            continue  # It is decomposed among the passes.
         appender = APPENDERS.get(op)
         operation = CODES.get(op) or (appender.__doc__ if appender else "")
         # Leave out the one rule that is for every operator.

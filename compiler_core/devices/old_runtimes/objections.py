@@ -31,9 +31,7 @@ _OLDER_FORMS = (
     layers.convolve_group_by_group,
     movement.broadcast_by_multiplying,
     arithmetic.sign_by_comparing,
-    replace(activations.clamp_twice, needs=Needs.FLOAT),
-    activations.spell_out_gelu,
-    activations.spell_out_hard_swish,
+    *(replace(form, needs=Needs.FLOAT) for form in activations.FORMS),
 )
 
 
