@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from compiler_core import ops
 from compiler_core.decompositions.library import decomposition
 from compiler_core.decompositions.operands import (
@@ -15,11 +13,11 @@ from compiler_core.ir import (
     TensorType,
     Value,
 )
+from compiler_core.ops.magnitudes import may_be_huge
 from compiler_core.rewrite import Declined, Rewriter
 
 # Past the range of every quantized type.
 _MANY_STEPS = 2**17
-_UNBOUNDED = (ops.Div, ops.Exp, ops.Log, ops.Pow, ops.Rsqrt)
 
 
 @decomposition(ops.Quantize, on_request=True)
@@ -29,28 +27,12 @@ def round_before_quantizing(node: Node, edit: Rewriter) -> Declined | None:
     (x,), scales = node.inputs, node.output.type.quantization
     if node.op.rounds_to_even and x.dtype.is_float and scales and not scales.per_channel:
         step = edit.like(x, scales.scales[0])
-        if _may_be_huge(x):  # The kernel counts steps in int32 before it saturates.
+        if may_be_huge(x, _MANY_STEPS):  # The kernel counts steps in int32 before it saturates.
             x = edit(ops.Minimum(), edit.like(x, _MANY_STEPS * scales.scales[0]), x)
             x = edit(ops.Maximum(), edit.like(x, -_MANY_STEPS * scales.scales[0]), x)
         whole = edit(ops.Mul(), edit(ops.Round(), edit(ops.Div(), x, step)), step)
         edit.rebuild(node, replace(node.op, rounds_to_even=False), [whole])
     return None
-
-
-def _may_be_huge(x: Value) -> bool:
-    """Sums and products of quantized numbers are not. Inputs, quotients and masks may be."""
-    pending, seen = [x], {x}
-    while pending:
-        value = pending.pop()
-        if value.data is not None:
-            if value.dtype.is_float and np.abs(value.data).max(initial=0) > _MANY_STEPS:
-                return True
-        elif value.producer is None or isinstance(value.op, _UNBOUNDED):
-            return True
-        elif not isinstance(value.op, ops.Dequantize | ops.Softmax | ops.Logistic | ops.Tanh):
-            pending += (a for a in value.producer.inputs if a.dtype.is_float and a not in seen)
-            seen.update(value.producer.inputs)
-    return False
 
 
 @decomposition(ops.Concat, ops.Pack, on_request=True)

@@ -30,7 +30,8 @@ def without_identities(z: Value) -> Value:
 def parts(build: Builder, z: Value) -> Parts:
     if z.known is not None:
         return Parts(build.constant(z.known.real.copy()), build.constant(z.known.imag.copy()))
-    if (maker := without_identities(z).producer) and isinstance(maker.op, ops.Bitcast):
+    maker = without_identities(z).producer
+    if maker and isinstance(maker.op, ops.Bitcast):
         pack = maker.inputs[0].producer
         if pack and pack.op == ops.Pack(z.rank):
             return Parts(*pack.inputs)

@@ -12,6 +12,8 @@ from compiler_core.ops import compose
 from compiler_core.ops.compose import Size, scalar, shape_of, vector
 from compiler_core.ops.rules import dims_in, require_rank
 
+_MOST_STORED_POSITIONS = 2**16
+
 
 def combine(build: Builder, op: Op, *sizes: Size) -> Size:
     """Arithmetic on sizes, which gives a number where they all are numbers."""
@@ -30,11 +32,6 @@ def zeros(build: Builder, sizes: Sequence[Size], dtype: DType) -> Value:
 
 def zeros_like(build: Builder, x: Value) -> Value:
     return build(ops.Fill(), shape_of(build, x), build.like(x, 0))
-
-
-def count_to(build: Builder, size: Size) -> Value:
-    """0, 1, ... size - 1"""
-    return build(ops.Range(), build.ints(0), scalar(build, size), build.ints(1))
 
 
 def broadcast_together(build: Builder, x: Value, y: Value) -> list[Value]:
@@ -105,6 +102,6 @@ def along_channels(build: Builder, values: Value, x: Value, axis: int) -> Value:
 
 def positions(build: Builder, count: Size) -> Value:
     """0, 1, ... count - 1"""
-    if isinstance(count, int):
+    if isinstance(count, int) and count <= _MOST_STORED_POSITIONS:
         return build.constant(np.arange(count, dtype=np.int32))
-    return build(ops.Range(), 0, count, 1)
+    return build(ops.Range(), 0, scalar(build, count), 1)

@@ -17,7 +17,8 @@ def permuted(build: Builder, weights: Value, perm: Sequence[int]) -> Value:
         if scales and scales.per_channel:
             scales = replace(scales, axis=list(perm).index(scales.axis))
         return build.constant(weights.data.transpose(perm), scales)
-    if (stored := _stored_form(weights)) is not None:
+    stored = _stored_form(weights)
+    if stored is not None:
         return build(ops.Dequantize(), permuted(build, stored, perm))
     return compose.transpose(build, weights, perm)
 
@@ -29,7 +30,8 @@ def with_new_axis(build: Builder, weights: Value, axis: int) -> Value:
         if scales and scales.per_channel and scales.axis >= axis:
             scales = replace(scales, axis=scales.axis + 1)
         return build.constant(np.expand_dims(weights.data, axis), scales)
-    if (stored := _stored_form(weights)) is not None:
+    stored = _stored_form(weights)
+    if stored is not None:
         return build(ops.Dequantize(), with_new_axis(build, stored, axis))
     return build(ops.ExpandDims(axis), weights)
 

@@ -19,7 +19,7 @@ from compiler_core.backends.nnapi.geometry import (
     shape_of,
     size_of,
 )
-from compiler_core.backends.nnapi.program import HostCall, Kernel, View
+from compiler_core.backends.nnapi.program import HostCall, Kernel, StridedView
 from compiler_core.decompositions.operands import aligned, quantization_of
 from compiler_core.ir import DType, Node, Op, TensorType, Value
 
@@ -83,7 +83,9 @@ def host_calls(node: Node) -> list[HostCall]:
 
 
 def copy(x: Value, y: Value) -> HostCall:
-    return HostCall(Kernel.COPY, (size_of(y),), (View(x, (1,)),), (View(y, (1,)),), name=y.name)
+    return HostCall(
+        Kernel.COPY, (size_of(y),), (StridedView(x, (1,)),), (StridedView(y, (1,)),), name=y.name
+    )
 
 
 def _lowers(*roots: type[Op]) -> Callable[[Lowering], Lowering]:
@@ -99,15 +101,17 @@ def _strides(shape: Sequence[int]) -> Shape:
     return tuple(0 if size == 1 else math.prod(shape[i + 1 :]) for i, size in enumerate(shape))
 
 
-def _window(tensor: Value, shape: Shape, starts: Sequence[int], steps: Sequence[int] = ()) -> View:
+def _window(
+    tensor: Value, shape: Shape, starts: Sequence[int], steps: Sequence[int] = ()
+) -> StridedView:
     strides = _strides(shape)
     start = sum(index * stride for index, stride in zip(starts, strides, strict=True))
     steps = steps or [1] * len(shape)
-    return View(tensor, tuple(a * b for a, b in zip(strides, steps, strict=True)), start)
+    return StridedView(tensor, tuple(a * b for a, b in zip(strides, steps, strict=True)), start)
 
 
-def _move(dims: Sequence[int], x: View, y: View | Value) -> HostCall:
-    target = y if isinstance(y, View) else View(y, _strides(dims))
+def _move(dims: Sequence[int], x: StridedView, y: StridedView | Value) -> HostCall:
+    target = y if isinstance(y, StridedView) else StridedView(y, _strides(dims))
     same = quantization_of(x.tensor) == quantization_of(target.tensor)
     require(same, "the host does not change scales as it copies")
     return HostCall(Kernel.COPY, tuple(dims), (x,), (target,))
@@ -127,7 +131,7 @@ def _reshape(node: Node) -> Calls:
 def _transpose(node: Node) -> Calls:
     assert isinstance(node.op, ops.Transpose)
     strides = _strides(shape_of(node.inputs[0]))
-    x = View(node.inputs[0], tuple(strides[axis] for axis in node.op.perm))
+    x = StridedView(node.inputs[0], tuple(strides[axis] for axis in node.op.perm))
     yield _move(shape_of(node.output), x, node.output)
 
 
@@ -146,7 +150,9 @@ def _concatenate(node: Node) -> Calls:
     for part in node.inputs:
         length = 1 if isinstance(node.op, ops.Pack) else shape_of(part)[node.op.axis]
         dims = whole[0], length, whole[2]
-        yield _move(dims, View(part, _strides(dims)), _window(node.output, whole, (0, offset, 0)))
+        yield _move(
+            dims, StridedView(part, _strides(dims)), _window(node.output, whole, (0, offset, 0))
+        )
         offset += length
 
 
@@ -155,9 +161,9 @@ def _pad(node: Node) -> Calls:
     x, y, quantization = node.inputs[0], node.output, quantization_of(node.output)
     zero = np.array(quantization.zero_points[0] if quantization else 0, y.dtype.numpy)
     fill = node.inputs[2] if len(node.inputs) > 2 else Value(y.type.with_shape(()), data=zero)
-    yield _move([size_of(y)], View(fill, (0,)), y)
+    yield _move([size_of(y)], StridedView(fill, (0,)), y)
     starts = constant(node.inputs[1], "paddings").reshape(-1, 2)[:, 0].tolist()
-    yield _move(shape_of(x), View(x, _strides(shape_of(x))), _window(y, shape_of(y), starts))
+    yield _move(shape_of(x), StridedView(x, _strides(shape_of(x))), _window(y, shape_of(y), starts))
 
 
 @_lowers(ops.Tile, ops.BroadcastTo)
@@ -171,7 +177,7 @@ def _tile(node: Node) -> Calls:
         for axis in ((total // max(size, 1), 0), (size, stride))
         if axis[0] != 1
     ]
-    x = View(node.inputs[0], tuple(stride for _, stride in walk))
+    x = StridedView(node.inputs[0], tuple(stride for _, stride in walk))
     yield _move([size for size, _ in walk], x, node.output)
 
 
@@ -182,8 +188,10 @@ def _map(node: Node) -> Calls:
         _require_plain(node)
     require(node.output.dtype.is_float or not isinstance(op, _ON_REALS), "it takes floats only")
     dims, *shapes = merge_broadcast(shape_of(node.output), [shape_of(x) for x in node.inputs])
-    inputs = tuple(View(x, _strides(shape)) for x, shape in zip(node.inputs, shapes, strict=True))
-    output = View(node.output, _strides(dims))
+    inputs = tuple(
+        StridedView(x, _strides(shape)) for x, shape in zip(node.inputs, shapes, strict=True)
+    )
+    output = StridedView(node.output, _strides(dims))
     activation = op.activation if isinstance(op, ops.Arithmetic) else ops.Activation.NONE
     if isinstance(op, ops.Clamp):
         activation = fused_as(op)
@@ -201,7 +209,9 @@ def _reduce(node: Node) -> Calls:
     for axis in node.op.axes:
         dims, shape[axis] = around(tuple(shape), axis), 1
         y = node.output if axis == node.op.axes[-1] else Value(TensorType(x.dtype, tuple(shape)))
-        yield HostCall(Kernel.REDUCE, dims, (View(x),), (View(y),), _FOLDS[type(node.op)])
+        yield HostCall(
+            Kernel.REDUCE, dims, (StridedView(x),), (StridedView(y),), _FOLDS[type(node.op)]
+        )
         x = y
 
 
@@ -225,7 +235,9 @@ def _gather(node: Node) -> Calls:
         paired, first, last, picks = 0, 0, picks[-1], picks[:-1]
     counts = shape[:paired], shape[paired:first], picks[paired:], shape[last:]
     dims = (*map(math.prod, counts), *shape[first:last])
-    yield HostCall(Kernel.GATHER, dims, (View(table), View(indices)), (View(node.output),))
+    yield HostCall(
+        Kernel.GATHER, dims, (StridedView(table), StridedView(indices)), (StridedView(node.output),)
+    )
 
 
 @_lowers(ops.ScatterNd)
@@ -234,14 +246,21 @@ def _scatter(node: Node) -> Calls:
     (indices, updates, _), shape = node.inputs, shape_of(node.output)
     *picks, depth = shape_of(indices)
     dims = (1, 1, math.prod(picks), math.prod(shape[depth:]), *shape[:depth])
-    yield HostCall(Kernel.SCATTER, dims, (View(updates), View(indices)), (View(node.output),))
+    yield HostCall(
+        Kernel.SCATTER,
+        dims,
+        (StridedView(updates), StridedView(indices)),
+        (StridedView(node.output),),
+    )
 
 
 @_lowers(ops.TopK)
 def _top_k(node: Node) -> Calls:
     *rows, length = shape_of(node.inputs[0])
     dims = math.prod(rows), length, shape_of(node.outputs[0])[-1]
-    yield HostCall(Kernel.TOP_K, dims, (View(node.inputs[0]),), tuple(map(View, node.outputs)))
+    yield HostCall(
+        Kernel.TOP_K, dims, (StridedView(node.inputs[0]),), tuple(map(StridedView, node.outputs))
+    )
 
 
 @_lowers(ops.ArgMax, ops.ArgMin)
@@ -249,4 +268,6 @@ def _arg_extreme(node: Node) -> Calls:
     assert isinstance(node.op, ops.ArgExtreme)
     dims = around(shape_of(node.inputs[0]), node.op.axis)
     wins = "GREATER" if isinstance(node.op, ops.ArgMax) else "LESS"
-    yield HostCall(Kernel.REDUCE, dims, (View(node.inputs[0]),), (View(node.output),), wins)
+    yield HostCall(
+        Kernel.REDUCE, dims, (StridedView(node.inputs[0]),), (StridedView(node.output),), wins
+    )

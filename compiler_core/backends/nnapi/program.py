@@ -21,7 +21,7 @@ class Kernel(Enum):
 
 
 @dataclass(frozen=True)
-class View:
+class StridedView:
     """A walk over a tensor: element [i, j, ...] is at start + i · strides[0] + j · ..."""
 
     tensor: Value
@@ -33,8 +33,8 @@ class View:
 class HostCall:
     kernel: Kernel
     dims: tuple[int, ...]
-    inputs: tuple[View, ...]
-    outputs: tuple[View, ...]
+    inputs: tuple[StridedView, ...]
+    outputs: tuple[StridedView, ...]
     # One of the C file's FUNCTION_ names.
     function: str = "IDENTITY"
     activation: Activation = Activation.NONE

@@ -9,7 +9,7 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.backends.nnapi.geometry import shape_of
 from compiler_core.backends.nnapi.model import Model, Operand
-from compiler_core.backends.nnapi.program import HostCall, Program, Subnet, View
+from compiler_core.backends.nnapi.program import HostCall, Program, StridedView, Subnet
 from compiler_core.backends.nnapi.weights import Weights
 from compiler_core.decompositions.operands import quantization_of
 from compiler_core.ir import Value
@@ -206,5 +206,5 @@ class Tables:
         return offsets
 
 
-def _view(view: View) -> str:
+def _view(view: StridedView) -> str:
     return _braced((view.start, _braced(view.strides)))

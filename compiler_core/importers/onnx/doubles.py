@@ -43,6 +43,7 @@ _SENSITIVE: dict[str, Op] = {
     "Round": ops.Round(),
     "Sub": ops.Sub(),
 }
+_ARITHMETIC = _SMOOTH | _SENSITIVE
 _MOVING = ("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
 
@@ -80,8 +81,8 @@ class Doubles:
             moved = LOWERINGS[node.op](self._build, node, *bits)
             assert isinstance(moved, Value)
             self._by_name[name] = self._viewed(moved, DType.FLOAT64)
-        elif (op := (_SMOOTH | _SENSITIVE).get(node.op)) and all(doubles):
-            exact = self._applied(op, [x for x in doubles if x])
+        elif node.op in _ARITHMETIC and all(doubles):
+            exact = self._applied(_ARITHMETIC[node.op], [x for x in doubles if x])
             if exact is None or exact.dtype is DType.BOOL:
                 return exact
             self._by_name[name] = exact

@@ -72,7 +72,8 @@ def needed_nodes(
     reads: dict[int, list[int]] = {}
     pending = makers_of(outputs)
     while pending:
-        if (at := pending.pop()) not in reads:
+        at = pending.pop()
+        if at not in reads:
             reads[at] = makers_of(read_names(nodes[at]))
             pending += reads[at]
 

@@ -28,7 +28,8 @@ def input_types(
     pinned: dict[str, set[int]] = {}
     for name, sizes in pins.items():
         for axis, size in enumerate(sizes):
-            if (symbol := open_size(name, axis)) in names and size is not None and size >= 0:
+            symbol = open_size(name, axis)
+            if symbol in names and size is not None and size >= 0:
                 pinned.setdefault(names[symbol], set()).add(size)
     agreed = {name: min(sizes) for name, sizes in pinned.items() if len(sizes) == 1}
     settled: dict[Dim, Dim] = {

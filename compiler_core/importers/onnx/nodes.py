@@ -36,7 +36,8 @@ class OnnxNode:
         return default if attribute is None else _value(attribute)
 
     def __getitem__(self, name: str) -> Any:
-        if (value := self.get(name)) is None:
+        value = self.get(name)
+        if value is None:
             raise ShapeError(f"it lacks the attribute {name!r}")
         return value
 
@@ -57,7 +58,8 @@ class OnnxNode:
         ]
 
     def check_against_schema(self) -> None:
-        if (schema := self.schema) is None:
+        schema = self.schema
+        if schema is None:
             return
         if self.opset < _FIRST_OPSET:
             later = _schema(self.op, _FIRST_OPSET)

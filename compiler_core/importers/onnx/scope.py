@@ -169,7 +169,8 @@ class Scope:
             for position, name in enumerate(proto.output):
                 if not name:
                     continue
-                if position >= len(results) or (result := results[position]) is None:
+                result = results[position] if position < len(results) else None
+                if result is None:
                     raise Unsupported(f"{position + 1} outputs")
                 self.define(name, result)
         except Unsupported as error:
@@ -180,7 +181,8 @@ class Scope:
     def _results(self, node: OnnxNode, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
         if function := self.functions.get(function_key(node.proto)):
             return self.call(function, node.attributes, inputs, node.proto.output)
-        if (lowering := LOWERINGS.get(operator_of(node.proto))) is None:
+        lowering = LOWERINGS.get(operator_of(node.proto))
+        if lowering is None:
             raise Refused({operator_of(node.proto): [self.build.origin.name]})
         node.check_against_schema()
         if any(isinstance(x, TensorList) for x in inputs[_SEQUENCE_INPUTS.get(node.op, 0) :]):

@@ -54,7 +54,8 @@ def take_census(model: Model, limits: Limits) -> Census:
 
 def _check_opset(opsets: dict[str, int]) -> None:
     newest = onnx.defs.onnx_opset_version()
-    if not 0 < (opset := opsets.get("", newest)) <= newest:
+    opset = opsets.get("", newest)
+    if not 0 < opset <= newest:
         raise CompileError(
             ErrorCode.UNSUPPORTED_MODEL,
             f"The model uses ONNX opset {opset}, and Graphkiln reads up to {newest}. Export it "

@@ -83,7 +83,7 @@ class _Reader:
     ) -> None:
         self._graph, self._frames, self._fed, self._nesting = graph, frames, fed, nesting
         self._live = live
-        self._views: dict[str, TfNode] = {}
+        self._structured_nodes: dict[str, TfNode] = {}
         self._compounds: dict[Branch | Loop, Compound] = {}
         self._ports: dict[Branch | Loop, dict[str, int]] = {}
 
@@ -98,17 +98,19 @@ class _Reader:
         given_nodes = {ref.node for ref in given}
 
         def needs(name: str) -> Iterator[str]:
-            node = self._view(name)
+            node = self._node(name)
             # Controls first: a call then runs after all that it waits for, and as a whole.
             for other in node.controls:
-                if (its_depth := len(self._frames.place(other))) < depth:
+                its_depth = len(self._frames.place(other))
+                if its_depth < depth:
                     region.controls[other] = None
                 elif its_depth == depth and other not in given_nodes:
                     yield other
             yield from self._producers(node.inputs, depth, given, region)
 
         for name in postorder(roots, needs):
-            if (node := self._view(name)).op not in (INLINED, PARAMETERS):
+            node = self._node(name)
+            if node.op not in (INLINED, PARAMETERS):
                 region.nodes.append(replace(node, inputs=[*map(self._resolve, node.inputs)]))
         return region
 
@@ -125,10 +127,10 @@ class _Reader:
     def _resolve(self, ref: Ref) -> Ref:
         return self._graph.resolve(ref, self._fed) if ref.node in self._graph.nodes else ref
 
-    def _view(self, name: str) -> TfNode:
-        if name not in self._views:
-            self._views[name] = self._structured(self._graph[name])
-        return self._views[name]
+    def _node(self, name: str) -> TfNode:
+        if name not in self._structured_nodes:
+            self._structured_nodes[name] = self._structured(self._graph[name])
+        return self._structured_nodes[name]
 
     def _structured(self, node: TfNode) -> TfNode:
         if node.name in self._frames.ends:
@@ -142,7 +144,8 @@ class _Reader:
         if self._live is not None and node.name not in self._live and node.op != INLINED:
             # It only passes on the order in which others run.
             return TfNode(node.name, FORWARD, node.inputs, node.controls, {})
-        if not (bodies := self._graph.bodies(node)):
+        bodies = self._graph.bodies(node)
+        if not bodies:
             return node
         blocks = [self._function(*body) for body in bodies]
         op = node.op.removeprefix("Stateless")
@@ -165,17 +168,13 @@ class _Reader:
             raise irregular(end)
         first, second = (list(side) for side in zip(*construct.merges.values(), strict=True))
         if isinstance(construct, Branch):
-            op, depth, leading, loop_vars = (
-                "If",
-                len(construct.place) + 1,
-                [construct.predicate],
-                [],
-            )
+            op, depth = "If", len(construct.place) + 1
+            leading, loop_vars = [construct.predicate], []
             results = [first, second]
         else:
-            op, depth, leading = "While", len(construct.place), first
-            loop_vars, results = [Ref(name) for name in construct.merges], [[construct.predicate]]
-            results.append(second)
+            op, depth = "While", len(construct.place)
+            leading, loop_vars = first, [Ref(name) for name in construct.merges]
+            results = [[construct.predicate], second]
 
         given, outside = {*loop_vars, *self._fed}, _Region([], {}, {})
         regions = [
@@ -193,7 +192,7 @@ class _Reader:
         while name in self._graph.nodes:
             name += "_"
         compound = Compound(name, op, leading + free, controls, {}, blocks, in_source=False)
-        self._views[name] = self._compounds[construct] = compound
+        self._structured_nodes[name] = self._compounds[construct] = compound
         self._ports[construct] = {merge: port for port, merge in enumerate(construct.merges)}
         return compound
 

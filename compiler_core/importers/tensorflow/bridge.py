@@ -45,7 +45,8 @@ class Bridge:
 
     def lower(self, b: Builder, node: TfNode, inputs: Sequence[Value]) -> Sequence[Value]:
         forms = ((str(x.type), x.known is not None and x.known.tobytes()) for x in inputs)
-        if (key := (node.name, *forms)) not in self._models:
+        key = (node.name, *forms)
+        if key not in self._models:
             self._models[key] = self._convert(node, inputs)
         # Read anew each time, so that two uses do not share their open dimensions.
         module = read_module(self._models[key], {}, lambda: True)
@@ -69,7 +70,8 @@ class Bridge:
             kinds = ", ".join(str(x.type) for x in inputs[:4])
             raise Unsupported(f"{kinds}, which TensorFlow's converter refuses too") from error
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "bridged.tflite")).write_bytes(content)
+            path = Path(folder, "bridged.tflite")
+            path.write_bytes(content)
             return parse_tflite(path, self._limits)
 
 

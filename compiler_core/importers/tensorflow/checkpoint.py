@@ -61,7 +61,8 @@ class Checkpoint:
         for node in graph.reachable(roots):
             if node.op in ASSIGNMENTS and len(node.inputs) == 2:
                 variable, value = (origin(graph, ref) for ref in node.inputs)
-                if (restore := graph[value.node]).op == "RestoreV2":
+                restore = graph[value.node]
+                if restore.op == "RestoreV2":
                     key, part = (_string(graph, ref, value.port) for ref in restore.inputs[1:])
                     places[variable.node] = key, part
         return places
@@ -70,7 +71,8 @@ class Checkpoint:
 def origin(graph: FlatGraph, ref: Ref) -> Ref:
     """The tensor that `ref` only forwards."""
     for _ in range(len(graph.nodes)):
-        node = graph[(ref := graph.resolve(ref)).node]
+        ref = graph.resolve(ref)
+        node = graph[ref.node]
         if node.op not in _FORWARDING or ref.port >= len(node.inputs):
             break
         ref = node.inputs[ref.port]

@@ -74,7 +74,8 @@ def _wrap(protos: Any, proto: Any, in_function: bool) -> bool:
     """The node keeps its name and becomes the last transpose. Says whether it did."""
     if proto.op not in _IMAGE_INPUT or "data_format" not in proto.attr:
         return False
-    if (layout := _LAST.get(proto.attr["data_format"].s)) is None:
+    layout = _LAST.get(proto.attr["data_format"].s)
+    if layout is None:
         return False
     rank, position, dtype = len(layout), _IMAGE_INPUT[proto.op], proto.attr["T"].type
     to_last = [0, *range(2, rank), 1]

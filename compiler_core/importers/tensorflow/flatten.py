@@ -72,7 +72,8 @@ class FlatGraph:
         parameters = [Ref(start, port) for port in range(count)]
         call = TfNode(self._unused_name(f"{node.name}/body"), function, parameters, [], {})
         self._callers[call.name] = self._callers.get(node.name, ())
-        self._add(inlined := self._inline(call, function))
+        inlined = self._inline(call, function)
+        self._add(inlined)
         return Body(parameters, inlined)
 
     def _unused_name(self, stem: str) -> str:
@@ -86,8 +87,9 @@ class FlatGraph:
     def resolve(self, ref: Ref, fed: Collection[Ref] = ()) -> Ref:
         """The tensor that `ref` stands for, looking through inlined calls up to what is fed."""
         for _ in range(len(self.nodes) + 1):
-            if ref in fed or (node := self[ref.node]).op != INLINED:
+            if ref in fed or self[ref.node].op != INLINED:
                 return ref
+            node = self[ref.node]
             if ref.port >= len(node.inputs):
                 raise invalid_graph(f"{ref.node!r} has no output {ref.port}")
             ref = node.inputs[ref.port]

@@ -76,7 +76,8 @@ class Lowerer:
                 drawn.add(node.name)
             can_tap = is_main and getattr(node, "in_source", True) and node.name not in drawn
             for port, item in enumerate(results):
-                if (ref := Ref(node.name, port)) not in given:
+                ref = Ref(node.name, port)
+                if ref not in given:
                     items[ref] = item
                     _name(item, ref, can_tap)
         if refused:

@@ -89,7 +89,8 @@ class TfNode:
         return types
 
     def output_types(self) -> list[int]:
-        if (definition := op_def(self.op)) is None:
+        definition = op_def(self.op)
+        if definition is None:
             return []
         return [t for types in self.argument_types(definition.output_arg).values() for t in types]
 

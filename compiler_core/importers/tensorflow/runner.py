@@ -97,7 +97,8 @@ class TensorFlowRunner:
             session.load(state)
             return [session.run(each, *groups) for each in feeds]
 
-        if overrides or (whole := self._whole(signature)) is None:
+        whole = None if overrides else self._whole(signature)
+        if whole is None:
             flat = self._flat(signature, _types(feeds[0]))
             return [Run(*both) for both in run_in(flat, plan.outputs, tapped)]
         runs = [Run(outputs, {}) for (outputs,) in run_in(whole, plan.outputs)]

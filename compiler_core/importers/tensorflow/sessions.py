@@ -53,7 +53,8 @@ def _strip(function: Any, functions: Collection[str]) -> None:
         is_call = proto.op in CALLS or (proto.op in functions and op_def(proto.op) is None)
         if not (is_call or may_run(TfNode(proto.name, proto.op, [], [], proto.attr))):
             gone.append(proto.name)
-    if not (dropped := set(postorder(gone, readers.__getitem__))):
+    dropped = set(postorder(gone, readers.__getitem__))
+    if not dropped:
         return
     for position in reversed(range(len(function.node_def))):
         proto = function.node_def[position]

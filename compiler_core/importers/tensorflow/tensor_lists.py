@@ -10,7 +10,7 @@ from compiler_core import ops
 from compiler_core.ir import Builder, Dims, DType, Value
 from compiler_core.nn.padding import padded
 from compiler_core.nn.refusal import Unsupported
-from compiler_core.nn.sizes import combine, count_to, crop_axes, excess, zeros
+from compiler_core.nn.sizes import combine, crop_axes, excess, positions, zeros
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size, reshape, scalar, size_product, sizes_of
 from compiler_core.ops.rules import dims_in, require
@@ -172,7 +172,7 @@ class Stacked:
         joined = reshape(b, self.rows, [size_product(b, [length, longest]), *rest])
         if self.shapes is None:
             return joined
-        is_filled = b(ops.Less(), count_to(b, longest), crop_axes(b, self.shapes, {1: (0, 1)}))
+        is_filled = b(ops.Less(), positions(b, longest), crop_axes(b, self.shapes, {1: (0, 1)}))
         filled = b(ops.Where(), reshape(b, is_filled, [size_product(b, [length, longest])]))
         return b(ops.Gather(), joined, b(ops.Squeeze((1,)), filled))
 

@@ -58,7 +58,8 @@ def _writers(graph: FlatGraph, roots: Iterable[str]) -> dict[str, TfNode]:
         # A branch or a loop body may write whichever variable it is handed.
         nested = any(writes_state(inner) for inner in graph.nested([node]))
         for ref in node.inputs if nested else node.inputs[:1] if writes_state(node) else ():
-            if graph[name := origin(graph, ref).node].op in VARIABLES:
+            name = origin(graph, ref).node
+            if graph[name].op in VARIABLES:
                 written[name] = node
     return written
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from compiler_core.backends.nnapi.evaluator.tensors import check, rounded
-from compiler_core.backends.nnapi.program import HostCall, Kernel, View
+from compiler_core.backends.nnapi.program import HostCall, Kernel, StridedView
 from compiler_core.ir import Array, TensorType
 
 
@@ -62,7 +62,7 @@ def run_on_host(call: HostCall, inputs: Sequence[Array], outputs: Sequence[Array
             output[:] = result.ravel()
 
 
-def _places(view: View, dims: tuple[int, ...], tensor: Array) -> Array:
+def _places(view: StridedView, dims: tuple[int, ...], tensor: Array) -> Array:
     steps = zip(np.indices(dims, sparse=True), view.strides, strict=True)
     places = np.asarray(sum((index * stride for index, stride in steps), view.start))
     check(((places >= 0) & (places < tensor.size)).all(), "a host kernel leaves its tensor")

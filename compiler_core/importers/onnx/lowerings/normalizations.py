@@ -6,7 +6,7 @@ from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.ir import Value
 from compiler_core.nn.batch_norm import batch_norm
-from compiler_core.nn.padding import padded
+from compiler_core.nn.local_norms import local_response_norm, lp_normalize
 from compiler_core.nn.refusal import Unsupported, fixed
 from compiler_core.nn.sizes import from_front, per_channel
 from compiler_core.ops import compose
@@ -82,26 +82,9 @@ def rms_normalization(build: Build, node: OnnxNode, x: Value, scale: Value) -> V
 
 @lowers("LpNormalization")
 def lp_normalization(build: Build, node: OnnxNode, x: Value) -> Value:
-    total = ops.Sum((node["axis"],), keep_dims=True)
-    if node["p"] == 1:
-        norm = build(total, build(ops.Abs(), x))
-    elif node["p"] == 2:
-        norm = build(ops.Sqrt(), build(total, build(ops.Mul(), x, x)))
-    else:
-        raise Unsupported(f"p = {node['p']}")
-    return build(ops.Div(), x, build(ops.Select(), build(ops.Equal(), norm, 0), 1, norm))
+    return lp_normalize(build, x, node["axis"], node["p"])
 
 
 @lowers("LRN")
 def local_response_normalization(build: Build, node: OnnxNode, x: Value) -> Value:
-    size, bias, beta = node["size"], node["bias"], node["beta"]
-    alpha = node["alpha"] / size
-    if size % 2 and x.rank == 4:
-        op = ops.LocalResponseNormalization(size // 2, bias, alpha, beta)
-        return compose.to_channels_first(build, build(op, compose.to_channels_last(build, x)))
-    squares = padded(build, build(ops.Mul(), x, x), {1: ((size - 1) // 2, size // 2)})
-    total = build.like(x, bias)
-    for offset in range(size):
-        part = compose.slice_axes(build, squares, {1: slice(offset, offset + 1 - size or None)})
-        total = build(ops.Add(), build(ops.Mul(), part, alpha), total)
-    return build(ops.Mul(), x, build(ops.Pow(), total, -beta))
+    return local_response_norm(build, x, node["size"], node["alpha"], node["beta"], node["bias"])

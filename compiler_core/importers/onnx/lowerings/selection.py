@@ -5,11 +5,10 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
-from compiler_core.ir import Builder, DType, Value
+from compiler_core.ir import Builder, Value
 from compiler_core.nn import gather
-from compiler_core.nn.loops import counted_loop
 from compiler_core.nn.sizes import as_scalar
-from compiler_core.nn.suppression import suppress_in_order
+from compiler_core.nn.suppression import suppress_each_class
 from compiler_core.ops import compose
 
 
@@ -37,13 +36,12 @@ def non_max_suppression(
     max_overlap: Value | None = None,
     min_score: Value | None = None,
 ) -> Value:
-    """TFLite's operator takes one class of one image, so it runs in a loop over both."""
     if node["center_point_box"]:
         centres, sizes = build.node(ops.Split(2, 2), [boxes]).outputs
         halves = build(ops.Mul(), sizes, 0.5)
         corners = build(ops.Sub(), centres, halves), build(ops.Add(), centres, halves)
         boxes = build(ops.Concat(2), *corners)
-    images, classes, count = (compose.scalar(build, n) for n in compose.sizes_of(build, scores))
+    count = compose.scalar(build, compose.size_of(build, scores, 2))
     most = build.ints(0)
     if limit is not None:
         bounded = build(
@@ -52,22 +50,4 @@ def non_max_suppression(
         most = compose.int32(build, build(ops.Maximum(), bounded, 0))
     overlap = build.like(scores, 0) if max_overlap is None else as_scalar(build, max_overlap)
     floor = build.like(scores, -np.inf) if min_score is None else as_scalar(build, min_score)
-
-    def one_class(inner: Builder, variables: list[Value], captured: list[Value]) -> list[Value]:
-        number, found = variables
-        boxes, scores, classes, *thresholds = captured
-        image, label = (inner(op, number, classes) for op in (ops.FloorDiv(), ops.FloorMod()))
-        own = inner(ops.Gather(), inner(ops.Gather(), scores, image), label)
-        chosen, _, length = suppress_in_order(
-            inner, inner(ops.Gather(), boxes, image), own, *thresholds
-        )
-        column = inner(ops.Mul(), inner(ops.ExpandDims(1), chosen), inner.ints([0, 0, 1]))
-        rows = inner(ops.Add(), column, compose.vector(inner, [image, label, 0]))
-        kept = inner(ops.Slice(), rows, inner.ints([0, 0]), compose.vector(inner, [length, 3]))
-        return [inner(ops.Concat(0), found, kept)]
-
-    nothing = build.constant(np.zeros((0, 3), np.int32))
-    rounds = build(ops.Mul(), images, classes)
-    shared = [boxes, scores, classes, most, overlap, floor]
-    (found,) = counted_loop(build, rounds, [nothing], shared, one_class)
-    return compose.cast(build, found, DType.INT64)
+    return suppress_each_class(build, boxes, scores, most, overlap, floor)

@@ -1,6 +1,6 @@
 """Constants, and operators that move elements without changing them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -38,7 +38,8 @@ def identity(b: Builder, node: TfNode, *inputs: Item) -> Sequence[Item]:
 @lowers("EnsureShape")
 def ensure_shape(b: Builder, node: TfNode, x: Value) -> Value:
     y = b(ops.Identity(), x)
-    if (shape := to_shape(node["shape"])) is not None:
+    shape = to_shape(node["shape"])
+    if shape is not None:
         pairs = zip(x.shape, shape, strict=True)
         y.type = y.type.with_shape(d if s < 0 else same_dim(d, s, "the sizes") for d, s in pairs)
     return y
@@ -125,34 +126,39 @@ def slice_box(b: Builder, node: TfNode, x: Value, begin: Value, size: Value) -> 
 @lowers("StridedSlice")
 def strided_slice(b: Builder, node: TfNode, x: Value, *bounds: Value) -> Value:
     """Spells out the ellipsis and adds new axes afterwards, which every TFLite version can run."""
-    if bounds[0].rank != 1 or not isinstance(count := bounds[0].shape[0], int):
+    count = bounds[0].shape[0] if bounds[0].rank == 1 else None
+    if not isinstance(count, int):
         raise Unsupported("an open number of indices")
 
     def has(mask: str, entry: int | None) -> bool:
         return entry is not None and bool(node[f"{mask}_mask"] >> entry & 1)
 
+    # Each is a place in the bounds, or None for a whole axis that the ellipsis stands for.
     entries: list[int | None] = list(range(count))
     ellipsis = next((entry for entry in range(count) if has("ellipsis", entry)), count)
     del entries[ellipsis : ellipsis + 1]
     spanned = x.rank - sum(not has("new_axis", entry) for entry in entries)
     if spanned < 0:
         raise ShapeError(f"there are more indices than {x.type} has axes")
-    entries[ellipsis:ellipsis] = [None] * spanned  # None takes a whole axis.
+    entries[ellipsis:ellipsis] = [None] * spanned
 
-    if axes := [entry for entry in entries if not has("new_axis", entry)]:
-        begin, end, shrink = (
-            sum(1 << i for i, e in enumerate(axes) if has(mask, e) or (e is None and whole))
-            for mask, whole in (("begin", True), ("end", True), ("shrink_axis", False))
-        )
-        vectors = [
-            _arranged(b, int32(b, v), axes, fill) for v, fill in zip(bounds, (0, 0, 1), strict=True)
-        ]
-        x = b(ops.StridedSlice(begin & ~shrink, end & ~shrink, shrink), x, *vectors)
+    axes = [entry for entry in entries if not has("new_axis", entry)]
+    if axes:
+        shrunk = _bit_mask(has("shrink_axis", entry) for entry in axes)
+        from_start = _bit_mask(entry is None or has("begin", entry) for entry in axes)
+        to_end = _bit_mask(entry is None or has("end", entry) for entry in axes)
+        op = ops.StridedSlice(from_start & ~shrunk, to_end & ~shrunk, shrunk)
+        defaults = zip(bounds, (0, 0, 1), strict=True)
+        x = b(op, x, *(_arranged(b, int32(b, vector), axes, fill) for vector, fill in defaults))
     kept = [entry for entry in entries if has("new_axis", entry) or not has("shrink_axis", entry)]
     for axis, entry in enumerate(kept):
         if has("new_axis", entry):
             x = b(ops.ExpandDims(axis), x)
     return x
+
+
+def _bit_mask(flags: Iterable[bool]) -> int:
+    return sum(1 << place for place, flag in enumerate(flags) if flag)
 
 
 def _arranged(b: Builder, vector: Value, entries: list[int | None], fill: int) -> Value:

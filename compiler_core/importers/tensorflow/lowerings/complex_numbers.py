@@ -33,7 +33,8 @@ def make(b: Builder, node: TfNode, real: Value, imag: Value) -> Value:
 
 @lowers("Real", "Imag")
 def part(b: Builder, node: TfNode, z: Value) -> Value:
-    return b(ops.Identity(), parts(b, z)[node.op == "Imag"])
+    real, imag = parts(b, z)
+    return b(ops.Identity(), real if node.op == "Real" else imag)
 
 
 @lowers("ComplexAbs")
@@ -57,7 +58,8 @@ def conjugate(b: Builder, node: TfNode, z: Value) -> Value:
 
 @lowers("Cast")
 def cast(b: Builder, node: TfNode, x: Value) -> Value:
-    if (dtype := node.dtype("DstT")) is not DType.COMPLEX64:
+    dtype = node.dtype("DstT")
+    if dtype is not DType.COMPLEX64:
         return b(ops.Cast(dtype), x)
     real = compose.cast(b, x, DType.FLOAT32)
     return joined(b, real, zeros_like(b, real))
@@ -65,7 +67,8 @@ def cast(b: Builder, node: TfNode, x: Value) -> Value:
 
 @lowers_complex("Cast")
 def cast_complex(b: Builder, node: TfNode, z: Value) -> Value:
-    if (dtype := node.dtype("DstT")) is z.dtype:
+    dtype = node.dtype("DstT")
+    if dtype is z.dtype:
         return z
     if dtype.numpy.kind in "cb":
         raise Unsupported(f"{z.dtype} to {dtype}")

@@ -12,7 +12,7 @@ from compiler_core.ir import Builder, DType, Value
 from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.nn.padding import padded
 from compiler_core.nn.refusal import Unsupported
-from compiler_core.nn.sizes import combine, count_to, crop_axes, zeros
+from compiler_core.nn.sizes import combine, crop_axes, positions, zeros
 from compiler_core.nn.suppression import kernel_overlap, set_apart, suppress_in_order
 from compiler_core.ops import compose
 from compiler_core.ops.compose import cast, scalar, size_of
@@ -40,7 +40,7 @@ def suppress(
     else:
         *chosen, count = suppress_in_order(b, boxes, scores, scalar(b, most), overlap, floor)
     if is_padded:
-        is_filled = b(ops.Less(), count_to(b, most), count)
+        is_filled = b(ops.Less(), positions(b, most), count)
         chosen = [b(ops.Select(), is_filled, x, b.like(x, 0)) for x in chosen]
     else:
         chosen = [crop_axes(b, x, {0: (0, count)}) for x in chosen]
@@ -78,7 +78,7 @@ def suppress_each_class(
         limits = b.ints(kept), b.constant(overlap), b.constant(floor)
         chosen, best, number = suppress_in_order(b, own, b(ops.Gather(), scores, index), *limits)
         best = b(
-            ops.Select(), b(ops.Less(), count_to(b, kept), number), best, b.like(best, _FLOAT.min)
+            ops.Select(), b(ops.Less(), positions(b, kept), number), best, b.like(best, _FLOAT.min)
         )
         label = cast(b, b(ops.FloorMod(), index, b.ints(classes)), best.dtype)
         columns = b(ops.Pack(1), best, b(ops.Fill(), b.ints([kept]), label))

@@ -8,24 +8,13 @@ from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Array, Builder, DType, Quantization, Value
 from compiler_core.nn.refusal import Unsupported
+from compiler_core.ops.magnitudes import may_be_huge
 from compiler_core.ops.rules import require
 
 # QUANTIZE counts steps in int32 before it saturates, so a larger number may change its sign.
 _MOST_STEPS = 2**30
-_UNBOUNDED = (ops.Log, ops.Exp, ops.Pow, ops.Rsqrt)
+# How many operators back a mask or an infinity is looked for.
 _REACH = 6
-
-
-def _may_be_huge(x: Value, limit: float, reach: int = _REACH) -> bool:
-    """Whether x has just met a mask such as -1e9, or an operator that makes infinities."""
-    if x.known is not None:
-        return x.dtype.is_float and bool((np.abs(x.known) > limit).any())
-    if x.producer is None or not reach or isinstance(x.op, ops.Quantize | ops.Convolution):
-        return False
-    operands = x.producer.inputs
-    if isinstance(x.op, _UNBOUNDED) or (isinstance(x.op, ops.Div) and operands[1].known is None):
-        return True
-    return any(_may_be_huge(operand, limit, reach - 1) for operand in operands)
 
 
 def _rounded(
@@ -38,7 +27,7 @@ def _rounded(
     along = [-1, *[1] * (x.rank - 1 - axis)] if scale.size > 1 else []
     steps, zeros = scale.reshape(along), zero.reshape(along)
     fills_the_type = (low + shift, high + shift) == (limits.min, limits.max)
-    if not fills_the_type or _may_be_huge(x, _MOST_STEPS * float(scale.min())):
+    if not fills_the_type or may_be_huge(x, _MOST_STEPS * float(scale.min()), _REACH):
         x = b(ops.Minimum(), x, b.like(x, (high - zeros) * steps))
         x = b(ops.Maximum(), x, b.like(x, (low - zeros) * steps))
     points = zero.ravel().astype(int) + shift

@@ -38,7 +38,8 @@ def resize_by_matrices(b: Builder, node: TfNode, x: Value, size: Value, *placing
     require_rank(x, 4, "input")
     x = compose.cast(b, x, DType.FLOAT32)
     for axis, length in enumerate(known_ints(size, "a size"), 1):
-        if not isinstance(side := x.shape[axis], int):
+        side = x.shape[axis]
+        if not isinstance(side, int):
             raise Unsupported("an image of open size (pin it with `input_shapes`)")
         if max(side, length) > MAX_RESIZED_SIDE:
             raise Unsupported(f"a side of more than {MAX_RESIZED_SIDE:,}")

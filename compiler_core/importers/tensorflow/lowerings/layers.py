@@ -34,7 +34,8 @@ def conv_3d(b: Builder, node: TfNode, x: Value, kernel: Value) -> Value:
 def depthwise_conv_2d(b: Builder, node: TfNode, x: Value, kernel: Value) -> Value:
     require_rank(kernel, 4, "kernel")
     layout, (height, width, *depth) = Layout(b, node), kernel.shape
-    if (shape := compose.reshape_target((1, height, width, product(depth)))) is None:
+    shape = compose.reshape_target((1, height, width, product(depth)))
+    if shape is None:
         raise Unsupported("a kernel of open size")
     x = layout.padded(x)
     same_dim(x.shape[-1], depth[0], "the input's and the kernel's channels")

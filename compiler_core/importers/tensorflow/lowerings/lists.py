@@ -55,7 +55,8 @@ def _scattered(b: Builder, items: TensorList, rows: Value, indices: Value) -> Te
     if isinstance(items, Listed) and not items.items and _counts_up(indices):
         fits = items.length.content is not None and items.length.content.item() == rows.shape[0]
         return source if fits else source.resized(b, items.length, shrink=False)
-    if not isinstance(count := indices.shape[0], int) or count > _MAX_SCATTERED:
+    count = indices.shape[0]
+    if not isinstance(count, int) or count > _MAX_SCATTERED:
         raise Unsupported(f"an open number of positions, or more than {_MAX_SCATTERED}")
     for row in map(b.ints, range(count)):
         items = items.set(b, b(ops.Gather(), indices, row), source.get(b, row))

@@ -6,7 +6,7 @@ from compiler_core.importers.tensorflow.lowerings.table import lowers
 from compiler_core.importers.tensorflow.nodes import TfNode
 from compiler_core.ir import Builder, DType, Value
 from compiler_core.nn.refusal import Unsupported
-from compiler_core.nn.sizes import combine, count_to
+from compiler_core.nn.sizes import combine, positions
 from compiler_core.ops import compose
 from compiler_core.ops.compose import int32, scalar, shape_of, size_of
 from compiler_core.ops.rules import require
@@ -39,8 +39,8 @@ def scatter_over(b: Builder, node: TfNode, x: Value, indices: Value, updates: Va
 
 @lowers("InvertPermutation")
 def invert_permutation(b: Builder, node: TfNode, x: Value) -> Value:
-    positions = compose.cast(b, count_to(b, size_of(b, x, 0)), x.dtype)
-    return scatter(b, node, b(ops.ExpandDims(1), x), positions, shape_of(b, x))
+    places = compose.cast(b, positions(b, size_of(b, x, 0)), x.dtype)
+    return scatter(b, node, b(ops.ExpandDims(1), x), places, shape_of(b, x))
 
 
 @lowers("ReverseSequence")
@@ -66,7 +66,7 @@ def roll(b: Builder, node: TfNode, x: Value, shifts: Value, axes: Value) -> Valu
 def band(b: Builder, node: TfNode, x: Value, below: Value, above: Value) -> Value:
     """A negative number of diagonals keeps that whole triangle."""
     require(x.rank >= 2, "the input must have at least two axes")
-    rows, columns = (count_to(b, size_of(b, x, axis)) for axis in (-2, -1))
+    rows, columns = (positions(b, size_of(b, x, axis)) for axis in (-2, -1))
     rows, is_kept = b(ops.ExpandDims(1), rows), []
     for count, pair in ((int32(b, below), (rows, columns)), (int32(b, above), (columns, rows))):
         limit = b(ops.Select(), b(ops.Less(), count, b.ints(0)), b.ints(2**31 - 1), count)
@@ -98,8 +98,8 @@ def diagonal(b: Builder, node: TfNode, x: Value, offsets: Value, fill: Value) ->
     *batch, height, width = compose.sizes_of(b, x)
     top, left = max(-offset, 0), max(offset, 0)
     room = combine(b, ops.Sub(), height, top), combine(b, ops.Sub(), width, left)
-    steps = count_to(b, combine(b, ops.Minimum(), *room))
+    steps = positions(b, combine(b, ops.Minimum(), *room))
     rows = b(ops.Mul(), b(ops.Add(), steps, b.ints(top)), scalar(b, width))
-    positions = b(ops.Add(), rows, b(ops.Add(), steps, b.ints(left)))
+    places = b(ops.Add(), rows, b(ops.Add(), steps, b.ints(left)))
     flat = compose.reshape(b, x, [*batch, compose.size_product(b, [height, width])])
-    return b(ops.Gather(-1), flat, positions)
+    return b(ops.Gather(-1), flat, places)

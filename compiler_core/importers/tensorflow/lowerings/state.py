@@ -40,7 +40,8 @@ def assign(b: Builder, node: TfNode, variable: Item, item: Item) -> Sequence[Ite
 
 @lowers("RandomUniform", "RandomStandardNormal")
 def draw(b: Builder, node: TfNode, shape: Value) -> Value:
-    if (dtype := node.dtype("dtype")) is not DType.FLOAT32:
+    dtype = node.dtype("dtype")
+    if dtype is not DType.FLOAT32:
         raise Unsupported(f"{dtype} numbers")
     kind = ops.RandomUniform if node.op == "RandomUniform" else ops.RandomStandardNormal
     return b(kind(node["seed"], node["seed2"]), compose.int32(b, shape))
