@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from compiler_core.backends.nnapi.evaluator import KERNELS, Rejected, compute, validate
-from compiler_core.backends.nnapi.evaluator.validation import form_of
 from compiler_core.backends.nnapi.model import Model, Operand, Operation, Type
 
 _NEWEST_LEVEL = 31
@@ -17,10 +16,11 @@ _NEWEST_LEVEL = 31
 def forms_in(model: Model) -> set[Any]:
     """Each operation's tensor types, and its list of scalars."""
     for operation in model.operations:
-        form = form_of(model, operation)
+        types = [model.operands[index].type for index in (*operation.inputs, *operation.outputs)]
+        tensors = [type.name for type in types if type.is_tensor]
         is_variadic = operation.code in ("CONCATENATION", "SPLIT")
-        yield operation.code, form[0] if is_variadic else "".join(filter(str.isupper, form))
-        yield operation.code, "".join(filter(str.islower, form))
+        yield operation.code, " ".join(tensors[:1] if is_variadic else tensors)
+        yield operation.code, " ".join(type.name for type in types if not type.is_tensor)
 
 
 def check_vectors(folder: Path) -> tuple[set[Any], list[str]]:

@@ -24,11 +24,11 @@ from compiler_core.ops.rules import (
     Padding,
     broadcast,
     dims_in,
+    output_size,
     require,
     require_rank,
     same_dim,
     sizes,
-    slid,
 )
 
 Shapes = Sequence[tuple[int, ...]]
@@ -72,7 +72,7 @@ class Convolution(Linear):
 
     def slide(self, x: Value, window: Sequence[Dim], depth: Dim) -> TensorType:
         axes = zip(x.shape[1:-1], window, self.stride, self.dilation, strict=True)
-        positions = [slid(*axis, self.padding) for axis in axes]
+        positions = [output_size(*axis, self.padding) for axis in axes]
         return x.type.with_shape((x.shape[0], *positions, depth))
 
     def check_ranks(self, x: Value, weights: Value) -> None:

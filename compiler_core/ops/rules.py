@@ -137,7 +137,7 @@ def sizes(dims: Sequence[Dim], what: str) -> Dims:
     return tuple(dims)
 
 
-def slid(size: Dim, window: Dim, stride: int, dilation: int, padding: Padding) -> Dim:
+def output_size(size: Dim, window: Dim, stride: int, dilation: int, padding: Padding) -> Dim:
     """How many positions a window takes along one axis."""
     require(stride > 0 and dilation > 0, "strides and dilations must be positive")
     if padding is Padding.SAME:

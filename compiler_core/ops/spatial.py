@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 
 from compiler_core.ir import Builtin, Dim, Op, TensorType, Trait, Value, product
-from compiler_core.ops.rules import Activation, Padding, dims_in, require, require_rank, sizes, slid
+from compiler_core.ops.rules import (
+    Activation,
+    Padding,
+    dims_in,
+    output_size,
+    require,
+    require_rank,
+    sizes,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +26,7 @@ class Pool2D(Op):
     def infer(self, x: Value) -> TensorType:
         require_rank(x, 4, "input")
         axes = zip(x.shape[1:3], self.window, self.stride, strict=True)
-        positions = [slid(*axis, 1, self.padding) for axis in axes]
+        positions = [output_size(*axis, 1, self.padding) for axis in axes]
         return x.type.with_shape((x.shape[0], *positions, x.shape[3]))
 
 

@@ -183,7 +183,8 @@ class Output:
     def _ratios(self, pairs: list[tuple[Array, Array]]) -> Score:
         signal, variation, noise = np.sum([self._powers(*pair) for pair in pairs], 0)
         whole = decibels(signal.sum(), noise.sum())
-        if (channels := self.channels) is None:
+        channels = self.channels
+        if channels is None:
             return Score(whole, None, whole)
 
         def worst(power: Array, slices: list[Array]) -> tuple[str | None, float | None]:

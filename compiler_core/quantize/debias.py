@@ -4,7 +4,6 @@ Each correction changes what later layers see. So the quantized graph runs in Li
 from one layer to the next, and each layer is corrected before it runs.
 """
 
-
 import numpy as np
 
 from compiler_core import ops

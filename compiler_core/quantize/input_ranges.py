@@ -64,8 +64,10 @@ def _with_a_spread(found: Normalization) -> Normalization:
 
 def _implied_by_weights(value: Value) -> Normalization | None:
     """The range that gives a first dense layer standard results, if a normalization shows in it."""
-    if len(value.users) != 1 or not isinstance((layer := value.users[0]).op, ops.FullyConnected):
+    if len(value.users) != 1 or not isinstance(value.users[0].op, ops.FullyConnected):
         return None
+    (layer,) = value.users
+    assert isinstance(layer.op, ops.Linear)
     weights, bias = constant_weights(layer), layer.op.bias_of(layer)
     if weights is None or value.shape[-1:] != weights.shape[-1:] or not np.isfinite(weights).all():
         return None

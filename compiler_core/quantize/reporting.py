@@ -142,7 +142,8 @@ def _layer_errors(exact: Module, quantized: Module, bench: Bench) -> dict[str | 
             taps = list(bounds)
             data = bench.data[ours.key]
             for inputs in data.read(data.held_back[:_LAYER_SAMPLES]):
-                (want,), (got,) = (m.stream(ours.key, [inputs], taps=taps) for m in (before, after))
+                (want,) = before.stream(ours.key, [inputs], taps=taps)
+                (got,) = after.stream(ours.key, [inputs], taps=taps)
                 for tap in taps:
                     a, b = (np.clip(run.taps[tap], *bounds[tap]) for run in (want, got))
                     if a.shape == b.shape and np.isfinite(a).all() and np.isfinite(b).all():

@@ -56,7 +56,10 @@ def round_exactly(weights: Array, axis: int, known_scales: list[Array]) -> Round
             continue
         aligned = along(scales, axis, weights.ndim)
         corner = tuple(slice(None if a == axis else 2) for a in range(weights.ndim))
-        if _whole(weights[corner] / aligned) and _whole(steps := weights / aligned):
+        if not _whole(weights[corner] / aligned):  # Far quicker than all the weights.
+            continue
+        steps = weights / aligned
+        if _whole(steps):
             return Rounded(np.rint(steps).astype(np.int8), scales, axis)
     return None
 

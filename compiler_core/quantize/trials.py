@@ -74,7 +74,8 @@ class Loaded:
         outputs, pending = ours.output_values, iter(inputs)
         # A fixed count without taps, so that a model with state meets the same sequences.
         at_once = 1 if taps else 32
-        while batch := list(islice(pending, at_once)):
+        for first in pending:
+            batch = [first, *islice(pending, at_once - 1)]
             calls = [
                 {name: as_input(one[name], type) for name, type in types.items()} for one in batch
             ]

@@ -6,6 +6,7 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, Graph, Node, Value
+from compiler_core.passes.analysis.matching import activation_of
 from compiler_core.quantize.spec import is_real
 
 # Scalars, or one for each index of the last axis.
@@ -80,7 +81,8 @@ def _closed_below(gate: Value, x: Value) -> Array | float:
         return -np.inf
     while gate is not x:
         node = gate.producer
-        if not node or getattr(node.op, "activation", None) or not (affine := _affine(node)):
+        affine = _affine(node) if node and not activation_of(node) else None
+        if affine is None:
             return -np.inf
         gate, gain, offset = affine
         threshold = (threshold - offset) / gain

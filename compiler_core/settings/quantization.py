@@ -14,17 +14,17 @@ class QuantizationSettings(StrictModel):
     integers, and need `samples`. With `none`, only a quantization-aware model is quantized."""
 
     integer_only: StrictBool = False
-    """Forbids float operators: sensitive tensors are lifted to int16."""
+    """Forbids float operators: sensitive tensors are kept in int16."""
 
     io_type: Literal["float32", "int8", "uint8"] = "float32"
     """The type of the inputs and outputs that are float in the source."""
 
     min_top1_agreement: float = Field(default=0.85, ge=0, le=1, strict=True)
-    """How often a classifier must choose the float model's class. 0 lifts this floor."""
+    """How often a classifier must choose the float model's class. 0 turns this floor off."""
 
     min_snr_db: float | None = Field(default=None, ge=0, le=140, strict=True)
     """The least signal-to-noise ratio of every output. By default 20, and none for classifiers.
-    0 lifts this floor."""
+    0 turns this floor off."""
 
     exclude: list[Annotated[str, Field(min_length=1, max_length=4096)]] = Field(
         default=[], max_length=1000

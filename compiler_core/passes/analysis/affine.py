@@ -33,7 +33,8 @@ def as_affine(node: Node | None) -> Affine | None:
         return Affine(node.inputs[0], minus_one)
     constant_is_first = node.inputs[0].data is not None
     x, constant = node.inputs[::-1] if constant_is_first else node.inputs
-    if x.data is not None or (numbers := constant.data) is None or not np.isfinite(numbers).all():
+    numbers = constant.data
+    if x.data is not None or numbers is None or not np.isfinite(numbers).all():
         return None
     if refusal_to_copy(Freedom.FUSE, constant):
         return None
@@ -59,7 +60,8 @@ def affine_before(value: Value) -> Affine | None:
 
 def per_channel(numbers: Array, x: Value) -> Array | None:
     """The constant as a vector along x's last axis, if it varies along no other and fits x."""
-    if numbers.ndim > x.rank or not x.rank or not isinstance(depth := x.shape[-1], int):
+    depth = x.shape[-1] if x.rank else None
+    if numbers.ndim > x.rank or not isinstance(depth, int):
         return None
     fits = numbers.size == 1 or numbers.shape[-1] == numbers.size == depth
     return np.broadcast_to(numbers.ravel(), depth) if fits else None

@@ -9,9 +9,9 @@ Box = dict[int, range]
 
 def box_of(node: Node | None) -> Box | None:
     """None unless the node is a slice that keeps its rank, and cuts only axes of fixed size."""
-    if node is None or not isinstance(op := node.op, ops.Slice | ops.StridedSlice):
+    if node is None or not isinstance(node.op, ops.Slice | ops.StridedSlice):
         return None
-    x = node.inputs[0]
+    op, x = node.op, node.inputs[0]
     bounds = [value.known.tolist() for value in node.inputs[1:] if value.known is not None]
     if len(bounds) < len(node.inputs) - 1 or node.output.rank != x.rank:
         return None
@@ -23,16 +23,20 @@ def box_of(node: Node | None) -> Box | None:
             cut = op.slice_of(axis, first, second, *stride)
         else:
             cut = slice(first, None if second == -1 else first + second, 1)
-        if cut.step != 1 or not (isinstance(size, int) or (not cut.start and cut.stop is None)):
+        is_whole = not cut.start and cut.stop is None
+        if cut.step != 1 or not (isinstance(size, int) or is_whole):
             return None
-        if isinstance(size, int) and len(kept := range(size)[cut]) != size:
-            box[axis] = kept
+        if isinstance(size, int):
+            kept = range(size)[cut]
+            if len(kept) != size:
+                box[axis] = kept
     return box if all(box.values()) else None
 
 
 def sliced(build: Builder, x: Value, box: Box) -> Value:
     """In the form that XNNPACK takes even when other axes are open."""
-    if not (box := {axis: kept for axis, kept in box.items() if len(kept) != x.shape[axis]}):
+    box = {axis: kept for axis, kept in box.items() if len(kept) != x.shape[axis]}
+    if not box:
         return x
     whole = sum(1 << axis for axis in range(x.rank) if axis not in box)
     cuts = [box.get(axis, range(0)) for axis in range(x.rank)]

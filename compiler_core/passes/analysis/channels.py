@@ -54,7 +54,8 @@ def followed(start: Value, signal: Signal) -> tuple[list[Step], list[Reader]] | 
                 steps.append((user, ()))
                 pending.append((user.output, _after(user, signal)))
                 continue
-            if isinstance(constants := float_weights(user), Declined):
+            constants = float_weights(user)
+            if isinstance(constants, Declined):
                 return constants
             weights, bias = constants
             if weights.shape[-1] != value.shape[-1]:

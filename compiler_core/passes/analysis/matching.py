@@ -55,9 +55,11 @@ def is_float(value: Value) -> bool:
 def float_weights(layer: Node) -> tuple[Array, Array] | Declined:
     """A convolution's or dense layer's weights and bias, if new ones may take their place."""
     assert isinstance(layer.op, ops.Linear)
-    if isinstance(weights := _replaceable_weights(layer), Declined):
+    weights = _replaceable_weights(layer)
+    if isinstance(weights, Declined):
         return weights
-    if (bias := layer.op.bias_of(layer)) is None:
+    bias = layer.op.bias_of(layer)
+    if bias is None:
         return weights, np.zeros(weights.shape[layer.op.channel_axis], np.float32)
     if bias.data is None or not is_float(bias):
         return Declined("the bias is not a float32 constant")
@@ -107,7 +109,8 @@ def with_scalar(node: Node) -> tuple[Value, float] | None:
     if (number := scalar(b, a)) is not None:
         return a, number
     if isinstance(node.op, ops.Binary) and node.op.commutes:
-        return None if (number := scalar(a, b)) is None else (b, number)
+        number = scalar(a, b)
+        return None if number is None else (b, number)
     return None
 
 
@@ -127,7 +130,8 @@ class ChannelConstant:
         return [x, weights, *between, bias]
 
     def scaled_weights(self, factors: Array) -> Array | Declined:
-        if isinstance(weights := _replaceable_weights(self.linear), Declined):
+        weights = _replaceable_weights(self.linear)
+        if isinstance(weights, Declined):
             return weights
         along = [-1 if axis == self.op.channel_axis else 1 for axis in range(weights.ndim)]
         return np.asarray(weights * factors.reshape(along))

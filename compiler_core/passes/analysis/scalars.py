@@ -37,10 +37,12 @@ def multiples(value: Value, depth: int = 3) -> Iterator[tuple[Value, float]]:
         if node is None or activation_of(node):
             return
         match = (node.inputs[0], -1.0) if isinstance(node.op, ops.Neg) else with_scalar(node)
-        if match is None or match[1] == 0 or not isfinite(match[1]):
+        if match is None:
             return
-        value = match[0]
-        factor *= 1 / match[1] if isinstance(node.op, ops.Div) else match[1]
+        value, number = match
+        if number == 0 or not isfinite(number):
+            return
+        factor *= 1 / number if isinstance(node.op, ops.Div) else number
         yield value, factor
 
 
@@ -80,9 +82,11 @@ def ramps(value: Value) -> Iterator[tuple[Value, Ramp]]:
     total = Ramp()
     for _ in range(_LONGEST_RAMP):
         yield value, total
-        if value.producer is None or (step := _as_ramp(value.producer)) is None:
+        step = _as_ramp(value.producer) if value.producer else None
+        if step is None:
             return
-        value, total = step[0], total.after(step[1])
+        value, earlier = step
+        total = total.after(earlier)
 
 
 def _as_ramp(node: Node) -> tuple[Value, Ramp] | None:
@@ -93,7 +97,8 @@ def _as_ramp(node: Node) -> tuple[Value, Ramp] | None:
         return node.inputs[0], Ramp(-1)
     if isinstance(op, ops.Sub) and (first := scalar(*node.inputs)) is not None:
         return (node.inputs[1], Ramp(-1, first, *bounds)) if isfinite(first) else None
-    if not isinstance(op, ops.Binary) or (match := with_scalar(node)) is None:
+    match = with_scalar(node) if isinstance(op, ops.Binary) else None
+    if match is None:
         return None
     x, number = match
     match op:

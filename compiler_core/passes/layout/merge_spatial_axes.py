@@ -7,7 +7,7 @@ from compiler_core import ops
 from compiler_core.ir import Dims, Node, Value
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes.analysis.matching import is_float
-from compiler_core.passes.analysis.regions import PER_ELEMENT, Cost, View, is_elementwise, move
+from compiler_core.passes.analysis.regions import PER_ELEMENT, Cost, Relayout, is_elementwise, move
 from compiler_core.passes.analysis.reshaping import reshaped
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
@@ -22,15 +22,15 @@ def merge_spatial_axes(node: Node, edit: Rewriter) -> Declined | None:
         mean(reshape(x, [n, h, w, g, c]), [1, 2, 4])  →  mean(reshape(x, [n, h·w, g, c]), [1, 3])
     """
     result = node.output
-    if result.rank != _RANK or not (view := _Unmerged(result.shape[1:3])).is_change(node):
+    if result.rank != _RANK or not (relayout := _Unmerged(result.shape[1:3])).is_change(node):
         return None
-    if any(map(view.operands, result.users)) and not move(node, view, edit):
+    if any(map(relayout.operands, result.users)) and not move(node, relayout, edit):
         return Declined("other operators need height and width apart")
     return None
 
 
 @dataclass(frozen=True)
-class _Unmerged(View):
+class _Unmerged(Relayout):
     """outer[n, h, w, g, c] = reshape(inner[n, h·w, g, c]). A statistic has 1 for both h and w."""
 
     sides: Dims

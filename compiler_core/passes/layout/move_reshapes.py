@@ -6,7 +6,7 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.ir import Dim, Dims, Node, Value, product
 from compiler_core.ops.compose import reshape_target
-from compiler_core.passes.analysis.regions import Cost, View, is_elementwise, move
+from compiler_core.passes.analysis.regions import Cost, Relayout, is_elementwise, move
 from compiler_core.passes.analysis.reshaping import reshaped, widened
 from compiler_core.rewrite import Declined, Rewriter, rule
 
@@ -22,7 +22,7 @@ def move_reshapes(node: Node, edit: Rewriter) -> Declined | None:
         expand(relu(squeeze(conv(x)) + c))  →  relu(conv(x) + c)
     """
     x, result = node.inputs[0], node.output
-    view = _Reshaped(x.shape, result.shape)
+    relayout = _Reshaped(x.shape, result.shape)
     if x.data is not None or x.shape == result.shape:
         return None
     if not any(map(is_elementwise, result.users)):
@@ -31,15 +31,15 @@ def move_reshapes(node: Node, edit: Rewriter) -> Declined | None:
         return Declined(f"the operators after it would have rank {x.rank}")
     if reshape_target(x.shape) is None or reshape_target(result.shape) is None:
         return Declined("a reshape cannot keep two dimensions open")
-    if not view.is_change(node):
+    if not relayout.is_change(node):
         return Declined("the reshape changes the scale")
-    if not move(node, view, edit):
+    if not move(node, relayout, edit):
         return Declined("moving it would leave as many reshapes, or more")
     return None
 
 
 @dataclass(frozen=True)
-class _Reshaped(View):
+class _Reshaped(Relayout):
     inner: Dims
     outer: Dims
 

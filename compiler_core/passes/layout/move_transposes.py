@@ -18,7 +18,7 @@ from compiler_core.passes.analysis.permuting import (
     permutable_operands,
     permuted,
 )
-from compiler_core.passes.analysis.regions import PER_ELEMENT, Cost, View, move
+from compiler_core.passes.analysis.regions import PER_ELEMENT, Cost, Relayout, move
 from compiler_core.passes.analysis.reshaping import widened
 from compiler_core.rewrite import Declined, Rewriter, rule
 
@@ -38,21 +38,21 @@ def move_transposes(node: Node, edit: Rewriter) -> Declined | None:
         transpose(relu(transpose(x, p) + c), p⁻¹)  →  relu(x + transpose(c, p⁻¹))
     """
     assert isinstance(node.op, ops.Transpose)
-    view, (x,) = _Transposed(node.op.perm), node.inputs
-    if x.data is not None or not view.is_change(node):
+    relayout, (x,) = _Transposed(node.op.perm), node.inputs
+    if x.data is not None or not relayout.is_change(node):
         return None
-    if readers := [user for user in node.output.users if view.reads_inner(user)]:
+    if readers := [user for user in node.output.users if relayout.reads_inner(user)]:
         for reader in readers:
-            edit.replace(reader.output, view.read_inner(edit, reader, x))
-    elif not move(node, view, edit) and any(
-        permutable_operands(user, view.perm) for user in node.output.users
+            edit.replace(reader.output, relayout.read_inner(edit, reader, x))
+    elif not move(node, relayout, edit) and any(
+        permutable_operands(user, relayout.perm) for user in node.output.users
     ):
         return Declined("moving it would leave as much to transpose, or more")
     return None
 
 
 @dataclass(frozen=True)
-class _Transposed(View):
+class _Transposed(Relayout):
     """outer = transpose(inner, perm)"""
 
     perm: Perm

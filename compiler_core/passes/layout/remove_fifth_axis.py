@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from compiler_core import ops
 from compiler_core.ir import Dims, Node, Value
 from compiler_core.passes.analysis.matching import same_scale
-from compiler_core.passes.analysis.regions import Cost, View, is_elementwise, move
+from compiler_core.passes.analysis.regions import Cost, Relayout, is_elementwise, move
 from compiler_core.passes.analysis.reshaping import widened
 from compiler_core.rewrite import Declined, Rewriter, rule
 
@@ -21,15 +21,15 @@ def remove_fifth_axis(node: Node, edit: Rewriter) -> Declined | None:
     x, result = node.inputs[0], node.output
     if result.rank != _RANK or x.data is not None:
         return None
-    views = (_Expanded(axis) for axis in reversed(range(_RANK)))
-    view = next((view for view in views if view.is_change(node)), None)
-    if view and any(map(view.operands, result.users)) and not move(node, view, edit):
+    relayouts = (_Expanded(axis) for axis in reversed(range(_RANK)))
+    relayout = next((relayout for relayout in relayouts if relayout.is_change(node)), None)
+    if relayout and any(map(relayout.operands, result.users)) and not move(node, relayout, edit):
         return Declined("doing without the axis would take more reshapes")
     return None
 
 
 @dataclass(frozen=True)
-class _Expanded(View):
+class _Expanded(Relayout):
     """outer = expand_dims(inner, axis)"""
 
     axis: int
