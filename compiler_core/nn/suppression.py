@@ -1,4 +1,4 @@
-"""Non-max suppression as TensorFlow and ONNX define it, on top of LiteRT's kernel."""
+"""Greedy non-max suppression, on top of LiteRT's kernel."""
 
 import numpy as np
 
