@@ -5,14 +5,12 @@ What is made of the mask depends on the mask alone, so layers that share it comp
 
 from typing import NamedTuple
 
-import numpy as np
-
 from compiler_core import ops
 from compiler_core.ir import Builder, DType, Value
 from compiler_core.nn.activations import scaled
+from compiler_core.nn.attention import with_causal_mask
 from compiler_core.nn.infinities import is_infinite
 from compiler_core.nn.refusal import fixed
-from compiler_core.nn.sizes import positions
 from compiler_core.ops import compose
 
 
@@ -90,7 +88,7 @@ def _masking(
     if mask is not None and mask.rank == 0:
         mask = compose.reshape(build, mask, [1])
     if op.causal:
-        mask = _with_causal_mask(build, query, key, mask)
+        mask = with_causal_mask(build, query, key, mask)
     if mask is None:
         return _Masking()
     zero = build.like(query, 0)
@@ -107,13 +105,3 @@ def _masking(
     sees_none = build(ops.ReduceAll((-1,), keep_dims=True), is_hidden)
     bias = build(ops.Select(), sees_none, zero, mask)
     return _Masking(bias, build(ops.Select(), sees_none, zero, 1))
-
-
-def _with_causal_mask(build: Builder, query: Value, key: Value, mask: Value | None) -> Value:
-    queries, keys = (positions(build, compose.size_of(build, x, -2)) for x in (query, key))
-    is_earlier = build(ops.LessEqual(), keys, compose.reshape(build, queries, [-1, 1]))
-    if mask is None:
-        return is_earlier
-    if mask.dtype is DType.BOOL:
-        return build(ops.LogicalAnd(), mask, is_earlier)
-    return build(ops.Select(), is_earlier, mask, -np.inf)

@@ -56,7 +56,7 @@ def step(
     total = build(ops.Add(), x, project(build, states[0], weights[0]))
     if isinstance(op, ops.Lstm):
         return _lstm(build, op, total, states[1], weights[1:])
-    return [_gate(build, op, op.activation, total)]
+    return [_gate(build, op, op.state_activation, total)]
 
 
 def _apply(build: Builder, function: ops.GateFunction, x: Value) -> Value:
@@ -86,7 +86,7 @@ def _gru(build: Builder, op: ops.Gru, x: Value, h: Value, weights: Value, bias: 
         last_gate = {0: slice(2 * fixed(h.shape[1], "a state"), None)}
         weights, bias = (compose.slice_axes(build, part, last_gate) for part in (weights, bias))
         remembered = build(ops.Add(), project(build, build(ops.Mul(), reset, h), weights), bias)
-    new = _gate(build, op, op.activation, build(ops.Add(), of_input["n"], remembered))
+    new = _gate(build, op, op.state_activation, build(ops.Add(), of_input["n"], remembered))
     return build(ops.Add(), new, build(ops.Mul(), update, build(ops.Sub(), h, new)))
 
 
@@ -103,6 +103,6 @@ def _lstm(
 
     admit = opening("i", c)
     keep = build(ops.Sub(), 1, admit) if op.couples_gates else opening("f", c)
-    admitted = build(ops.Mul(), admit, _gate(build, op, op.activation, totals["g"]))
+    admitted = build(ops.Mul(), admit, _gate(build, op, op.state_activation, totals["g"]))
     c = build(ops.Add(), build(ops.Mul(), keep, c), admitted)
     return [build(ops.Mul(), opening("o", c), _apply(build, op.output_activation, c)), c]

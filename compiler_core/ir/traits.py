@@ -23,7 +23,7 @@ class Trait(Flag):
 
     # Each element of the result is one of the first input's, chosen by its position.
     REARRANGES = auto()
-    # The result is its inputs side by side.
+    # The result is its inputs side by side, or one of them over a part of another.
     JOINS = auto()
     # The result holds the first input's elements, and a constant around them.
     PADS = auto()

@@ -3,9 +3,11 @@
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Builder, Value
+from compiler_core.ir import Builder, DType, Value
 from compiler_core.nn.refusal import fixed
+from compiler_core.nn.sizes import positions
 from compiler_core.ops import compose
+from compiler_core.ops.compose import Size
 
 
 def attention(
@@ -27,6 +29,21 @@ def attention(
         scale = fixed(query.shape[-1], "heads") ** -0.5
     masks = [] if mask is None else [mask]
     return build(ops.Attention(scale, causal, softcap), query, key, value, *masks)
+
+
+def with_causal_mask(
+    build: Builder, query: Value, key: Value, mask: Value | None, past: Size = 0
+) -> Value:
+    """The mask, which now also hides from query i the keys after `past` + i."""
+    queries, keys = (positions(build, compose.size_of(build, x, -2)) for x in (query, key))
+    if past != 0:
+        queries = build(ops.Add(), queries, past)
+    is_earlier = build(ops.LessEqual(), keys, compose.reshape(build, queries, [-1, 1]))
+    if mask is None:
+        return is_earlier
+    if mask.dtype is DType.BOOL:
+        return build(ops.LogicalAnd(), mask, is_earlier)
+    return build(ops.Select(), is_earlier, mask, -np.inf)
 
 
 def rotary_embedding(

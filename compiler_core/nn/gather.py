@@ -5,6 +5,7 @@ from compiler_core.ir import Builder, DType, ShapeError, Value
 from compiler_core.nn.refusal import fixed
 from compiler_core.nn.sizes import from_front, positions
 from compiler_core.ops import compose
+from compiler_core.ops.bounds import is_at_least
 
 
 def gather(build: Builder, x: Value, indices: Value, axis: int = 0) -> Value:
@@ -48,7 +49,7 @@ def counted_from_front(build: Builder, indices: Value, sizes: Value) -> Value:
     if indices.known is not None and sizes.known is not None:
         counted = indices.known + (indices.known < 0) * sizes.known
         return compose.int32(build, build.constant(counted))
-    if isinstance(indices.op, ops.ArgExtreme):
+    if is_at_least(indices, 0):
         return indices
     wrapped = build(ops.Add(), indices, compose.cast(build, sizes, indices.dtype))
     return build(ops.Select(), build(ops.Less(), indices, 0), wrapped, indices)

@@ -7,12 +7,15 @@ updates with what is there. Without one, the last update to a place wins.
 from collections.abc import Sequence
 
 from compiler_core import ops
-from compiler_core.ir import Builder, DType, Value
+from compiler_core.ir import Builder, DType, Value, product
+from compiler_core.nn.attention import update_cache
 from compiler_core.nn.gather import coordinates_from_front, element_coordinates
 from compiler_core.nn.refusal import Unsupported, fixed
 from compiler_core.nn.sizes import from_front, zeros
 from compiler_core.ops import compose
+from compiler_core.ops.bounds import is_at_least
 from compiler_core.ops.compose import Size
+from compiler_core.ops.counting import is_run
 
 _REDUCTIONS = {
     "add": ops.UnsortedSegmentSum(),
@@ -26,7 +29,36 @@ def scatter_nd(
     build: Builder, x: Value, indices: Value, updates: Value, reduction: str | None = None
 ) -> Value:
     """x with the updates at the places that `gather_nd` would read."""
-    return _scatter(build, x, coordinates_from_front(build, x, indices), updates, reduction)
+    places = coordinates_from_front(build, x, indices)
+    # A negative start would split the run between the two ends.
+    stays_whole = product(indices.shape) == 1 or is_at_least(indices, 0)
+    if reduction is None and indices.shape[1:] == (1,) and stays_whole and _is_box(x, indices):
+        return update_cache(build, x, updates, _first(build, places), 0)
+    return _scatter(build, x, places, updates, reduction)
+
+
+def scatter_slices(build: Builder, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """x with the updates at a vector of indices along one axis. None may be negative."""
+    axis = from_front(axis, x.rank)
+    if _is_box(x, indices):
+        return update_cache(build, x, updates, _first(build, indices), axis)
+    places = compose.reshape(build, compose.int32(build, indices), [-1, 1])
+    x, updates = (compose.move_axis(build, part, axis, 0) for part in (x, updates))
+    return compose.move_axis(build, _scatter(build, x, places, updates, None), 0, axis)
+
+
+def _is_box(cache: Value, indices: Value) -> bool:
+    """Whether one write of neighbouring slices does it. An open number of them may be 0."""
+    has_indices = isinstance(indices.shape[0], int) and indices.shape[0] > 0
+    return cache.dtype is DType.FLOAT32 and has_indices and is_run(indices)
+
+
+def _first(build: Builder, indices: Value) -> Value:
+    if indices.known is not None:
+        return build.constant(indices.known.flat[0])
+    if product(indices.shape) == 1:
+        return compose.reshape(build, indices, [])
+    return compose.element(build, compose.reshape(build, indices, [-1]), 0)
 
 
 def scatter_elements(

@@ -47,7 +47,7 @@ class Recurrent(Composite):
     clip: float | None = None
     has_lengths: bool = False
     # Of the new hidden state, or of an LSTM's candidate for the cell state.
-    activation: GateFunction = _TANH
+    state_activation: GateFunction = _TANH
 
     traits = Trait.SUMS_PRODUCTS
     gate_count: ClassVar[int] = 1

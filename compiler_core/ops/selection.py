@@ -64,6 +64,7 @@ class DynamicUpdateSlice(Op):
     """The input with one box replaced. The box's start is moved so that it fits."""
 
     builtin = Builtin("DYNAMIC_UPDATE_SLICE")
+    traits = Trait.JOINS
 
     def infer(self, x: Value, box: Value, start: Value) -> TensorType:
         require_same_dtype(x, box)

@@ -14,13 +14,24 @@ ORDER = (
     "fuse.fuse_mean",
     "fuse.fuse_prelu",
     "fuse.shorten_normalization",
+    # Phase.RECOGNIZE
+    "fuse.fuse_attention",
+    "fuse.fuse_group_norm",
+    "fuse.fuse_normalization",
+    "fuse.fuse_rotary_embedding",
     # Folding.
     "fold.fold_constants",
     "fold.fold_shape_arithmetic",
     "fold.fold_transpose_of_const",
     "fold.inline_constant_branch",
     "fold.simplify_arithmetic",
+    "fold.fold_certain_conditions",
+    "cleanup.share_size_arithmetic",
     # Local patterns.
+    "cleanup.convert_gather_to_slice",
+    "fuse.fuse_attention_scale",
+    "cleanup.remove_head_repeats",
+    "cleanup.simplify_attention_mask",
     "fuse.convert_matmul_to_fully_connected",
     "layout.convert_shuffle_to_slice",
     "layout.convert_tensor_transpose",
@@ -52,12 +63,16 @@ ORDER = (
     # These search further, so they get the nodes that no local pattern took.
     "fuse.fuse_bias_across_sum",
     "fuse.fuse_binary_into_following",
+    "fuse.fuse_gain_into_layers",
     "fuse.fuse_unit_clamp",
     "cleanup.merge_duplicate_constants",
     "fuse.merge_linear_layers",
     "layout.move_reshapes",
     "layout.move_transposes",
     "layout.remove_fifth_axis",
+    "layout.split_heads_once",
+    # Phase.RESTRUCTURE
+    "fuse.fuse_mean_into_layers",
     # Phase.FINISH
     "fuse.convert_one_hot_to_gather",
     "layout.merge_spatial_axes",

@@ -16,14 +16,16 @@ class Phase(IntEnum):
     """A phase starts once those before it have settled, because its rules hide their patterns.
     The earlier rules keep running, and tidy up after it."""
 
-    # Finds composite operators. It runs along with SIMPLIFY, and ends where DECOMPOSE begins.
+    # Finds composite operators. It runs along with SIMPLIFY, and ends with it.
     RECOGNIZE = 0
     SIMPLIFY = 1
+    # Weighs a whole region, which must have settled and still have its composite operators.
+    RESTRUCTURE = 2
     # Composite operators take the form that the device chooses.
-    DECOMPOSE = 2
-    FINISH = 3
+    DECOMPOSE = 3
+    FINISH = 4
     # Only the order of the nodes changes, so nothing runs again.
-    SCHEDULE = 4
+    SCHEDULE = 5
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ Perm = tuple[int, ...]
 
 # Their inputs after the first hold one entry for each axis; PadV2 also has a scalar.
 _PER_AXIS = (ops.Pad, ops.PadV2, ops.MirrorPad, ops.Slice, ops.StridedSlice, ops.Tile)
+# With the channels last, kernels would work through such groups a few elements at a time.
+_NARROW_GROUPS = range(8)
 
 
 def inverse(perm: Perm) -> Perm:
@@ -35,12 +37,20 @@ def permutable_operands(node: Node, perm: Perm) -> Sequence[Value] | None:
         return node.inputs
     if not node.inputs or node.inputs[0].rank != len(perm):
         return None
+    if isinstance(op, ops.RotaryEmbedding):
+        return node.inputs if perm[-1] == len(perm) - 1 else None
+    if isinstance(op, ops.CacheUpdate):
+        return node.inputs[:2] if perm[0] == 0 or not node.inputs[2].rank else None
     if isinstance(op, _PER_AXIS):
         fits = all(value.data is not None for value in settings)
     elif isinstance(op, ops.Gather):
         fits = not op.batch_dims and settings[0].rank == 1
     elif isinstance(op, ops.AlongLastAxis):
         fits = perm[-1] == len(perm) - 1
+    elif isinstance(op, ops.GroupNorm):
+        fits = perm[0] == 0 and node.output.shape[op.axis] // op.groups not in _NARROW_GROUPS
+    elif isinstance(op, ops.LayerNorm | ops.RmsNorm):
+        fits = True
     elif isinstance(op, ops.Reduce):  # Integer kernels round differently for different axes.
         fits = node.output.type.quantization is None
     else:
@@ -61,8 +71,10 @@ def permuted(node: Node, perm: Perm, inner: Sequence[Value]) -> tuple[Op, list[O
             op = ops.StridedSlice(
                 *(sum((mask >> axis & 1) << to for axis, to in enumerate(perm)) for mask in masks)
             )
-        case ops.Reduce() | ops.Reverse():
+        case ops.Reduce() | ops.Reverse() | ops.LayerNorm() | ops.RmsNorm():
             op = replace(op, axes=tuple(perm[axis] for axis in op.axes))
         case ops.Concat() | ops.Split() | ops.SplitV() | ops.Gather() | ops.Cumsum():
+            op = replace(op, axis=perm[op.axis])
+        case ops.GroupNorm() | ops.CacheUpdate():
             op = replace(op, axis=perm[op.axis])
     return op, [*inner, *rest]

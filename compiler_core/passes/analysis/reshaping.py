@@ -1,16 +1,22 @@
-"""Reshapes to shapes that are known up to one open dimension."""
+"""Reshapes to shapes that may have open dimensions."""
 
 from compiler_core import ops
-from compiler_core.ir import Builder, Dims, Value
+from compiler_core.ir import Builder, Dims, Graph, Value
 from compiler_core.ops.compose import reshape_target
+from compiler_core.passes.analysis.open_sizes import follow_from_inputs, size_vector
+
+
+def can_reshape_to(graph: Graph, shape: Dims) -> bool:
+    return reshape_target(shape) is not None or follow_from_inputs(graph, shape)
 
 
 def reshaped(build: Builder, x: Value, shape: Dims) -> Value:
+    """With more than one open dimension, the caller asks `can_reshape_to`."""
     if x.shape == shape:
         return x
     target = reshape_target(shape)
-    assert target is not None, "the caller checks for a second open dimension"
-    return build(ops.Reshape(), x, build.ints(target))
+    sizes = size_vector(build, shape) if target is None else build.ints(target)
+    return build(ops.Reshape(), x, sizes)
 
 
 def widened(shape: Dims, rank: int) -> Dims:

@@ -2,10 +2,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler_core import ops
-from compiler_core.ir import Dim, Dims, Node, Value, product
-from compiler_core.ops.compose import reshape_target
+from compiler_core.ir import Dim, Dims, Graph, Node, Value, product
 from compiler_core.passes.analysis.matching import producer, same_scale
-from compiler_core.passes.analysis.reshaping import reshaped
+from compiler_core.passes.analysis.reshaping import can_reshape_to, reshaped
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 _REACH = 8
@@ -32,7 +31,7 @@ def merge_reshapes_and_transposes(node: Node, edit: Rewriter) -> Declined | None
             continue
         if not same_scale(x, *(link.output for link in links)):
             declined = Declined("the scale changes along the chain")
-        elif (plan := _best_plan(links)) is None:
+        elif (plan := _best_plan(edit.graph, links)) is None:
             declined = Declined("a reshape cuts across the axes that a transpose moves")
         elif plan.cost < _cost(ranks, len(links), isinstance(node.op, ops.Transpose)):
             edit.replace(node.output, plan.build(edit, x))
@@ -82,7 +81,7 @@ class _Factor:
     size: Dim
 
 
-def _best_plan(links: Sequence[Node]) -> _Plan | None:
+def _best_plan(graph: Graph, links: Sequence[Node]) -> _Plan | None:
     source, result = links[0].inputs[0].shape, links[-1].output.shape
     if 0 in source:
         return None
@@ -103,7 +102,7 @@ def _best_plan(links: Sequence[Node]) -> _Plan | None:
         for plan in plans
         if plan
         and (len(plan.perm) <= _KERNEL_RANK or not plan.moves)
-        and all(reshape_target(shape) is not None for shape in plan.reshapes)
+        and all(can_reshape_to(graph, shape) for shape in plan.reshapes)
     )
     return min(usable, key=lambda plan: plan.cost, default=None)
 

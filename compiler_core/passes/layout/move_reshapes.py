@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,8 +16,8 @@ _MAX_RANK = 4
 
 @rule(ops.Reshaping)
 def move_reshapes(node: Node, edit: Rewriter) -> Declined | None:
-    """Move reshapes through elementwise operators until they cancel, which also brings a bias and
-    an activation next to the layer that can take them.
+    """Move reshapes through elementwise operators and layer norms until they cancel, which also
+    brings a bias and an activation next to the layer that can take them.
 
         expand(relu(squeeze(conv(x)) + c))  →  relu(conv(x) + c)
     """
@@ -25,7 +25,7 @@ def move_reshapes(node: Node, edit: Rewriter) -> Declined | None:
     relayout = _Reshaped(x.shape, result.shape)
     if x.data is not None or x.shape == result.shape:
         return None
-    if not any(map(is_elementwise, result.users)):
+    if not any(is_elementwise(user) or _normalizes_rows(user) for user in result.users):
         return None
     if x.rank > max(_MAX_RANK, result.rank):
         return Declined(f"the operators after it would have rank {x.rank}")
@@ -38,12 +38,19 @@ def move_reshapes(node: Node, edit: Rewriter) -> Declined | None:
     return None
 
 
+def _normalizes_rows(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, ops.LayerNorm | ops.RmsNorm) and op.axes == (node.output.rank - 1,)
+
+
 @dataclass(frozen=True)
 class _Reshaped(Relayout):
     inner: Dims
     outer: Dims
 
     def operands(self, node: Node) -> Sequence[Value] | None:
+        if _normalizes_rows(node):
+            return node.inputs if self.inner[-1:] == self.outer[-1:] else None
         fits = is_elementwise(node) and all(self._shape_for(v) is not None for v in node.inputs)
         return node.inputs if fits else None
 
@@ -70,6 +77,8 @@ class _Reshaped(Relayout):
         return value.shape == self.outer
 
     def inner_node(self, edit: Rewriter, node: Node, inner: Sequence[Value]) -> Node:
+        if isinstance(node.op, ops.LayerNorm | ops.RmsNorm):
+            return edit.variant(node, replace(node.op, axes=(-1,)), inner)
         return edit.variant(node, inputs=inner)
 
     def is_change(self, node: Node) -> bool:

@@ -31,9 +31,9 @@ def move_transposes(node: Node, edit: Rewriter) -> Declined | None:
     """Move transposes through the operators that work in any layout, until they cancel or land
     in constants.
 
-    These are elementwise operators, paddings, joins, splits, slices and reductions. A move never
-    raises the number of elements that are transposed. This is what turns a channels-first network
-    into a channels-last one.
+    These are elementwise operators, paddings, joins, splits, slices, reductions and norms. A move
+    never raises the number of elements that are transposed. This is what turns a channels-first
+    network into a channels-last one.
 
         transpose(relu(transpose(x, p) + c), p⁻¹)  →  relu(x + transpose(c, p⁻¹))
     """

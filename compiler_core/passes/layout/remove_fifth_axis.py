@@ -38,6 +38,8 @@ class _Expanded(Relayout):
         if isinstance(op := node.op, ops.Reduce):
             # Integer kernels round differently for different axes.
             fits = op.keep_dims and op.axes != (self.axis,) and not node.output.type.quantization
+        elif isinstance(op, ops.LayerNorm | ops.RmsNorm):
+            fits = op.axes != (self.axis,)
         else:
             fits = is_elementwise(node)
         return node.inputs if fits and all(map(self._can_enter, node.inputs)) else None
@@ -51,7 +53,7 @@ class _Expanded(Relayout):
         return value.rank == _RANK and value.shape[self.axis] == 1
 
     def inner_node(self, edit: Rewriter, node: Node, inner: Sequence[Value]) -> Node:
-        if isinstance(op := node.op, ops.Reduce):
+        if isinstance(op := node.op, ops.Reduce | ops.LayerNorm | ops.RmsNorm):
             op = replace(op, axes=tuple(a - (a > self.axis) for a in op.axes if a != self.axis))
         return edit.variant(node, op, inner)
 

@@ -161,6 +161,9 @@ def _indexed_sizes(node: Node, position: int, fit: Fit) -> list[Dim]:
     if isinstance(op, ops.ScatterNd) and position == 0:
         depth = shape(node.inputs[0])[-1]
         return list(shape(node.output)[:depth]) if isinstance(depth, int) else []
+    if isinstance(op, ops.DynamicUpdateSlice) and position == 2:
+        sizes = zip(shape(node.inputs[0]), shape(node.inputs[1]), strict=True)
+        return [room - length + 1 for room, length in sizes if room != length]
     if isinstance(op, ops.ReverseSequence) and position == 1:
         return [shape(node.output)[op.seq_dim] + 1]
     if isinstance(op, ops.OneHot) and position == 0:

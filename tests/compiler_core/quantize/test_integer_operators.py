@@ -50,6 +50,7 @@ def every_operator():
         net(ops.Reverse((1,)), x),
         net(ops.Slice(), x, ints([0, 1, 1, 0]), ints([1, 2, 2, 4])),
         net(ops.StridedSlice(), x, ints([0, 0, 0, 0]), ints([1, 4, 4, 4]), ints([1, 2, 1, 1])),
+        net(ops.DynamicUpdateSlice(), x, net.input(1, 2, 4, 4), ints([0, 1, 0, 0])),
         net(ops.Gather(1), x, ints([3, 0])),
         net(ops.GatherNd(), x, ints([[0, 2], [0, 1]])),
         net(ops.BatchToSpaceND(), batched, blocks, none),

@@ -13,7 +13,6 @@ from compiler_core.nn.refusal import Unsupported
 
 @lowers(
     "AffineGrid",
-    "Attention",
     "BlackmanWindow",
     "CausalConvWithState",
     "CenterCropPad",
@@ -21,7 +20,6 @@ from compiler_core.nn.refusal import Unsupported
     "HammingWindow",
     "HannWindow",
     "MeanVarianceNormalization",
-    "RotaryEmbedding",
     "Shrink",
     "SwiGLU",
 )

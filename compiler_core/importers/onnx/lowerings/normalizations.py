@@ -1,33 +1,17 @@
-"""Normalizations, spelled out in arithmetic."""
+"""Normalizations."""
+
+import numpy as np
 
 from compiler_core import ops
 from compiler_core.importers.onnx.building import Build
 from compiler_core.importers.onnx.lowerings.table import lowers
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.ir import Value
+from compiler_core.nn import norms
 from compiler_core.nn.batch_norm import batch_norm
 from compiler_core.nn.local_norms import local_response_norm, lp_normalize
 from compiler_core.nn.refusal import Unsupported, fixed
-from compiler_core.nn.sizes import from_front, per_channel
-from compiler_core.ops import compose
-
-
-def _affine(build: Build, x: Value, scale: Value, bias: Value | None) -> Value:
-    x = build(ops.Mul(), x, scale)
-    return x if bias is None else build(ops.Add(), x, bias)
-
-
-def _inverse_rms(build: Build, x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
-    power = build(ops.Mean(axes, keep_dims=True), build(ops.Mul(), x, x))
-    return build(ops.Rsqrt(), build(ops.Add(), power, epsilon))
-
-
-def standardized(build: Build, x: Value, axes: tuple[int, ...], epsilon: float) -> list[Value]:
-    """The result, the mean and the inverse of the standard deviation."""
-    mean = build(ops.Mean(axes, keep_dims=True), x)
-    centred = build(ops.Sub(), x, mean)
-    inverse = _inverse_rms(build, centred, axes, epsilon)
-    return [build(ops.Mul(), centred, inverse), mean, inverse]
+from compiler_core.nn.sizes import from_front
 
 
 @lowers("BatchNormalization")
@@ -41,24 +25,18 @@ def batch_normalization(build: Build, node: OnnxNode, x: Value, *statistics: Val
 
 @lowers("InstanceNormalization")
 def instance_normalization(build: Build, node: OnnxNode, x: Value, *affine: Value) -> Value:
-    result, _, _ = standardized(build, x, tuple(range(2, x.rank)), node["epsilon"])
-    return _affine(build, result, *(per_channel(build, part, x.rank) for part in affine))
+    return norms.instance_norm(build, x, 1, node["epsilon"], *affine)
 
 
 @lowers("GroupNormalization")
 def group_normalization(build: Build, node: OnnxNode, x: Value, *affine: Value) -> Value:
     """Scale and bias are per group before opset 21, and per channel from then on."""
     node.ignore("stash_type")
-    batch, *rest = sizes = compose.sizes_of(build, x)
-    groups = node["num_groups"]
-    width = compose.size_product(build, [fixed(x.shape[1], "channels") // groups, *rest[1:]])
-    rows = compose.reshape(build, x, [batch, groups, width])
-    rows, _, _ = standardized(build, rows, (2,), node["epsilon"])
+    groups, channels = node["num_groups"], fixed(x.shape[1], "channels")
     if node.opset < 21:
-        rows = _affine(build, rows, *(per_channel(build, part, 3) for part in affine))
-        return compose.reshape(build, rows, sizes)
-    result = compose.reshape(build, rows, sizes)
-    return _affine(build, result, *(per_channel(build, part, x.rank) for part in affine))
+        group_of_channel = np.arange(channels, dtype=np.int32) * groups // channels
+        affine = tuple(build(ops.Gather(), part, group_of_channel) for part in affine)
+    return norms.group_norm(build, x, groups, 1, node["epsilon"], *affine)
 
 
 def _trailing_axes(node: OnnxNode, x: Value) -> tuple[int, ...]:
@@ -70,14 +48,20 @@ def _trailing_axes(node: OnnxNode, x: Value) -> tuple[int, ...]:
 def layer_normalization(
     build: Build, node: OnnxNode, x: Value, scale: Value, bias: Value | None = None
 ) -> list[Value]:
-    result, *statistics = standardized(build, x, _trailing_axes(node, x), node.get("epsilon", 1e-5))
-    return [_affine(build, result, scale, bias), *statistics]
+    axes, epsilon = _trailing_axes(node, x), node.get("epsilon", 1e-5)
+    result = norms.layer_norm(build, x, axes, epsilon, scale, bias)
+    if not (node.wants(1) or node.wants(2)):
+        return [result]
+    average = ops.Mean(axes, keep_dims=True)
+    mean = build(average, x)
+    centred = build(ops.Sub(), x, mean)
+    variance = build(average, build(ops.Mul(), centred, centred))
+    return [result, mean, build(ops.Rsqrt(), build(ops.Add(), variance, epsilon))]
 
 
 @lowers("RMSNormalization")
 def rms_normalization(build: Build, node: OnnxNode, x: Value, scale: Value) -> Value:
-    inverse = _inverse_rms(build, x, _trailing_axes(node, x), node.get("epsilon", 1e-5))
-    return build(ops.Mul(), build(ops.Mul(), x, inverse), scale)
+    return norms.rms_norm(build, x, _trailing_axes(node, x), node.get("epsilon", 1e-5), scale)
 
 
 @lowers("LpNormalization")

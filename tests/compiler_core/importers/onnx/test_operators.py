@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from compiler_core.importers.loading import load_source
+from compiler_core.settings import parse_settings
+from compiler_core.uploads.limits import Limits
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.onnx_models import call, check, model, saved
 
@@ -183,6 +186,72 @@ def test_transformer_operators(tmp_path, text):
     constants |= {"nothing": 0.0, "never": -np.inf}
     declared = "float[1,2,L,4] x, bool[L,L] mask, int64[1,L] places"
     check(tmp_path, model(text, declared, constants, opset=23), inputs(5), inputs(3))
+
+
+@pytest.mark.parametrize("opset", [23, 24])
+@pytest.mark.parametrize("is_causal", [0, 1])
+def test_attention_on_joined_heads_with_a_cache(tmp_path, opset, is_causal):
+    inputs = {"q": normal(2, 3, 16), "k": normal(2, 3, 8), "v": normal(2, 3, 8, seed=1)}
+    inputs |= {"mask": normal(3, 8), "pk": normal(2, 2, 5, 4), "pv": normal(2, 2, 5, 4, seed=1)}
+    heads = {"q_num_heads": 4, "kv_num_heads": 2, "is_causal": is_causal, "scale": 0.7}
+    text = call("Attention", ", ".join(inputs), "y, keys, values", **heads)
+    proto = model(text, inputs, opset=opset, outputs="y, keys, values")
+    compiled = check(tmp_path, proto, inputs, optimization="none" if is_causal else "default")
+    assert compiled.report["before"]["operators_by_type"]["Attention"] == 1
+
+
+def test_a_rotary_embedding_of_some_features_of_joined_heads(tmp_path):
+    inputs = {"x": normal(2, 3, 12), "cos": normal(2, 3, 2), "sin": normal(2, 3, 2, seed=1)}
+    options = {"num_heads": 2, "rotary_embedding_dim": 4, "interleaved": 1}
+    proto = model(call("RotaryEmbedding", "x, cos, sin", **options), inputs, opset=23)
+    check(tmp_path, proto, inputs)
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "places", "is_one_write"),
+    [
+        ("y = TensorScatter <axis = 2> (cache, new, at)", 2, [[3], [0], [5]], True),
+        ("i = Unsqueeze (at, one)  {scatter}", 1, [[3], [0], [-2]], True),
+        (
+            "s = Clip (at, low, high)  r = Add (s, steps)  i = Unsqueeze (r, one)  {scatter}",
+            2,
+            [[5]],
+            True,
+        ),
+        ("r = Add (at, steps)  i = Unsqueeze (r, one)  {scatter}", 2, [[3], [-1]], False),
+        ("i = Unsqueeze (at, one)  {scatter}", 2, [[3, 4], [5, 1]], False),
+        ("i = Unsqueeze (steps, one)  {scatter}", 2, [[0]], False),
+    ],
+)
+def test_a_write_into_a_cache(tmp_path, text, count, places, is_one_write):
+    scatter = """c = Transpose <perm = [2, 1, 0, 3]> (cache)
+        n = Transpose <perm = [2, 1, 0, 3]> (new)
+        w = ScatterND (c, i, n)  y = Transpose <perm = [2, 1, 0, 3]> (w)"""
+    arrays = {"cache": normal(1, 3, 7, 4), "new": normal(1, 3, count, 4)}
+    calls = [arrays | {"at": np.array(at)} for at in places]
+    constants = {"one": [1], "low": 0, "high": 5, "steps": [0, 1]}
+    proto = model(text.format(scatter=scatter), calls[0], constants, opset=24)
+    operators = check(tmp_path, proto, *calls).operators
+    assert ("DYNAMIC_UPDATE_SLICE" in operators) == is_one_write
+    assert not is_one_write or not {"TRANSPOSE", "CONCATENATION", "GATHER"} & set(operators)
+
+
+def test_generated_positions_lie_inside_the_cache(tmp_path):
+    declared = "float[1,3,4,4] cache, float[1,3,2,4] new, int64[1] at"
+    proto = model("y = TensorScatter <axis = 2> (cache, new, at)", declared, opset=24)
+    assert compile_file(saved(proto, tmp_path)).report["verification"]["status"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("independent", "are_tied"), [("{s0: _}", True), ("{s0: _, s1: _}", False), ("", False)]
+)
+def test_sizes_of_one_name_are_one_if_the_exporter_proved_it(tmp_path, independent, are_tied):
+    proto = model("y = Add (a, b)", "float[length] a, float[length] b")
+    key = "pkg.torch.export.ExportedProgram.range_constraints"
+    proto.graph.metadata_props.add(key=key, value=independent)
+    source = load_source(saved(proto, tmp_path), parse_settings({}), Limits(), tmp_path)
+    a, b = source.module.signatures[0].graph.inputs
+    assert (a.shape == b.shape) == are_tied
 
 
 def test_negative_indices_that_arrive_at_run_time(tmp_path):
