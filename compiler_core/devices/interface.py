@@ -41,6 +41,10 @@ class Device(Runtime):
     # By TFLite's name, the operators for which its tables have a row, be it a refusal.
     operators: ClassVar[Collection[str]]
     cost_version: ClassVar[int] = 1
+    # If so, an open batch becomes 1, and other open sizes must be in `input_shapes`.
+    needs_static_shapes: ClassVar[bool] = False
+    # If not, the model computes in int32, and so its int64 inputs and outputs become that.
+    has_int64: ClassVar[bool] = True
     # The quantized forms that it computes.
     capabilities: ClassVar[Capabilities] = UNRESTRICTED
     # Its own passes, each a knob, in the order in which they are tried after the general ones.

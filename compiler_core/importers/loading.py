@@ -3,11 +3,15 @@
 import importlib
 from pathlib import Path
 
+from compiler_core.devices.registry import DEVICES
 from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.importers.detection import find_model
 from compiler_core.importers.formats import IMPORTERS
+from compiler_core.importers.int32 import narrow_to_int32
+from compiler_core.importers.interface import Found
 from compiler_core.importers.layouts import apply_layouts
 from compiler_core.importers.source import Source
+from compiler_core.importers.static_shapes import batch_pins, refuse_open_sizes
 from compiler_core.ir.tracing import trace_transposes
 from compiler_core.settings import Settings
 from compiler_core.uploads.limits import Limits
@@ -15,7 +19,11 @@ from compiler_core.uploads.limits import Limits
 
 def load_source(upload: Path, settings: Settings, limits: Limits, scratch: Path) -> Source:
     found = find_model(upload, scratch, limits)
-    source = apply_layouts(found.importer.load(found, settings, limits, scratch), settings.layouts)
+    device = DEVICES[settings.device]
+    load = _load_with_static_shapes if device.needs_static_shapes else found.importer.load
+    source = apply_layouts(load(found, settings, limits, scratch), settings.layouts)
+    if not device.has_int64:
+        source = narrow_to_int32(source, device.title)
     keys = [signature.key for signature in source.module.signatures]
     if settings.signatures and set(settings.signatures) != set(keys):
         raise CompileError(
@@ -24,6 +32,27 @@ def load_source(upload: Path, settings: Settings, limits: Limits, scratch: Path)
             f"{listed(keys)}; leave the setting out.",
         )
     trace_transposes(source.module)
+    return source
+
+
+def _load_with_static_shapes(
+    found: Found, settings: Settings, limits: Limits, scratch: Path
+) -> Source:
+    """Only a first import tells which batches are open. With known sizes, a second folds more."""
+    device = DEVICES[settings.device].title
+    source = found.importer.load(found, settings, limits, scratch)
+    refuse_open_sizes(source.module, device, first_axis=1)
+    if not (pins := batch_pins(source.module, settings.input_shapes)):
+        return source
+    del source
+    pinned = settings.model_copy(update={"input_shapes": settings.input_shapes | pins})
+    (folder := scratch / "pinned").mkdir()
+    source = found.importer.load(found, pinned, limits, folder)
+    refuse_open_sizes(source.module, device)
+    source.notes.append(
+        f"The {device} needs fixed shapes, so the open batch of {listed(pins)} is 1. "
+        "`input_shapes` can give another size."
+    )
     return source
 
 
