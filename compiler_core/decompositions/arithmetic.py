@@ -13,6 +13,7 @@ from compiler_core.ir import (
     Node,
 )
 from compiler_core.ops import compose
+from compiler_core.ops.signs import is_positive
 from compiler_core.rewrite import Declined, Rewriter
 
 
@@ -102,5 +103,10 @@ def divide_by_root(node: Node, edit: Rewriter) -> Declined | None:
 def root_by_power(node: Node, edit: Rewriter) -> Declined | None:
     """x ^ ½"""
     (x,) = node.inputs
-    edit.replace(node.output, edit(ops.Pow(), x, edit.like(x, 0.5)))
+    root = edit(ops.Pow(), x, edit.like(x, 0.5))
+    if not is_positive(x):
+        # The power of -0 is 0 and that of -∞ is ∞, where the roots are -0 and NaN.
+        at_most_zero = edit(ops.Mul(), times(edit, x, 0), root)
+        root = edit(ops.Select(), edit(ops.Greater(), x, edit.like(x, 0)), root, at_most_zero)
+    edit.replace(node.output, root)
     return None

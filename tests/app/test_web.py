@@ -155,7 +155,7 @@ def test_submit_a_model_watch_it_finish_read_the_log_and_download(visit, team):
 def test_a_failed_job_leads_with_its_cause(visit, team, tmp_path):
     page = visit(team, "/")
     page.get_by_label("Model", exact=True).set_input_files(ROOT / "LICENSE")
-    expect(page.get_by_role("alert")).to_contain_text("Graphkiln reads ONNX")
+    expect(page.get_by_role("alert")).to_contain_text("Graphkiln reads TFLite")
 
     job = compile_and_wait(page, team)
     report = shutil.copy(download(page, "report.html"), tmp_path / "report.html")
