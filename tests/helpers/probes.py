@@ -9,6 +9,8 @@ import threading
 import time
 from pathlib import Path
 
+from compiler_core.isolation import ChildProcess, Crashed
+
 
 def attempt(send, secret, port, parent):
     def connect(kind):
@@ -73,3 +75,25 @@ def plant_link(send, out, model, **_):
     os.symlink(model, Path(out, "model.tflite"))
     Path(out, "passes.log").write_text("real")
     send(done=True)
+
+
+def use_children(send, secret):
+    """With standard functions only: a child can import no test."""
+    child = ChildProcess()
+    child.call(os.write, 2, b"native")
+    seen = {"output": child.output, "refused": []}
+    for name, *call in [("read", Path(secret).read_text), ("fork", os.fork)]:
+        try:
+            child.call(*call)
+        except PermissionError:
+            seen["refused"].append(name)
+    try:
+        child.call(os.abort)
+    except Crashed:
+        survivor = ChildProcess()
+        send(**seen, pid=survivor.call(os.getpid))
+        survivor.call(time.sleep, 60)
+
+
+def hoard_in_child(send):
+    ChildProcess().call(exec, "import time; kept = b'x' * (2**30 + 2**26); time.sleep(30)")

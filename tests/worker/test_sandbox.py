@@ -111,6 +111,19 @@ def test_a_stopped_job_is_gone(sandbox):
     assert ended.ending is Ending.STOPPED and not psutil.pid_exists(started["pid"])
 
 
+@needs_confinement
+def test_a_jobs_child_is_confined_may_crash_and_ends_with_the_job(sandbox, tmp_path):
+    (secret := tmp_path / "secret").write_text("weights")
+    _, (seen,) = run(sandbox, "use_children", stop_at_first_message=True, secret=str(secret))
+    assert (seen["output"], seen["refused"]) == ("native", ["read", "fork"])
+    assert not psutil.pid_exists(seen["pid"])
+
+
+@pytest.mark.slow
+def test_a_childs_memory_counts_as_the_jobs(sandbox):
+    assert run(sandbox, "hoard_in_child")[0].ending is Ending.OUT_OF_MEMORY
+
+
 def test_a_warden_waits_for_its_request_whatever_the_default_socket_timeout(monkeypatch, tmp_path):
     def dawdle(request, dump=Request.model_dump_json):
         time.sleep(0.3)

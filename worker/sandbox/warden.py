@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 import psutil
 
+from worker.sandbox.children import Children
 from worker.sandbox.confinement import confine
 from worker.sandbox.protocol import Ending, ProcessExit, Request
 
@@ -37,18 +38,21 @@ def watch_job(channel: socket.socket, messages: socket.socket) -> None:
         return
     output.touch(0o600)  # So that there is an answer even if the job is killed at once.
     exited, alive = os.pipe()
+    children = Children(lambda: confine(request.readable, _prepare_process(request, output)))
     if (pid := os.fork()) == 0:
         channel.close()
         os.close(exited)
+        children.offer_to_job()
         _run_job(request, messages, output)
     messages.close()
     os.close(alive)
 
-    ending = _wait(request, pid, channel, exited)
+    ending = _wait(request, pid, channel, exited, children)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
     os.kill(pid, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    children.kill()
     with suppress(OSError):  # The host may be gone, and the folder with it.
         with output.open("rb") as file:
             file.seek(max(0, output.stat().st_size - _OUTPUT_KEPT))
@@ -57,16 +61,23 @@ def watch_job(channel: socket.socket, messages: socket.socket) -> None:
         channel.sendall(ended.model_dump_json().encode() + b"\n")
 
 
-def _wait(request: Request, pid: int, channel: socket.socket, exited: int) -> Ending:
+def _wait(
+    request: Request, pid: int, channel: socket.socket, exited: int, children: Children
+) -> Ending:
     deadline, job = time.monotonic() + request.seconds, psutil.Process(pid)
+    host, requests = channel.fileno(), children.requests.fileno()
     while True:
-        ready = select.select([channel.fileno(), exited], [], [], _CHECK_SECONDS)[0]
-        if ready:
-            return Ending.EXITED if exited in ready else Ending.STOPPED
+        ready = select.select([host, exited, requests], [], [], _CHECK_SECONDS)[0]
+        if exited in ready:
+            return Ending.EXITED
+        if host in ready:
+            return Ending.STOPPED
+        if requests in ready:
+            children.start_requested(host, exited)
         if time.monotonic() > deadline:
             return Ending.TIMEOUT
         with suppress(psutil.Error):
-            if job.memory_info().rss > request.memory_bytes:
+            if job.memory_info().rss + children.resident_bytes() > request.memory_bytes:
                 return Ending.OUT_OF_MEMORY
 
 
@@ -76,20 +87,9 @@ def _run_job(request: Request, messages: socket.socket, output: Path) -> NoRetur
 
     status = 1
     try:
-        os.setsid()
-        printed = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        os.dup2(printed, 1)
-        os.dup2(printed, 2)
-        scratch = Path(request.folder, "tmp")
-        scratch.mkdir()
-        os.chdir(scratch)
-        os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with suppress(ValueError):  # A lower limit is already in force.
-            reserved = request.memory_bytes * _RESERVATION_FACTOR + _RESERVATION_SLACK
-            resource.setrlimit(resource.RLIMIT_DATA, (reserved, reserved))
+        writable = _prepare_process(request, output)
         entry = pkgutil.resolve_name(request.entry)
-        confine(request.readable, [str(scratch), *request.writable])
+        confine(request.readable, writable)
         entry(send, **request.arguments)
         status = 0
     except BaseException:
@@ -97,3 +97,20 @@ def _run_job(request: Request, messages: socket.socket, output: Path) -> NoRetur
     finally:
         sys.stderr.flush()
         os._exit(status)
+
+
+def _prepare_process(request: Request, output: Path) -> list[str]:
+    """Returns the folders that it may write."""
+    os.setsid()
+    printed = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    os.dup2(printed, 1)
+    os.dup2(printed, 2)
+    scratch = Path(request.folder, "tmp")
+    scratch.mkdir(exist_ok=True)
+    os.chdir(scratch)
+    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # A lower limit is already in force.
+        reserved = request.memory_bytes * _RESERVATION_FACTOR + _RESERVATION_SLACK
+        resource.setrlimit(resource.RLIMIT_DATA, (reserved, reserved))
+    return [str(scratch), *request.writable]
