@@ -1,7 +1,5 @@
 """Guards for rewrites that are true of real numbers, and only nearly so of floats."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from compiler_core import ops
@@ -18,33 +16,15 @@ _LARGEST_SAFE_WEIGHT = 2.0**60
 
 def refusal_to_round(result: Value) -> Declined | None:
     """49 · (1 / 49) is just below 1, which is harmless unless a floor or a comparison follows."""
-    for user in _readers(result):
-        if depends_on_last_bit(user):
-            return Declined(f"{user} rounds or compares the result, so its last bit matters")
-    return None
-
-
-def extremes_show(result: Value) -> bool:
-    """Whether something tells -0 from 0 in the result, or tests it for infinity or NaN."""
-    return any(shows_sign_of_zero(user) or _tests_extremes(user) for user in _readers(result))
-
-
-def _readers(result: Value) -> Iterator[Node]:
-    """The nodes that read the result, directly or through operators that keep its bits."""
     reached = [result]
     for value in reached:
         for user in value.users:
-            yield user
+            if depends_on_last_bit(user):
+                return Declined(f"{user} rounds or compares the result, so its last bit matters")
             keeps_bits = user.op.has(Trait.EXACT | Trait.MOVES_DATA)
             if keeps_bits and len(reached) < _MOST_NODES_SEARCHED:
                 reached += [y for y in user.outputs if y.dtype.is_float and y not in reached]
-
-
-def _tests_extremes(node: Node) -> bool:
-    if not isinstance(node.op, ops.Comparison):
-        return False
-    a, b = node.inputs
-    return a is b or any(x.known is not None and np.isinf(x.known).any() for x in (a, b))
+    return None
 
 
 def is_power_of_two(numbers: Array) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from compiler_core import ops
 from compiler_core.decompositions.arithmetic import root_by_power, spell_out_floor_div
 from compiler_core.ir import DType, Node, product
-from compiler_core.passes.analysis.rounding import extremes_show, refusal_to_round
+from compiler_core.passes.analysis.rounding import refusal_to_round
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 _LONG_SUM = 2**14
@@ -36,12 +36,4 @@ def floor_the_float32_quotient(node: Node, edit: Rewriter) -> Declined | None:
 def take_exact_root(node: Node, edit: Rewriter) -> Declined | None:
     """XNNPACK's root of n² can be just below n, which a floor or a comparison would show."""
     is_ours = node.output.dtype is DType.FLOAT32 and not edit.graph.from_tflite
-    if not is_ours or not refusal_to_round(node.output):
-        return None
-    if not extremes_show(node.output):
-        return root_by_power.apply(node, edit)
-    # The power of -∞ is ∞ and that of -0 is 0, where their roots are NaN and -0.
-    (x,) = node.inputs
-    power = edit(ops.Pow(), edit(ops.Maximum(), -1, x), 0.5)
-    edit.replace(node.output, edit(ops.Select(), edit(ops.Equal(), x, 0), x, power))
-    return None
+    return root_by_power.apply(node, edit) if is_ours and refusal_to_round(node.output) else None
