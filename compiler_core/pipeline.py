@@ -39,7 +39,7 @@ from compiler_core.settings.gates import check_gates
 from compiler_core.uploads.limits import Limits
 from compiler_core.verify.proof import prove
 from compiler_core.verify.running import Runner
-from compiler_core.verify.samples import Samples
+from compiler_core.verify.samples import Samples, as_samples
 
 # Whatever the targets, this file proves the passes, and traces a fault to one of them.
 _PROGRAM = "program.tflite"
@@ -112,6 +112,9 @@ class _Compilation:
             samples = None
             if samples_file:
                 samples = Samples(samples_file, source.module, self.limits, self.scratch)
+            example = None
+            if source.example:
+                example = as_samples(source.example, source.module, self.limits, self.scratch)
             quantization.check_request(source.module, self.settings.quantization, samples)
         with self._stage("optimize"):
             self.report.versions[f"{self.device.name}_costs"] = str(self.device.cost_version)
@@ -123,10 +126,10 @@ class _Compilation:
             if not quantizes:
                 self._write_outputs(module, program)
         with self._stage("verify"):
-            reference = self._verify(source, program, samples, history)
+            reference = self._verify(source, program, samples, example, history)
             if not quantizes:
-                self._check_on_device(program, reference, samples)
-            self._check_outputs(reference, samples)
+                self._check_on_device(program, reference, samples or example)
+            self._check_outputs(reference, samples or example)
         if quantizes:
             with self._stage("quantize"):
                 program = self._quantize(source, program, samples)
@@ -190,7 +193,7 @@ class _Compilation:
                 setattr(self.report, backend.name, artifact.section)
 
     def _verify(
-        self, source: Source, program: _Program, samples: Samples | None, history: list[Rewrite]
+        self, source: Source, program: _Program, samples: Samples | None, example: Samples | None, history: list[Rewrite]
     ) -> Runner:
         """Returns the reference that judged."""
 
@@ -201,7 +204,7 @@ class _Compilation:
             return earlier, emit_tflite(earlier, folder / _PROGRAM, PassLog())
 
         size = program.figures.bytes
-        proof = prove(source, program.module, program.runner, size, samples, history, replay)
+        proof = prove(source, program.module, program.runner, size, samples, history, replay, example)
         self.report.verification = proof.verification
         self.log.summary("verify", "litert", status=proof.verification.status)
         return proof.reference

@@ -3,6 +3,7 @@
 from compiler_core.importers.interface import Importer
 from compiler_core.importers.keras.importer import KerasImporter
 from compiler_core.importers.onnx.importer import OnnxImporter
+from compiler_core.importers.pytorch.importer import PyTorchImporter
 from compiler_core.importers.tensorflow.importer import GraphDefImporter, SavedModelImporter
 from compiler_core.importers.tflite.importer import TfliteImporter
 
@@ -16,6 +17,7 @@ def register_importer(importer: Importer) -> None:
 
 register_importer(TfliteImporter())
 register_importer(KerasImporter())
+register_importer(PyTorchImporter())
 register_importer(GraphDefImporter())
 register_importer(SavedModelImporter())
 register_importer(OnnxImporter())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from compiler_core.errors import CompileError, ErrorCode, listed, suggest
 from compiler_core.ir import Dim, Dims, Module, Symbol
-from compiler_core.verify.running import Runner
+from compiler_core.verify.running import Runner, Tensors
 
 _CUT_THEM_OFF = "Cut them off with `inputs` and `outputs`, or export the model without them."
 
@@ -27,6 +27,8 @@ class Source:
     dropped_signatures: dict[str, str] = field(default_factory=dict)
     # Anything else of the source that the artifact lacks.
     notes: list[str] = field(default_factory=list)
+    # Inputs that came with the model, and that are known to be valid for it.
+    example: Tensors | None = None
 
 
 def check_names(given: Iterable[str], known: Iterable[str], setting: str, what: str) -> None:

@@ -3,7 +3,7 @@
 from compiler_core.ir.builder import Builder, Operand
 from compiler_core.ir.dims import Dim, Dims, Symbol, is_static, product, unknown
 from compiler_core.ir.graph import ABSENT, Graph, Node, Origin, Use, Value
-from compiler_core.ir.module import Module, Signature
+from compiler_core.ir.module import Module, Signature, SizeRange
 from compiler_core.ir.op import Builtin, Op, ShapeError
 from compiler_core.ir.source_tensor import SourceTensor
 from compiler_core.ir.traits import Trait
@@ -27,6 +27,7 @@ __all__ = [
     "Quantization",
     "ShapeError",
     "Signature",
+    "SizeRange",
     "SourceTensor",
     "Symbol",
     "TensorType",

@@ -4,8 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from compiler_core.ir.dims import Symbol
 from compiler_core.ir.graph import ABSENT, Graph, Node, Value
+
+
+class SizeRange(NamedTuple):
+    """What the source says of an open size."""
+
+    least: int
+    most: int | None
+    # One that it is known to take.
+    example: int | None
 
 
 @dataclass
@@ -16,6 +27,8 @@ class Signature:
     graph: Graph
     inputs: dict[str, int]
     outputs: dict[str, int]
+    # By the names in the inputs' shapes, where an axis may be a formula such as 32 · h.
+    size_ranges: dict[Symbol, SizeRange] = field(default_factory=dict)
 
     @staticmethod
     def of(key: str, graph: Graph) -> Signature:
@@ -59,6 +72,13 @@ class Module:
     def nodes(self) -> Iterator[Node]:
         for graph in self.graphs:
             yield from graph
+
+    def drop_unused_nodes(self) -> None:
+        """Lowerings build sizes and alternatives that they then turn out not to need."""
+        for graph in self.graphs:
+            for node in reversed(list(graph)):
+                if node.is_unused:
+                    graph.remove_node(node)
 
     def clone(self) -> Module:
         """A copy to edit freely. Constants share their arrays with the original."""

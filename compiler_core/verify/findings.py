@@ -1,6 +1,6 @@
 """What verification showed of one signature."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from compiler_core.ir import Value
 from compiler_core.reporting.verification import CaseDescription, SignatureEvidence
@@ -25,6 +25,19 @@ class Finding:
     def obstacle(self) -> str | None:
         """Why there is no proof; None if there is."""
         return self.doubts[0] if self.doubts else self.lack_of_evidence
+
+    def joined(self, further: "Finding") -> "Finding":
+        """With the cases of a further check. Generated ones can supply what evidence these lack."""
+        errors = {t: max(error, self.errors.get(t, 0.0)) for t, error in further.errors.items()}
+        is_supplied = further.generated and further.obstacle is None
+        return replace(
+            self,
+            cases=[*self.cases, *further.cases],
+            errors=self.errors | errors,
+            notes=[*self.notes, *further.notes],
+            untaken_branches=[x for x in self.untaken_branches if x in further.untaken_branches],
+            lack_of_evidence=None if is_supplied else self.lack_of_evidence,
+        )
 
     def describe(self) -> SignatureEvidence:
         return SignatureEvidence(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from compiler_core import ops
@@ -57,15 +58,21 @@ def prove(
     samples: Samples | None,
     history: Sequence[Rewrite],
     replay: Replay,
+    example: Samples | None = None,
 ) -> Proof:
-    """Raises StageFailed if the artifact, of `size` bytes, is wrong."""
+    """Raises StageFailed if the artifact, of `size` bytes, is wrong.
+
+    The model's own `example` is checked besides the samples or, without any, the generated inputs.
+    """
 
     def judged_by(reference: Runner) -> Judgement:
         threads = _THREADS if size < _THREADS_UP_TO_BYTES else 0
+        check = partial(verify, module, reference, artifact, imported=source.module, threads=threads)
         try:
-            return verify(
-                module, reference, artifact, samples, imported=source.module, threads=threads
-            )
+            if example is None:
+                return check(samples)
+            first, second = (samples, example) if samples else (example, None)
+            return list(map(Finding.joined, check(first), check(second)))
         except Mismatch as mismatch:
             return mismatch
 

@@ -23,13 +23,14 @@ def _invalid(message: str) -> CompileError:
 class Samples:
     """Keys `NAME` hold samples stacked on the batch axis; keys `0/NAME`... hold whole sets."""
 
-    def __init__(self, path: Path, module: Module, limits: Limits, scratch: Path) -> None:
+    def __init__(self, path: Path | Tensors, module: Module, limits: Limits, scratch: Path) -> None:
+        """`path` is a file, or else the arrays by their keys."""
         self._stacked: Tensors = {}
         self._sets: dict[int, Tensors] = {}
         known = {name: name for s in module.signatures for name in s.inputs}
         for signature in module.signatures:  # A tensor's own name does as well as its key.
             known = {value.name: key for key, value in signature.input_values.items()} | known
-        for key, array in _arrays(path, limits, scratch):
+        for key, array in _arrays(path, limits, scratch) if isinstance(path, Path) else path.items():
             key = _only_input(module) if key is None else key
             numbered = re.fullmatch(r"(\d{1,9})/(.*)", key, re.DOTALL)
             name = numbered[2] if numbered and key not in known else key
@@ -94,6 +95,14 @@ class Samples:
         for _ in self.sets(signature):
             if self._stacked:
                 break  # The rest have the same shapes and dtypes.
+
+
+def as_samples(example: Tensors, module: Module, limits: Limits, scratch: Path) -> Samples | None:
+    """None if it does not fit, as after settings that cut the model or pin other sizes."""
+    try:
+        return Samples({f"0/{name}": x for name, x in example.items()}, module, limits, scratch)
+    except CompileError:
+        return None
 
 
 def _only_input(module: Module) -> str:

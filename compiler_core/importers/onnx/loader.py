@@ -45,7 +45,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
             ErrorCode.INVALID_MODEL, f"{error}. Check `input_shapes`, or export the model again."
         ) from error
     module = Module([Signature.of(SIGNATURE, graph)])
-    _drop_scaffolding(module)
+    module.drop_unused_nodes()
     read = {name for node in model.graph.node for name in node.input}
     judged = cut(read_for_reference(found.path, model.weights), settings.inputs, settings.outputs)
     return Source(
@@ -91,11 +91,3 @@ def _lower(
     if others := {str(x.dtype) for x in given} & {"float16", "float64"}:
         scope.notes.append(f"Its {' and '.join(sorted(others))} tensors are computed in float32.")
     return graph, scope.notes
-
-
-def _drop_scaffolding(module: Module) -> None:
-    """Lowerings build sizes and alternatives that they then turn out not to need."""
-    for graph in module.graphs:
-        for node in reversed(list(graph)):
-            if node.is_unused:
-                graph.remove_node(node)

@@ -1,12 +1,12 @@
 """Sizes for a signature's open dimensions."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from compiler_core import ops
-from compiler_core.ir import Dim, Signature, Symbol
+from compiler_core.ir import Dim, Signature, SizeRange, Symbol
 from compiler_core.verify.inputs.fitting import Fit, Misfit, Shapes, fit_shapes
 
 _LENGTHS = (32, 64, 8, 5, 96, 128, 224, 256, 512, 3, 2, 1, 2048, 16000)
@@ -60,6 +60,8 @@ class Sizer:
         if layout.relation:
             dim, formula = layout.relation
             sizes[dim] = max(_evaluate(formula, sizes, layout.length), 1)
+        if self._signature.size_ranges:
+            sizes = _as_declared(sizes, self._signature.size_ranges)
         return {
             name: tuple(dim if isinstance(dim, int) else sizes[dim] for dim in value.shape)
             for name, value in self._signature.input_values.items()
@@ -144,7 +146,8 @@ class Sizer:
         # A size that occurs in the graph may be one that an open dimension has to match.
         occurring = dict.fromkeys(d for n in self._nodes for x in n.inputs for d in x.shape)
         fixed = (d for d in occurring if isinstance(d, int) and d and d not in _LENGTHS)
-        lengths = [*_LENGTHS, *islice(fixed, _MAX_FIXED_LENGTHS)]
+        examples = (each.example for each in self._signature.size_ranges.values() if each.example)
+        lengths = [*_LENGTHS, *examples, *islice(fixed, _MAX_FIXED_LENGTHS)]
         relations = list(islice(self._relations(occurring), _MAX_RELATIONS))
         for length in lengths:
             for batch in (1, 2):
@@ -178,6 +181,28 @@ class Sizer:
                 numbers = (x.known.ravel() for x in node.inputs if x.known is not None)
                 found |= {int(number) for array in numbers for number in array}
         return sorted(number for number in found if 2 < number <= _MAX_THRESHOLD)[-2:]
+
+
+def _as_declared(wishes: dict[Dim, int], ranges: Mapping[Symbol, SizeRange]) -> dict[Dim, int]:
+    """Sizes near these that keep to the source's ranges, and to formulas such as 32 · h."""
+    chosen: dict[Dim, int] = {}
+    for symbol, (least, most, _) in ranges.items():
+        wish = wishes.get(symbol) or _wish_in_formula(symbol, wishes)
+        # Shifted and wrapped, where clamping would give the same size for most wishes.
+        above_least = wish - least if wish >= least else wish - 1
+        chosen[symbol] = least + (above_least % max(most - least + 1, 1) if most else above_least)
+    return {
+        dim: max(_evaluate(dim, chosen, wish), 1) if isinstance(dim, Symbol) else dim
+        for dim, wish in wishes.items()
+    }
+
+
+def _wish_in_formula(symbol: Symbol, wishes: dict[Dim, int]) -> int:
+    for dim, wish in wishes.items():
+        for names, factor in dim.terms if isinstance(dim, Symbol) else ():
+            if symbol in map(Symbol.named, names):
+                return math.ceil(wish / abs(factor))
+    return 1
 
 
 def _evaluate(formula: Symbol, sizes: dict[Dim, int], length: int) -> int:

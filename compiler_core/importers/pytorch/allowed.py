@@ -1,0 +1,64 @@
+"""The only operators that reach PyTorch. None touches a file, a socket or a global, or is random.
+
+They are those with a lowering, and those of `DECOMPOSED`.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compiler_core.importers.pytorch.lowerings import LOWERINGS
+from compiler_core.importers.pytorch.schemas import Schema, schema_of
+
+# Pure operators that have no lowering, and that PyTorch can express in others.
+DECOMPOSED = frozenset(Path(__file__).with_name("decomposed.txt").read_text().split())
+_CHECKS = frozenset(["_assert_scalar", "_assert_async"])
+_LOWERED = frozenset(name.partition(":")[0] for name in LOWERINGS if not name.startswith("prims."))
+# These trust their indices.
+_CHECKED_TWINS = {"_unsafe_index": "index", "_unsafe_index_put": "index_put"}
+_UNINITIALIZED = ("empty", "new_empty")
+
+_PYTHON_OPERATORS = "add and_ eq floordiv ge gt le lt mod mul ne neg or_ pos sub truediv"
+_ON_NUMBERS: dict[str, Callable[..., Any]] = {
+    **{f"_operator.{name}": getattr(operator, name) for name in _PYTHON_OPERATORS.split()},
+    "_operator.pow": lambda base, power: base**power if abs(power) < 64 else math.pow(base, power),
+    "math.trunc": math.trunc,
+    "torch.sym_float": float,
+    "torch.sym_int": int,
+    "torch.sym_ite": lambda flag, then, other: then if flag else other,
+    "torch.sym_max": max,
+    "torch.sym_min": min,
+    "torch.sym_not": operator.not_,
+    "torch._sym_sqrt": math.sqrt,
+    "torch.sym_sqrt": math.sqrt,
+}
+
+
+def is_allowed(schema: Schema) -> bool:
+    return schema.name in _LOWERED or schema.name in DECOMPOSED or schema.name in _CHECKS
+
+
+@cache
+def allowed_function(name: str) -> Callable[..., Any] | None:
+    """For a name such as "aten.add.Tensor" or "_operator.mul". It gives the same on every call."""
+    if name in _ON_NUMBERS:
+        return partial(_on_numbers, _ON_NUMBERS[name])
+    if (schema := schema_of(name)) is None or not is_allowed(schema):
+        return None
+    function: Callable[..., Any] = schema.function
+    if schema.name in _CHECKED_TWINS:
+        function = getattr(torch.ops.aten, _CHECKED_TWINS[schema.name])
+    if schema.name.startswith(_UNINITIALIZED):
+        return lambda **arguments: function(**arguments).zero_()
+    return function
+
+
+def _on_numbers(function: Callable[..., Any], *operands: Any) -> Any:
+    if not all(isinstance(operand, int | float) and abs(operand) < 1e300 for operand in operands):
+        raise TypeError("arithmetic on sizes takes numbers")
+    return function(*operands)

@@ -1,0 +1,59 @@
+"""The new value of a tensor, after a view of it has been written."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from compiler_core.importers.pytorch.aliases import View
+from compiler_core.importers.pytorch.calls import CallLowerer
+from compiler_core.importers.pytorch.program import Ref
+from compiler_core.importers.pytorch.schemas import schema_of
+from compiler_core.ir import DType, Value
+from compiler_core.nn.scatter import scatter_nd
+from compiler_core.nn.sizes import positions
+from compiler_core.ops import compose
+
+_KEEP_THE_ORDER = frozenset(
+    "_unsafe_view alias contiguous detach dropout feature_dropout flatten lift_fresh ravel reshape "
+    "reshape_as squeeze to type_as unflatten unsqueeze view view_as".split()
+)
+_OWN_INVERSES = ("t", "transpose", "swapaxes", "swapdims", "mT", "numpy_T")
+
+
+def written_back(lowerer: CallLowerer, view: View, arguments: dict[str, Any], new: Value) -> Value:
+    """`arguments` are those that took the view, with the parent's value before the write."""
+    schema = schema_of(view.call.operator)
+    assert schema
+    first, build = schema.parameters[0], lowerer.build
+    old: Value = arguments[first]
+
+    def lowered(operator: str, given: dict[str, Any]) -> Value:
+        call = replace(view.call, operator=operator, arguments=given, results=[view.parent])
+        result: Value = lowerer.lower(call, given)[0]
+        return result
+
+    if schema.name in _KEEP_THE_ORDER and new.dtype is old.dtype:
+        return lowered("aten.reshape_as.default", {"self": new, "other": old})
+    if schema.name in _OWN_INVERSES:
+        return lowered(view.call.operator, arguments | {first: new})
+    if schema.name == "permute":
+        inverse = np.argsort([axis % old.rank for axis in arguments["dims"]]).tolist()
+        return lowered(view.call.operator, {first: new, "dims": inverse})
+    if schema.name in ("slice", "select"):
+        return lowered(f"aten.{schema.name}_scatter.default", arguments | {"src": new})
+
+    # For any other view, the same view of the elements' positions tells where each one goes.
+    sizes = compose.sizes_of(build, old)
+    count = compose.size_product(build, sizes)
+    numbered = compose.reshape(build, positions(build, count), sizes)
+    as_integers = {
+        name: replace(lowerer.metas[name], dtype=torch.int32)
+        for name in (view.parent, *filter(None, view.call.results))
+    }
+    on_positions = replace(lowerer, metas={**lowerer.metas, **as_integers})
+    places = on_positions.lower(view.call, arguments | {first: numbered})[view.position]
+    flat, updates = (compose.reshape(build, x, [-1]) for x in (old, new))
+    written = scatter_nd(build, flat, compose.reshape(build, places, [-1, 1]), updates)
+    return compose.reshape(build, written, sizes)
