@@ -14,7 +14,7 @@ from compiler_core.ops import compose
 _CELLS: dict[str, ops.Recurrent] = {
     "gru": ops.Gru(),
     "lstm": ops.Lstm(),
-    "rnn_relu": ops.Rnn(activation=ops.GateFunction("relu")),
+    "rnn_relu": ops.Rnn(state_activation=ops.GateFunction("relu")),
     "rnn_tanh": ops.Rnn(),
 }
 
