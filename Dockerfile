@@ -1,6 +1,8 @@
 FROM python:3.11-slim
+# Where pip finds PyTorch's CPU build: see docs/pytorch.md.
+ARG PIP_EXTRA_INDEX_URL
 # The sources are mounted, not copied, so that they add no layer.
-RUN --mount=target=/src pip install --no-cache-dir -c /src/constraints.txt /src \
+RUN --mount=target=/src pip install --no-cache-dir -c /src/constraints.txt '/src[torch]' \
     && useradd --create-home --uid 1000 graphkiln \
     && install -d -o graphkiln -m 700 /data /files
 USER 1000

@@ -193,7 +193,12 @@ class _Compilation:
                 setattr(self.report, backend.name, artifact.section)
 
     def _verify(
-        self, source: Source, program: _Program, samples: Samples | None, example: Samples | None, history: list[Rewrite]
+        self,
+        source: Source,
+        program: _Program,
+        samples: Samples | None,
+        example: Samples | None,
+        history: list[Rewrite],
     ) -> Runner:
         """Returns the reference that judged."""
 
@@ -204,7 +209,9 @@ class _Compilation:
             return earlier, emit_tflite(earlier, folder / _PROGRAM, PassLog())
 
         size = program.figures.bytes
-        proof = prove(source, program.module, program.runner, size, samples, history, replay, example)
+        proof = prove(
+            source, program.module, program.runner, size, samples, history, replay, example
+        )
         self.report.verification = proof.verification
         self.log.summary("verify", "litert", status=proof.verification.status)
         return proof.reference

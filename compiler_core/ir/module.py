@@ -28,7 +28,7 @@ class Signature:
     inputs: dict[str, int]
     outputs: dict[str, int]
     # By the names in the inputs' shapes, where an axis may be a formula such as 32 · h.
-    size_ranges: dict[Symbol, SizeRange] = field(default_factory=dict)
+    size_ranges: dict[Symbol, SizeRange] = field(default_factory=dict, kw_only=True)
 
     @staticmethod
     def of(key: str, graph: Graph) -> Signature:

@@ -24,6 +24,7 @@ _FRAMEWORKS = (
     "onnx",
     "onnxruntime",
     "torch",
+    "torch",
     "numpy",
 )
 

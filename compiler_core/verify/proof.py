@@ -67,7 +67,9 @@ def prove(
 
     def judged_by(reference: Runner) -> Judgement:
         threads = _THREADS if size < _THREADS_UP_TO_BYTES else 0
-        check = partial(verify, module, reference, artifact, imported=source.module, threads=threads)
+        check = partial(
+            verify, module, reference, artifact, imported=source.module, threads=threads
+        )
         try:
             if example is None:
                 return check(samples)

@@ -30,7 +30,9 @@ class Samples:
         known = {name: name for s in module.signatures for name in s.inputs}
         for signature in module.signatures:  # A tensor's own name does as well as its key.
             known = {value.name: key for key, value in signature.input_values.items()} | known
-        for key, array in _arrays(path, limits, scratch) if isinstance(path, Path) else path.items():
+        for key, array in (
+            _arrays(path, limits, scratch) if isinstance(path, Path) else path.items()
+        ):
             key = _only_input(module) if key is None else key
             numbered = re.fullmatch(r"(\d{1,9})/(.*)", key, re.DOTALL)
             name = numbered[2] if numbered and key not in known else key

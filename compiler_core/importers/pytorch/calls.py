@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from compiler_core.importers.pytorch.program import examples
 from compiler_core.importers.pytorch.allowed import is_allowed
 from compiler_core.importers.pytorch.decomposing import Operand, decompose
 from compiler_core.importers.pytorch.lowerings import LOWERINGS, WITHOUT_SCHEMA, complex_numbers
@@ -19,6 +18,7 @@ from compiler_core.importers.pytorch.program import (
     Meta,
     Ref,
     computed_as,
+    examples,
     leaves,
     mapped,
 )
@@ -80,7 +80,9 @@ class CallLowerer:
         self, call: Call, schema: Schema, node: TorchNode, arguments: dict[str, Any]
     ) -> list[Any]:
         try:
-            results = _listed(self._lowering(schema, node, arguments)(self.build, node, schema, arguments))
+            results = _listed(
+                self._lowering(schema, node, arguments)(self.build, node, schema, arguments)
+            )
             if any(node.wanted[len(results) :]):
                 raise Unsupported(f"more than {len(results)} results")
             return results
@@ -89,7 +91,9 @@ class CallLowerer:
                 raise
             return parts
 
-    def _lowering(self, schema: Schema, node: TorchNode, arguments: dict[str, Any]) -> Callable[..., Any]:
+    def _lowering(
+        self, schema: Schema, node: TorchNode, arguments: dict[str, Any]
+    ) -> Callable[..., Any]:
         found = LOWERINGS.get(f"{schema.name}:{schema.overload}") or LOWERINGS.get(schema.name)
         if complex_numbers.are_among(node, arguments):
             return complex_numbers.lowering_for(schema, found)
@@ -97,7 +101,9 @@ class CallLowerer:
             raise Missing
         return found
 
-    def _decomposed(self, call: Call, schema: Schema, arguments: dict[str, Any]) -> list[Any] | None:
+    def _decomposed(
+        self, call: Call, schema: Schema, arguments: dict[str, Any]
+    ) -> list[Any] | None:
         in_progress, cache = self.shared.decomposing, self.shared.decompositions
         if call.operator in in_progress:
             return None

@@ -25,10 +25,11 @@ _MAX_COMPUTED_BYTES = 2**25
 # A result may always take this much of the file.
 _MAX_STORED_BYTES = 2**18
 # These make a large tensor from a small one in a single operator.
-_REPEATING = frozenset(
-    "broadcast_to empty empty_like expand expand_as fill full full_like new_empty new_full "
-    "new_ones new_zeros ones ones_like repeat zeros zeros_like".split()
-)
+_REPEATING = {
+    "broadcast_to", "empty", "empty_like", "expand", "expand_as", "fill", "full", "full_like",
+    "new_empty", "new_full", "new_ones", "new_zeros", "ones", "ones_like", "repeat", "zeros",
+    "zeros_like",
+}  # fmt: skip
 # They look at how the elements lie in memory, which a constant does not keep.
 _STRIDED = ("as_strided", "as_strided_copy", "as_strided_scatter")
 

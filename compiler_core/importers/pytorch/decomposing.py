@@ -54,7 +54,10 @@ def decompose(schema: Schema, arguments: dict[str, Any]) -> Body | None:
     sizes = ShapeEnv()
     operands = [leaf for leaf in leaves(arguments) if isinstance(leaf, Operand)]
     logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
-    with FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True), warnings.catch_warnings(action="ignore"):
+    with (
+        FakeTensorMode(shape_env=sizes, allow_non_fake_inputs=True),
+        warnings.catch_warnings(action="ignore"),
+    ):
         try:
             inputs = _fake_inputs(operands, sizes)
             traced = make_fx(call, _decompositions_of(schema), "symbolic")(*inputs)

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from compiler_core.errors import CompileError, ErrorCode, excerpt
 from compiler_core.importers.pytorch.archive import Archive, damaged
@@ -40,7 +39,9 @@ def _read(path: Path) -> Array:
     try:
         return np.asarray(np.lib.format.open_memmap(path, "r"))
     except (OSError, ValueError) as error:
-        raise damaged(f"its example {path.name!r} cannot be read ({excerpt(error, 100)})") from error
+        raise damaged(
+            f"its example {path.name!r} cannot be read ({excerpt(error, 100)})"
+        ) from error
 
 
 def _results(archive: Archive, program: Program, inputs: Tensors) -> Tensors:

@@ -168,9 +168,11 @@ class Session:
             return []
         operands = [self._argument(graph, given["arg"], values) for given in node["inputs"]]
         if not node["target"].startswith("torch.ops.") or operator.startswith("higher_order."):
-            result = function(*operands)
+            result: Any = function(*operands)
         else:
-            result = function(**{x["name"]: y for x, y in zip(node["inputs"], operands, strict=True)})
+            result = function(
+                **{x["name"]: y for x, y in zip(node["inputs"], operands, strict=True)}
+            )
         if operator.startswith(_CASTS) and _changes_type(graph, at):
             result = result.clone()  # As it would be, were both types not widened to the same.
         is_several = isinstance(result, tuple) or operator.startswith("higher_order.")
@@ -185,11 +187,10 @@ class Session:
         with torch.autocast("cpu", dtype, is_enabled):
             return self._run(inner, arguments, prefix)
 
-    def _control_flow(self, operator: str) -> Callable[..., list[Any]] | None:
-        return {
-            "higher_order.cond": self._cond,
-            "higher_order.while_loop": self._while_loop,
-        }.get(operator)  # type: ignore[return-value]
+    def _control_flow(self, operator: str) -> Callable[..., Any] | None:
+        if operator == "higher_order.cond":
+            return self._cond
+        return self._while_loop if operator == "higher_order.while_loop" else None
 
     def _cond(self, flag: Any, then: Schedule, other: Schedule, operands: list[Any]) -> list[Any]:
         return self._run(then if flag else other, operands, None)

@@ -1,10 +1,9 @@
 """Loads a PyTorch program: read it, screen it, then lower it call by call."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any
 
-import numpy as np
 import torch
 
 from compiler_core import ops
@@ -144,12 +143,16 @@ class _MainGraph:
         value = build.graph.add_input(name, type)
         if name not in self._metas:  # A plain integer, which the program uses as it does sizes.
             return compose.int32(build, value)
-        return value if meta.dtype.is_complex else compose.cast(build, value, computed_as(meta.dtype))
+        return (
+            value if meta.dtype.is_complex else compose.cast(build, value, computed_as(meta.dtype))
+        )
 
     def _output(self, argument: Any, result: Any) -> Value:
         value = result if isinstance(result, Value) else self._build.constant(result)
         if isinstance(argument, Ref) and argument.name in self._metas:
-            return compose.cast(self._build, value, interface_type(self._metas[argument.name].dtype))
+            return compose.cast(
+                self._build, value, interface_type(self._metas[argument.name].dtype)
+            )
         plain = DType.FLOAT32 if value.dtype.is_float else DType.INT64
         return value if value.dtype is DType.BOOL else compose.cast(self._build, value, plain)
 

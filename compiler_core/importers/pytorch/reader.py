@@ -154,7 +154,7 @@ class _Reader:
                 raise damaged(f"{results[0]!r} is computed twice")
             if operator in _WRAPPERS:
                 outputs = self._unwrap(body, node, names, f"{prefix}{index}/")
-                names.update(pair for pair in zip(results, outputs, strict=False) if pair[0])
+                names |= {name: x for name, x in zip(results, outputs, strict=False) if name}
                 continue
             arguments = {
                 _text(given["name"]) or str(position): self._argument(given["arg"], names)

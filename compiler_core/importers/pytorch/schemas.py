@@ -14,13 +14,13 @@ _NAME = re.compile(r"(aten|prims|quantized_decomposed)\.(\w{1,80})\.(\w{1,80})",
 
 @dataclass(frozen=True)
 class Schema:
-    function: OpOverload  # type: ignore[type-arg]
+    function: OpOverload
 
     @cached_property
     def name(self) -> str:
         """The name of its functional form: `add` for `aten.add_.Tensor`. Only ATen's have no
         namespace."""
-        name = self.function.name().partition(".")[0].removeprefix("aten::").replace("::", ".")
+        name: str = self.function.name().partition(".")[0].removeprefix("aten::").replace("::", ".")
         if name.endswith("__"):
             return re.sub(r"^__i(?=and|or|xor|lshift|rshift)", "__", name)
         return name.removesuffix("_")
@@ -59,7 +59,9 @@ class Schema:
         """The results, leaving the arguments as they are."""
         if not self.function._schema.is_mutable:
             return self.function(**arguments)
-        kept = {name: x for name, x in arguments.items() if name == "self" or name not in self.written}
+        kept = {
+            name: x for name, x in arguments.items() if name == "self" or name not in self.written
+        }
         return getattr(torch.ops.aten, self.name)(**kept)
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from compiler_core import ops
 from compiler_core.errors import CompileError, ErrorCode, excerpt
 from compiler_core.importers.pytorch.aliases import Aliases, needs_of, written_by
 from compiler_core.importers.pytorch.calls import CallLowerer, Missing
@@ -17,8 +16,15 @@ from compiler_core.importers.pytorch.constants import Constants
 from compiler_core.importers.pytorch.program import Body, Call, Ref, computed_as, leaves, mapped
 from compiler_core.importers.pytorch.sizes import Sizes
 from compiler_core.importers.pytorch.write_back import written_back
-from compiler_core.ir import Builder, DType, Origin, ShapeError, SourceTensor, TensorType, Value
-from compiler_core.ir import unknown
+from compiler_core.ir import (
+    Builder,
+    DType,
+    Origin,
+    ShapeError,
+    SourceTensor,
+    TensorType,
+    Value,
+)
 from compiler_core.nn.refusal import Unsupported
 from compiler_core.uploads.limits import Limits
 

@@ -136,7 +136,7 @@ def _symbols_in(size: Dim) -> list[str]:
 
 
 def _is_one_symbol(size: Dim) -> bool:
-    return size in map(Symbol.named, _symbols_in(size))
+    return any(size == Symbol.named(name) for name in _symbols_in(size))
 
 
 def _as_line(size: Dim) -> tuple[str, int, int] | None:

@@ -10,7 +10,7 @@ _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
 def refuse_training_mode(calls: Iterable[Call]) -> None:
-    found = []
+    found: list[Call] = []
     for call in calls:
         bodies = (leaf for leaf in leaves(call.arguments) if isinstance(leaf, Body))
         found += filter(_trains, [call, *(each for body in bodies for each in body.nested_calls())])

@@ -56,7 +56,9 @@ def _view(content: Array, meta: Meta, name: str) -> Array:
         raise damaged(f"the tensor {name!r} has no elements, as on the meta device")
     if (needed := (last + 1) * dtype.itemsize) > content.size:
         raise damaged(f"the tensor {name!r} needs {needed:,} bytes, but has {content.size:,}")
-    steps = [stride * dtype.itemsize * (size > 1) for size, stride in zip(sizes, strides, strict=True)]
+    steps = [
+        stride * dtype.itemsize * (size > 1) for size, stride in zip(sizes, strides, strict=True)
+    ]
     return np.ndarray(sizes, dtype, content, offset * dtype.itemsize, steps)
 
 

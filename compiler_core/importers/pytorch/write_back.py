@@ -8,17 +8,17 @@ import torch
 
 from compiler_core.importers.pytorch.aliases import View
 from compiler_core.importers.pytorch.calls import CallLowerer
-from compiler_core.importers.pytorch.program import Ref
 from compiler_core.importers.pytorch.schemas import schema_of
-from compiler_core.ir import DType, Value
+from compiler_core.ir import Value
 from compiler_core.nn.scatter import scatter_nd
 from compiler_core.nn.sizes import positions
 from compiler_core.ops import compose
 
-_KEEP_THE_ORDER = frozenset(
-    "_unsafe_view alias contiguous detach dropout feature_dropout flatten lift_fresh ravel reshape "
-    "reshape_as squeeze to type_as unflatten unsqueeze view view_as".split()
-)
+_KEEP_THE_ORDER = {
+    "_unsafe_view", "alias", "contiguous", "detach", "dropout", "feature_dropout", "flatten",
+    "lift_fresh", "ravel", "reshape", "reshape_as", "squeeze", "to", "type_as", "unflatten",
+    "unsqueeze", "view", "view_as",
+}  # fmt: skip
 _OWN_INVERSES = ("t", "transpose", "swapaxes", "swapdims", "mT", "numpy_T")
 
 

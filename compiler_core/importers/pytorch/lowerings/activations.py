@@ -1,5 +1,7 @@
 """Activations."""
 
+from collections.abc import Callable
+
 from compiler_core import ops
 from compiler_core.importers.pytorch.lowerings.common import Operand, typed
 from compiler_core.importers.pytorch.lowerings.table import lowers
@@ -7,15 +9,15 @@ from compiler_core.importers.pytorch.nodes import TorchNode
 from compiler_core.ir import Builder, Value
 from compiler_core.nn import activations
 from compiler_core.nn.activations import scaled
+from compiler_core.nn.refusal import fixed
 from compiler_core.nn.sizes import as_scalar, per_channel
 from compiler_core.nn.slicing import split
-from compiler_core.nn.refusal import fixed
 from compiler_core.ops import compose
 
 # From here on, softplus(x) is x in float32.
 _LINEAR_FROM = 15
 
-_PLAIN = {
+_PLAIN: dict[str, Callable[[Builder, Value], Value]] = {
     "hardsigmoid": lambda build, x: activations.clipped_line(build, x, 1 / 6, 0.5),
     "hardswish": lambda build, x: build(ops.HardSwish(), x),
     "log_sigmoid": lambda build, x: build(ops.Neg(), compose.softplus(build, build(ops.Neg(), x))),
@@ -28,8 +30,7 @@ _PLAIN = {
 
 @lowers(*_PLAIN)
 def plain(build: Builder, node: TorchNode, x: Value) -> Value:
-    result: Value = _PLAIN[node.name](build, x)  # type: ignore[operator]
-    return result
+    return _PLAIN[node.name](build, x)
 
 
 @lowers("hardtanh", "relu6")
@@ -38,7 +39,9 @@ def hardtanh(
 ) -> Value:
     if x.dtype.is_float and (min_val, max_val) == (0, 6):
         return build(ops.Relu6(), x)
-    return activations.clip(build, x, typed(build, min_val, x.dtype), typed(build, max_val, x.dtype))
+    return activations.clip(
+        build, x, typed(build, min_val, x.dtype), typed(build, max_val, x.dtype)
+    )
 
 
 @lowers("gelu")

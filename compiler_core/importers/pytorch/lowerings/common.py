@@ -89,7 +89,9 @@ def broadcast_like(build: Builder, operand: Operand, model: Value) -> Value:
 def is_never_negative(indices: Value) -> bool:
     """Whether these integers are counted, found or known to be 0 or more."""
     if indices.content is not None:
-        return bool((indices.known >= 0).all()) if indices.known is not None else holds_sizes(indices)
+        return (
+            bool((indices.known >= 0).all()) if indices.known is not None else holds_sizes(indices)
+        )
     if (node := indices.producer) is None:
         return indices.dtype in (DType.BOOL, DType.UINT8)
     if isinstance(node.op, ops.ArgExtreme | ops.Where):

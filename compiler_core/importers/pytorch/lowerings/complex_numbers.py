@@ -15,17 +15,18 @@ from compiler_core.nn.refusal import Unsupported
 from compiler_core.nn.sizes import zeros_like
 
 # They move or sum elements, and so work on each part by itself.
-_ON_EACH_PART = frozenset(
-    "_to_copy _unsafe_view alias cat chunk clone contiguous detach expand flatten flip index "
-    "index_select lift_fresh_copy mean movedim narrow neg permute repeat reshape resolve_conj roll "
-    "select slice split split_with_sizes squeeze stack sum t to transpose unbind unflatten "
-    "unsqueeze view".split()
-)
+_ON_EACH_PART = {
+    "_to_copy", "_unsafe_view", "alias", "cat", "chunk", "clone", "contiguous", "detach", "expand",
+    "flatten", "flip", "index", "index_select", "lift_fresh_copy", "mean", "movedim", "narrow",
+    "neg", "permute", "repeat", "reshape", "resolve_conj", "roll", "select", "slice", "split",
+    "split_with_sizes", "squeeze", "stack", "sum", "t", "to", "transpose", "unbind", "unflatten",
+    "unsqueeze", "view",
+}  # fmt: skip
 # They read only sizes, or take complex tensors as they are.
-_AS_THEY_ARE = frozenset(
-    "_fft_c2c _fft_c2r _fft_r2c angle complex imag polar stft sym_numel sym_size view_as_complex "
-    "view_as_real".split()
-)
+_AS_THEY_ARE = {
+    "_fft_c2c", "_fft_c2r", "_fft_r2c", "angle", "complex", "imag", "polar", "stft", "sym_numel",
+    "sym_size", "view_as_complex", "view_as_real",
+}  # fmt: skip
 
 
 def _is_complex(argument: Any) -> bool:
@@ -77,7 +78,9 @@ def from_parts(build: Builder, node: TorchNode, real: Value, imag: Value) -> Val
 
 @lowers("polar")
 def polar(build: Builder, node: TorchNode, abs: Value, angle: Value) -> Value:
-    return joined(build, *(build(ops.Mul(), abs, build(op, angle)) for op in (ops.Cos(), ops.Sin())))
+    return joined(
+        build, *(build(ops.Mul(), abs, build(op, angle)) for op in (ops.Cos(), ops.Sin()))
+    )
 
 
 @lowers("view_as_complex")

@@ -44,7 +44,9 @@ def full(
 
 
 @lowers(*(f"{name}_like" for name in _FILLED), "zero")
-def full_like(build: Builder, node: TorchNode, x: Value, fill_value: Operand | None = None) -> Value:
+def full_like(
+    build: Builder, node: TorchNode, x: Value, fill_value: Operand | None = None
+) -> Value:
     return _filled(build, node, sizes_of(build, x), fill_value)
 
 

@@ -110,7 +110,9 @@ def add(build: Builder, node: TorchNode, x: Operand, other: Operand, alpha: Oper
         first, second = second, first
     elif other == 0 and node.dtype.is_integer:  # Masks and positions add an offset of 0.
         return first
-    return build(ops.Add() if node.name == "add" else ops.Sub(), first, _times(build, second, alpha))
+    return build(
+        ops.Add() if node.name == "add" else ops.Sub(), first, _times(build, second, alpha)
+    )
 
 
 @lowers("mul")
@@ -165,7 +167,11 @@ def power(build: Builder, node: TorchNode, x: Operand, exponent: Operand = 2) ->
 
 @lowers("clamp", "clip", "clamp_min", "clamp_max")
 def clamp(
-    build: Builder, node: TorchNode, x: Value, min: Operand | None = None, max: Operand | None = None
+    build: Builder,
+    node: TorchNode,
+    x: Value,
+    min: Operand | None = None,
+    max: Operand | None = None,
 ) -> Value:
     x = typed(build, x, node.dtype)
     low, high = (None if bound is None else typed(build, bound, node.dtype) for bound in (min, max))
@@ -239,7 +245,9 @@ def shift(build: Builder, node: TorchNode, x: Operand, other: Operand) -> Value:
 
 
 @lowers("where")
-def where(build: Builder, node: TorchNode, condition: Value, self: Operand, other: Operand) -> Value:
+def where(
+    build: Builder, node: TorchNode, condition: Value, self: Operand, other: Operand
+) -> Value:
     choices = typed(build, self, node.dtype), typed(build, other, node.dtype)
     return build(ops.Select(), truth(build, condition), *choices)
 

@@ -121,7 +121,9 @@ def _index_axis_by_axis(build: Builder, x: Value, by_axis: dict[int, Value]) -> 
     axes, rank = list(by_axis), max(index.rank for index in by_axis.values())
     if len(axes) == 1:
         return build(ops.Gather(axes[0]), x, by_axis[axes[0]])
-    varying = [[rank - i.rank + a for a, n in enumerate(i.shape) if n != 1] for i in by_axis.values()]
+    varying = [
+        [rank - i.rank + a for a, n in enumerate(i.shape) if n != 1] for i in by_axis.values()
+    ]
     in_order = [axis for own in varying for axis in own]
     if axes[-1] - axes[0] != len(axes) - 1 or in_order != sorted(set(in_order)):
         return None
@@ -214,7 +216,13 @@ def _rest(axes: Sequence[int], rank: int) -> list[int]:
 
 @lowers("index_copy", "index_add")
 def index_copy(
-    build: Builder, node: TorchNode, x: Value, dim: int, index: Value, source: Value, alpha: float = 1
+    build: Builder,
+    node: TorchNode,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Value,
+    alpha: float = 1,
 ) -> Value:
     source = source if alpha == 1 else build(ops.Mul(), source, alpha)
     by_axis = {from_front(dim, x.rank): compose.reshape(build, index, [-1])}

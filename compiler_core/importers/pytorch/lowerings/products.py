@@ -44,7 +44,13 @@ def add_product(
 
 @lowers("baddbmm")
 def add_batched_product(
-    build: Builder, node: TorchNode, x: Value, batch1: Value, batch2: Value, beta: float, alpha: float
+    build: Builder,
+    node: TorchNode,
+    x: Value,
+    batch1: Value,
+    batch2: Value,
+    beta: float,
+    alpha: float,
 ) -> Value:
     return gemm(build, batch1, batch2, x, alpha=alpha, beta=beta)
 

@@ -56,7 +56,9 @@ def quantize_per_tensor(
     quant_min: int,
     quant_max: int,
 ) -> Value:
-    return _quantized(build, node, x, _scales(build, scale, zero_point, 0), quant_min, quant_max, node.dtype)
+    return _quantized(
+        build, node, x, _scales(build, scale, zero_point, 0), quant_min, quant_max, node.dtype
+    )
 
 
 @lowers("quantized_decomposed.quantize_per_channel")
@@ -70,7 +72,9 @@ def quantize_per_channel(
     quant_min: int,
     quant_max: int,
 ) -> Value:
-    return _quantized(build, node, x, _scales(build, scales, zero_points, axis), quant_min, quant_max, node.dtype)
+    return _quantized(
+        build, node, x, _scales(build, scales, zero_points, axis), quant_min, quant_max, node.dtype
+    )
 
 
 @lowers("quantized_decomposed.dequantize_per_tensor")

@@ -56,4 +56,6 @@ def _state(build: Builder, node: TorchNode, stack: Value, at: int) -> Value | No
     """None for the zeros that PyTorch makes where the caller gives no state."""
     is_filled = stack.producer and isinstance(stack.op, ops.Fill)
     elements = stack.producer.inputs[1].known if stack.producer and is_filled else stack.known
-    return None if elements is not None and not elements.any() else select(build, node, stack, 0, at)
+    return (
+        None if elements is not None and not elements.any() else select(build, node, stack, 0, at)
+    )

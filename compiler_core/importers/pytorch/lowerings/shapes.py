@@ -34,7 +34,9 @@ _PAD_MODES: dict[str, PadMode] = {
 
 
 @lowers("alias", "alias_copy", "clone", "contiguous", "detach", "detach_copy", "lift_fresh")
-@lowers("lift_fresh_copy", "positive", "requires_grad", "resolve_conj", "resolve_neg", "conj", "real")
+@lowers(
+    "lift_fresh_copy", "positive", "requires_grad", "resolve_conj", "resolve_neg", "conj", "real"
+)
 def identity(build: Builder, node: TorchNode, x: Value) -> Value:
     return x
 

@@ -62,7 +62,12 @@ def complex_to_complex(
 
 @lowers("_fft_c2r")
 def complex_to_real(
-    build: Builder, node: TorchNode, x: Value, dim: list[int], normalization: int, last_dim_size: Size
+    build: Builder,
+    node: TorchNode,
+    x: Value,
+    dim: list[int],
+    normalization: int,
+    last_dim_size: Size,
 ) -> Value:
     if not isinstance(last_dim_size, int):
         raise Unsupported("a transform of open size (pin it with `input_shapes`)")

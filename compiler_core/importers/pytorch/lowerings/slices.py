@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.importers.pytorch.program import examples
 from compiler_core.importers.pytorch.lowerings.common import (
     broadcast_like,
     dim_of,
@@ -16,11 +15,12 @@ from compiler_core.importers.pytorch.lowerings.common import (
 )
 from compiler_core.importers.pytorch.lowerings.table import lowers
 from compiler_core.importers.pytorch.nodes import TorchNode
+from compiler_core.importers.pytorch.program import examples
 from compiler_core.ir import Builder, ShapeError, Value, is_static
 from compiler_core.nn import dft, slicing
-from compiler_core.nn.refusal import Unsupported, fixed
+from compiler_core.nn.refusal import Unsupported
 from compiler_core.nn.scatter import scatter_nd
-from compiler_core.nn.sizes import combine, positions, crop_axes, from_front
+from compiler_core.nn.sizes import combine, crop_axes, from_front, positions
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size
 from compiler_core.ops.rules import is_never_negative
@@ -146,7 +146,9 @@ def roll(
 
 
 @lowers("unfold", "unfold_copy")
-def unfold(build: Builder, node: TorchNode, x: Value, dimension: int, size: int, step: int) -> Value:
+def unfold(
+    build: Builder, node: TorchNode, x: Value, dimension: int, size: int, step: int
+) -> Value:
     axis = from_front(dimension, x.rank)
     return compose.move_axis(build, dft.frames(build, x, axis, size, step), axis + 1, -1)
 
@@ -155,7 +157,9 @@ def unfold(build: Builder, node: TorchNode, x: Value, dimension: int, size: int,
 def diagonal(build: Builder, node: TorchNode, x: Value, offset: int, dim1: int, dim2: int) -> Value:
     rows, columns = from_front(dim1, x.rank), from_front(dim2, x.rank)
     others = [axis for axis in range(x.rank) if axis not in (rows, columns)]
-    *lead, height, width = sizes_of(build, x := compose.transpose(build, x, [*others, rows, columns]))
+    *lead, height, width = sizes_of(
+        build, x := compose.transpose(build, x, [*others, rows, columns])
+    )
     top, left = max(-offset, 0), max(offset, 0)
     room = combine(build, ops.Sub(), height, top), combine(build, ops.Sub(), width, left)
     count = combine(build, ops.Maximum(), combine(build, ops.Minimum(), *room), 0)

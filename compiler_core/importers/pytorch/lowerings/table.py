@@ -18,10 +18,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # They say where and how a tensor is stored, or matter to gradients only. The result's type is
 # taken from the program.
-_NO_MATTER = frozenset(
-    "copy cudnn_enable cudnn_enabled device dtype implicit layout memory_format momentum "
-    "non_blocking out_dtype pin_memory requires_grad scale_grad_by_freq sparse sparse_grad".split()
-)
+_NO_MATTER = {
+    "copy", "cudnn_enable", "cudnn_enabled", "device", "dtype", "implicit", "layout",
+    "memory_format", "momentum", "non_blocking", "out_dtype", "pin_memory", "requires_grad",
+    "scale_grad_by_freq", "sparse", "sparse_grad",
+}  # fmt: skip
 
 
 class Lowering:

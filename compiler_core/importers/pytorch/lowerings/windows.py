@@ -36,7 +36,10 @@ def _windows(
     x: Value, kernel: Sequence[int], stride: Amounts, padding: Amounts | str, dilation: Amounts
 ) -> list[Window]:
     count = len(kernel)
-    strides, dilations = per_axis(stride, count, "a stride"), per_axis(dilation, count, "a dilation")
+    strides, dilations = (
+        per_axis(stride, count, "a stride"),
+        per_axis(dilation, count, "a dilation"),
+    )
     if isinstance(padding, str):
         windows = windows_over(x, kernel, strides, dilations)
         return [window.same_padded() if padding == "same" else window for window in windows]
