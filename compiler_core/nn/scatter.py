@@ -37,16 +37,6 @@ def scatter_nd(
     return _scatter(build, x, places, updates, reduction)
 
 
-def scatter_slices(build: Builder, x: Value, indices: Value, updates: Value, axis: int) -> Value:
-    """x with the updates at a vector of indices along one axis. None may be negative."""
-    axis = from_front(axis, x.rank)
-    if _is_box(x, indices):
-        return update_cache(build, x, updates, _first(build, indices), axis)
-    places = compose.reshape(build, compose.int32(build, indices), [-1, 1])
-    x, updates = (compose.move_axis(build, part, axis, 0) for part in (x, updates))
-    return compose.move_axis(build, _scatter(build, x, places, updates, None), 0, axis)
-
-
 def _is_box(cache: Value, indices: Value) -> bool:
     """Whether one write of neighbouring slices does it. An open number of them may be 0."""
     has_indices = isinstance(indices.shape[0], int) and indices.shape[0] > 0

@@ -14,7 +14,7 @@ from compiler_core.passes.analysis.rounding import refusal_to_overflow, refusal_
 from compiler_core.rewrite import Declined, Rewriter, rule
 
 # A row of quantized weights shares one scale, which the largest gain would set.
-_LARGEST_GAIN_OVER_TYPICAL = 2
+_LARGEST_GAIN_OVER_TYPICAL = 1.5
 
 
 @rule(ops.Add, ops.Mul)

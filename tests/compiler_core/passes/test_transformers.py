@@ -310,7 +310,7 @@ def test_split_heads_once(build, outcome):
 
 
 def read_twice(n, gain=None, offset=None, norm=NORM, then=ops.Identity):
-    x = n(MUL, n(norm, n.input(2, 8)), n.weights(8) if gain is None else np.float32(gain))
+    x = n(MUL, n(norm, n.input(2, 8)), np.float32(gain or np.linspace(0.5, 1, 8)))
     x = x if offset is None else n(ADD, x, np.float32(offset))
     return n(then(), dense(n, x, 3)), dense(n, x, 5)
 
@@ -324,7 +324,7 @@ FOLDED = ["LayerNorm", "FullyConnected", "Identity", "FullyConnected"]
         (read_twice, FOLDED),
         (lambda n: read_twice(n, offset=np.arange(8)), FOLDED),
         (lambda n: read_twice(n, gain=[9] + [1] * 7), "spoil"),
-        (lambda n: read_twice(n, gain=[[1], [2]]), "other than the channels"),
+        (lambda n: read_twice(n, gain=[[1], [1.1]]), "other than the channels"),
         (lambda n: read_twice(n, offset=[1e5] * 8), "loses precision"),
         (lambda n: read_twice(n, then=ops.Floor), "last bit"),
         (lambda n: also_inner(read_twice(n)[1]), "not only dense layers"),
