@@ -75,6 +75,7 @@ ORDER = (
     "fuse.fuse_mean_into_layers",
     # Phase.FINISH
     "fuse.convert_one_hot_to_gather",
+    "fuse.fuse_gain_into_factor",
     "layout.merge_spatial_axes",
     "cleanup.remove_dead_channels",
     # Phase.SCHEDULE

@@ -1,6 +1,10 @@
+import numpy as np
+
 from compiler_core import ops
-from compiler_core.ir import Dims, Node, product
+from compiler_core.ir import Array, Dims, Node, product
+from compiler_core.passes.analysis.affine import Affine, affine_before
 from compiler_core.passes.analysis.matching import producer
+from compiler_core.passes.analysis.reshaping import widened
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
 
@@ -8,9 +12,12 @@ from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 def fuse_group_norm(node: Node, edit: Rewriter) -> Declined | None:
     """Recognise group normalization, which then works in either layout, on four axes.
 
-    reshape(layer_norm(reshape(x, [n, groups, -1])), shape(x))  →  group_norm(x)
+    reshape(layer_norm(reshape(x, [n, groups, -1])) · g + t, shape(x))  →  group_norm(x) · g + t
     """
-    norm = producer(node.inputs[0], ops.LayerNorm)
+    result, steps = node.inputs[0], list[Affine]()
+    while len(steps) < 2 and (step := affine_before(result)):
+        result, steps = step.x, [step, *steps]
+    norm = producer(result, ops.LayerNorm)
     split = producer(norm.inputs[0], ops.Reshaping) if norm else None
     if norm is None or split is None:
         return None
@@ -25,9 +32,34 @@ def fuse_group_norm(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("the groups are not runs of channels")
     if len(norm.output.uses) > 1:
         return Declined(f"the result of {norm} is also used elsewhere")
+    constants = [
+        (op, _along_channels(numbers, grouped, kept[0], x.shape[axis:]))
+        for step in steps
+        for op, numbers in ((ops.Mul(), step.scale), (ops.Add(), step.shift))
+        if numbers is not None
+    ]
+    if node.inputs[0].shape != grouped or any(numbers is None for _, numbers in constants):
+        return Declined("the gain or the offset is not one for each channel")
 
-    edit.replace(node.output, edit(ops.GroupNorm(norm.op.epsilon, groups, axis), x))
+    result = edit(ops.GroupNorm(norm.op.epsilon, groups, axis), x)
+    for op, numbers in constants:
+        result = edit(op, result, np.asarray(numbers))
+    edit.replace(node.output, result)
     return None
+
+
+def _along_channels(numbers: Array, grouped: Dims, group_axis: int, rest: Dims) -> Array | None:
+    """A constant for the grouped tensor, as one for a tensor that ends in `rest`: the channels and
+    the axes after them."""
+    sizes = widened(numbers.shape, len(grouped))
+    channels, groups = rest[0], grouped[group_axis]
+    has_width_axis = grouped[group_axis + 1 : group_axis + 2] == (channels // groups,)
+    varying = sizes[group_axis : group_axis + 1 + has_width_axis]
+    if product(varying) != numbers.size:
+        return None
+    rows = numbers.reshape(np.array([varying[0], -1]))
+    every = np.broadcast_to(rows, np.array([groups, channels // groups]))
+    return every.reshape([-1] + [1] * (len(rest) - 1))
 
 
 def _channel_axis(shape: Dims, before_groups: Dims, groups: int) -> int | None:

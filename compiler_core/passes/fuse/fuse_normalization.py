@@ -2,7 +2,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from compiler_core import ops
-from compiler_core.ir import Node, Value
+from compiler_core.ir import Array, Node, Value
+from compiler_core.passes.analysis.affine import affine_before
 from compiler_core.passes.analysis.matching import (
     activation_of,
     is_float,
@@ -22,22 +23,27 @@ def fuse_normalization(node: Node, edit: Rewriter) -> Declined | None:
 
         x · rsqrt(mean(x²) + ε)  →  rms_norm(x)
         d · rsqrt(mean(d²) + ε)  →  layer_norm(x)
+        d · (rsqrt(...) · g)     →  layer_norm(x) · g
     """
     if not is_float(node.output) or (match := next(_matches(node), None)) is None:
         return None
-    if activation_of(node):
+    if activation_of(node) and match.gain is None:
         return Declined("an activation is fused into it")
     if not match.epsilon > 0:
         return Declined("its epsilon is not positive")
     if any(len(value.uses) > 1 for value in match.statistics):
         return Declined("the variance is also used elsewhere")
-    if not isinstance(match.statistics[0].op, ops.Rsqrt) and (no := refusal_to_round(node.output)):
-        return no
+    rounds_alike = isinstance(match.statistics[0].op, ops.Rsqrt)
+    if not rounds_alike and (refusal := refusal_to_round(node.output)):
+        return refusal
 
     if (uncentred := _before_centring(match, node)) is not None:
-        edit.replace(node.output, edit(ops.LayerNorm(match.epsilon, match.axes), uncentred))
+        result = edit(ops.LayerNorm(match.epsilon, match.axes), uncentred)
     else:
-        edit.replace(node.output, edit(ops.RmsNorm(match.epsilon, match.axes), match.x))
+        result = edit(ops.RmsNorm(match.epsilon, match.axes), match.x)
+    if match.gain is not None:
+        result = edit(ops.Mul(activation_of(node)), result, match.gain)
+    edit.replace(node.output, result)
     return None
 
 
@@ -48,20 +54,22 @@ class _Match:
     epsilon: float
     # From the factor back to the squares.
     statistics: list[Value]
+    gain: Array | None
 
 
 def _matches(node: Node) -> Iterator[_Match]:
     divides = isinstance(node.op, ops.Div)
     for x, factor in [node.inputs] if divides else [node.inputs, node.inputs[::-1]]:
-        roots = _root(factor) if divides else _inverse_root(factor)
+        gain = affine_before(factor) if factor.op == ops.Mul() and not divides else None
+        roots = _root(factor) if divides else _inverse_root(gain.x if gain else factor)
         if not roots or (total := roots[-1].inputs[0].producer) is None or total.op != ops.Add():
             continue
         if (terms := with_scalar(total)) is None or (mean := producer(terms[0], ops.Mean)) is None:
             continue
         assert isinstance(mean.op, ops.Mean)
         if mean.op.keep_dims and _is_square_of(mean.inputs[0], x):
-            statistics = [*(root.output for root in roots), total.output, mean.output]
-            yield _Match(x, mean.op.axes, terms[1], [*statistics, mean.inputs[0]])
+            steps = [factor, *(step.output for step in (*roots, total, mean)), mean.inputs[0]]
+            yield _Match(x, mean.op.axes, terms[1], steps, gain.scale if gain else None)
 
 
 def _root(value: Value) -> list[Node]:

@@ -13,6 +13,7 @@ from tests.helpers.nets import BATCH, Net, Optimized, run_module
 from tests.helpers.rewrites import ADD, DIV, MUL, RELU, SUB, also_inner, chain, check
 
 LAST = ops.Mean((-1,), keep_dims=True)
+WITH_GAIN = ["GroupNorm", "Mul", "Add"]
 LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -43,6 +44,12 @@ def by_squared_difference(n):
     [
         (lambda n: normalized(n, n.input(3, 4)), ["RmsNorm"]),
         (lambda n: divided(n, centred(n)), ["LayerNorm"]),
+        (
+            lambda n: n(
+                ops.Mul(RELU), x := centred(n), chain(n, variance(n, x), ops.Rsqrt(), (MUL, 3))
+            ),
+            ["LayerNorm", "Mul"],
+        ),
         (by_squared_difference, ["LayerNorm"]),
         (
             lambda n: n(MUL, x := n.input(3, 4), n(DIV, 1, n(ops.Sqrt(), variance(n, x)))),
@@ -66,8 +73,10 @@ def test_fuse_normalization(build, outcome):
     check("fuse_normalization", build, outcome)
 
 
-def grouped(n, shape, groups, axes, result=None):
+def grouped(n, shape, groups, axes, result=None, gain=None):
     rows = n(ops.LayerNorm(0.01, axes), n(ops.Reshape(), n.input(*shape), n.ints(groups)))
+    if gain:
+        rows = n(ADD, n(MUL, rows, n.weights(*gain)), n.weights(*gain))
     return n(ops.Reshape(), rows, n.ints(result or shape))
 
 
@@ -76,6 +85,11 @@ def grouped(n, shape, groups, axes, result=None):
     [
         (lambda n: grouped(n, (2, 6, 4, 5), (2, 3, 40), (2,)), ["GroupNorm"]),
         (lambda n: grouped(n, (2, 4, 5, 6), (2, 4, 5, 3, 2), (1, 2, 4)), ["GroupNorm"]),
+        (lambda n: grouped(n, (2, 5, 6), (2, 5, 3, 2), (1, 3), gain=(3, 2)), WITH_GAIN),
+        (lambda n: grouped(n, (2, 6, 4), (2, 3, 8), (2,), gain=(3, 1)), WITH_GAIN),
+        (lambda n: grouped(n, (2, 6, 4), (2, 3, 2, 4), (2, 3), gain=(2, 1)), WITH_GAIN),
+        (lambda n: grouped(n, (2, 6, 4), (2, 3, 8), (2,), gain=(3, 8)), "for each channel"),
+        (lambda n: grouped(n, (2, 5, 6), (2, 5, 3, 2), (1, 3), gain=(5, 1, 1)), "for each channel"),
         (lambda n: grouped(n, (2, 6, 4, 5), (2, 4, 30), (2,)), "not runs of channels"),
         (lambda n: grouped(n, (2, 4, 5, 6), (2, 40, 3), (1,)), "not runs of channels"),
         (lambda n: also_inner(grouped(n, (2, 6, 4), (2, 3, 8), (2,))), "used elsewhere"),
@@ -87,6 +101,25 @@ def grouped(n, shape, groups, axes, result=None):
 )
 def test_fuse_group_norm(build, outcome):
     check("fuse_group_norm", build, outcome)
+
+
+def gained(n, shape=(2, 3, 4), factors=(2, 1, 4)):
+    factor = chain(n, n.input(*factors), ops.Square(), (ADD, 1), ops.Rsqrt())
+    return n(MUL, n(MUL, n.input(*shape), factor), n.weights(4))
+
+
+@pytest.mark.parametrize(
+    ("build", "outcome"),
+    [
+        (gained, ["Square", "Add", "Rsqrt", "Mul", "Mul"]),
+        (lambda n: gained(n, factors=(2, 3, 1)), None),
+        (lambda n: also_inner(gained(n)), "used elsewhere"),
+        (lambda n: n(ADD, gained(n, (1, 2, 3, 4), (4,)), n.weights(4)), "batch norm"),
+        (lambda n: n(ops.Floor(), gained(n)), "last bit"),
+    ],
+)
+def test_fuse_gain_into_factor(build, outcome):
+    check("fuse_gain_into_factor", build, outcome)
 
 
 def rotated(n, halves=None, negated=1, angles=(3, 4), is_own=True):

@@ -1,5 +1,7 @@
 """Wrong compilers are caught and named; right ones are not failed by ties."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,8 +9,11 @@ import tensorflow as tf
 from compiler_core import ops
 from compiler_core.backends.tflite import legalize
 from compiler_core.importers.tensorflow.lowerings import LOWERINGS
+from compiler_core.passes import PASSES
+from compiler_core.rewrite import rule
 from compiler_core.verify.inputs.recipes import FIRST
 from tests.helpers.compiling import compile_file, normal, refusal
+from tests.helpers.onnx_models import model, saved
 from tests.helpers.planting import nudged
 from tests.helpers.tf_models import concrete, conv_chain, convert_with_google, save_graph
 
@@ -28,6 +33,21 @@ def test_a_wrong_pass_is_named_among_right_ones(tmp_path, plant):
         "wave",
     )
     assert "The pass planted" in failed.error.message
+
+
+@pytest.mark.parametrize("ending", ["Identity (a)", "Softmax (far)"])
+def test_a_pass_that_breaks_a_composite_is_named(tmp_path, monkeypatch, ending):
+    @rule(ops.Attention)
+    def planted(node, edit):
+        if not node.op.causal:
+            edit.rebuild(node, replace(node.op, causal=True))
+
+    monkeypatch.setitem(PASSES, "planted", planted)
+    text = f"n = RMSNormalization (x, g)  a = Attention (n, n, x)  far = Add (a, c)  y = {ending}"
+    constants = {"g": normal(4), "c": [0.0, 0.0, 0.0, 99.0]}
+    path = saved(model(text, "float[1,2,5,4] x", constants, opset=23), tmp_path)
+    verification = refusal(path, "verification_failed").report["verification"]
+    assert (verification["pass"], verification["tensor"]) == ("planted", "a")
 
 
 def test_a_pass_that_is_right_passes(tmp_path, plant):
