@@ -68,10 +68,11 @@ def release_pages() -> None:
 
 def stored(array: Array) -> Array:
     """The array as a constant should keep it: itself, or on disk once memory holds enough."""
-    if array.nbytes < LARGE_BYTES:
+    if array.nbytes < LARGE_BYTES or array.dtype.hasobject:
         return array
     owner = array.base if isinstance(array.base, np.ndarray) else array
-    is_whole_and_new = owner.flags.owndata and owner.nbytes == array.nbytes
+    # What is mapped already is read-only.
+    is_whole_and_new = owner.flags.writeable and owner.nbytes == array.nbytes
     if not is_whole_and_new or id(owner) in _in_memory:
         return array
     if owner.nbytes + sum(held.nbytes for held in _in_memory.values()) > IN_MEMORY_BYTES:

@@ -11,6 +11,7 @@ from compiler_core.errors import CompileError, ErrorCode, excerpt
 from compiler_core.importers.tensorflow.flatten import FlatGraph
 from compiler_core.importers.tensorflow.nodes import Ref, TfNode, to_shape
 from compiler_core.ir import Array
+from compiler_core.ir.storage import stored
 from compiler_core.uploads.files import refuse_placeholder
 
 ASSIGNMENTS = ("Assign", "AssignVariableOp")
@@ -24,7 +25,7 @@ class Checkpoint:
 
     def read(self, variable: TfNode) -> Array:
         if variable.name not in self._arrays:
-            self._arrays[variable.name] = self._load(variable)
+            self._arrays[variable.name] = stored(self._load(variable))
         return self._arrays[variable.name]
 
     def _load(self, variable: TfNode) -> Array:

@@ -5,6 +5,7 @@ here, so a fault in it fails verification.
 """
 
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import tensorflow as tf
@@ -58,6 +59,6 @@ def _assigned(
         texts = [_PREFIX if ref in paths else str(ref) for ref in inputs]
         add_node(graph_def, node.name, node.op, texts, node.attributes)
     variables = [node for node in nodes.values() if node.op in VARIABLES and node.name in names]
-    session = Session(graph_def, variables, {}, lambda ref: ref, assignments)
-    session.run({})
-    return session.read(node.name for node in variables)
+    with closing(Session(graph_def, variables, {}, lambda ref: ref, assignments)) as session:
+        session.run({})
+        return session.read(node.name for node in variables)

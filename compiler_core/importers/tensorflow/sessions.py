@@ -13,6 +13,7 @@ from compiler_core.importers.tensorflow.nodes import CALLS, Ref, TfNode, op_def
 from compiler_core.importers.tensorflow.postprocessing_reference import spell_out_postprocessing
 from compiler_core.importers.tensorflow.screening import may_run
 from compiler_core.ir import Array
+from compiler_core.ir.storage import stored
 from compiler_core.verify.running import Tensors
 
 v1 = tf.compat.v1
@@ -105,7 +106,11 @@ class Session:
                 return tf.raw_ops.ReadVariableOp(resource=tensor, dtype=node["dtype"])
 
         arrays = self._session.run({name: value(self._variables[name]) for name in names})
-        return {name: np.array(array) for name, array in arrays.items()}
+        # Sessions that load a mapped array share it, where they would each copy one in memory.
+        return {name: stored(np.array(arrays.pop(name))) for name in list(arrays)}
+
+    def close(self) -> None:
+        self._session.close()
 
     def run(self, feeds: Mapping[Ref, Array], *groups: Mapping[str, Ref]) -> list[Tensors]:
         fetches = [{name: _tensor(self._locate(ref)) for name, ref in g.items()} for g in groups]

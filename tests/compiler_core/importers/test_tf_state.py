@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from compiler_core.backends.tflite.emit import emit_tflite
 from compiler_core.importers.loading import load_source
+from compiler_core.ir import storage
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.settings import Settings
 from compiler_core.uploads.limits import Limits
@@ -62,6 +63,13 @@ def stream(tmp_path_factory):
     functions = {"serving_default": model.step} | {key: getattr(model, key) for key in keys}
     tf.saved_model.save(model, str(path), {k: concrete(f, (1, 4)) for k, f in functions.items()})
     return path
+
+
+def test_variables_that_are_written_may_start_from_a_read_only_file(stream, monkeypatch):
+    in_memory = compile_file(stream).model.read_bytes()
+    monkeypatch.setattr(storage, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(storage, "LARGE_BYTES", 16)
+    assert compile_file(stream).model.read_bytes() == in_memory
 
 
 @pytest.mark.parametrize("xnnpack", [False, True])
