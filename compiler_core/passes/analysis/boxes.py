@@ -9,17 +9,27 @@ Box = dict[int, range]
 
 def box_of(node: Node | None) -> Box | None:
     """None unless the node is a slice that keeps its rank, and cuts only axes of fixed size."""
+    box = indices_kept(node)
+    return box if node and box is not None and node.output.rank == node.inputs[0].rank else None
+
+
+def indices_kept(node: Node | None) -> Box | None:
+    """As `box_of`, for a slice that may also drop axes of which it keeps one index."""
     if node is None or not isinstance(node.op, ops.Slice | ops.StridedSlice):
         return None
     op, x = node.op, node.inputs[0]
     bounds = [value.known.tolist() for value in node.inputs[1:] if value.known is not None]
-    if len(bounds) < len(node.inputs) - 1 or node.output.rank != x.rank:
+    if len(bounds) < len(node.inputs) - 1:
         return None
     if x.type.quantization != node.output.type.quantization:
         return None
     box = {}
     for axis, (size, first, second, *stride) in enumerate(zip(x.shape, *bounds, strict=True)):
-        if isinstance(op, ops.StridedSlice):
+        if isinstance(op, ops.StridedSlice) and op.shrink_axis_mask >> axis & 1:
+            if not isinstance(size, int):
+                return None
+            cut = slice(first, first + 1 or None, 1)
+        elif isinstance(op, ops.StridedSlice):
             cut = op.slice_of(axis, first, second, *stride)
         else:
             cut = slice(first, None if second == -1 else first + second, 1)

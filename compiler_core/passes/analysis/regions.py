@@ -32,6 +32,9 @@ def is_elementwise(node: Node) -> bool:
 class Relayout(ABC):
     """One way in which outer tensors follow from inner ones, such as a certain transpose."""
 
+    # Whether it moves towards the outputs where that saves nothing yet.
+    moves_on_tie = True
+
     @abstractmethod
     def operands(self, node: Node) -> Sequence[Value] | None:
         """The leading inputs that the node needs in inner form; None if it cannot work so."""
@@ -218,7 +221,8 @@ class _Region:
         removed_after, added_after = self._costs_at_exits()
         removed, added = removed_before + removed_after, added_before + added_after
         goes_towards_outputs = removed > 0 and added_before == 0
-        return added < removed or (added == removed and goes_towards_outputs)
+        takes_tie = goes_towards_outputs and self._relayout.moves_on_tie
+        return added < removed or (added == removed and takes_tie)
 
     def _costs_at_entries(self) -> tuple[Cost, Cost]:
         """Of the changes that a move removes, and of those that it adds."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from compiler_core import ops
 from compiler_core.ir import Dim, Dims, Node, Value, product
 from compiler_core.ops.rules import replaced
-from compiler_core.passes.analysis.boxes import box_of
+from compiler_core.passes.analysis.boxes import indices_kept
 
 CUTS = (ops.Split, ops.SplitV, ops.Unpack, ops.Slice, ops.StridedSlice, ops.Gather)
 
@@ -42,12 +42,12 @@ class Strided:
             if index is None or index.ndim or index < 0:
                 return None
             return self._cut(op.axis, int(index), 1)._reshaped(result.shape)
-        if (box := box_of(node)) is None:
+        if (box := indices_kept(node)) is None:
             return None
         view = self
         for axis, kept in box.items():
             view = view._cut(axis, kept.start, len(kept))
-        return view
+        return view._reshaped(result.shape)
 
     def _cut(self, axis: int, start: Dim, size: Dim) -> "Strided":
         stride = self.strides[axis]

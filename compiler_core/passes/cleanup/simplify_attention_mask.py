@@ -81,6 +81,8 @@ def _before_broadcasts(edit: Rewriter, mask: Value, reach: int) -> Value:
         return mask
     if isinstance(node.op, ops.BroadcastTo):
         return node.inputs[0]
+    if isinstance(node.op, ops.Fill):
+        return node.inputs[1]
     if isinstance(node.op, ops.LogicalAnd):
         for one, other in (node.inputs, node.inputs[::-1]):
             if truth_of(one):

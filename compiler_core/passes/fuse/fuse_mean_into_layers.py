@@ -5,7 +5,7 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.ir import Array, Graph, Node, Operand, Value
 from compiler_core.ir.sharing import Freedom
-from compiler_core.passes.analysis.boxes import box_of
+from compiler_core.passes.analysis.boxes import indices_kept
 from compiler_core.passes.analysis.matching import (
     activation_of,
     float_weights,
@@ -61,7 +61,9 @@ def _leaves_last_axis(node: Node) -> bool:
         return op.perm[-1] == x.rank - 1
     if isinstance(op, ops.Gather):  # A table is too large to copy for this.
         return op.axis < x.rank - 1 and x.data is None
-    return isinstance(op, ops.Reshaping | ops.BroadcastTo) or box_of(node) is not None
+    if (box := indices_kept(node)) is not None:
+        return x.rank - 1 not in box
+    return isinstance(op, ops.Reshaping | ops.BroadcastTo)
 
 
 def _shiftable_values(edit: Rewriter) -> set[Value]:

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Dim, Dims, Node, Value, product
+from compiler_core.ir import Dim, Dims, Node, Value, is_static, product
 from compiler_core.ops.compose import reshape_target
+from compiler_core.passes.analysis.matching import is_float, is_pointwise
 from compiler_core.passes.analysis.regions import Cost, Relayout, is_elementwise, move
 from compiler_core.passes.analysis.reshaping import reshaped, widened
 from compiler_core.rewrite import Declined, Rewriter, rule
@@ -16,8 +17,9 @@ _MAX_RANK = 4
 
 @rule(ops.Reshaping)
 def move_reshapes(node: Node, edit: Rewriter) -> Declined | None:
-    """Move reshapes through elementwise operators and layer norms until they cancel, which also
-    brings a bias and an activation next to the layer that can take them.
+    """Move reshapes through elementwise operators until they cancel, which also brings a bias and
+    an activation next to the layer that can take them. One that keeps the last axis also passes
+    layer norms and dense layers, as between the tokens and the pixels of a vision transformer.
 
         expand(relu(squeeze(conv(x)) + c))  →  relu(conv(x) + c)
     """
@@ -25,7 +27,8 @@ def move_reshapes(node: Node, edit: Rewriter) -> Declined | None:
     relayout = _Reshaped(x.shape, result.shape)
     if x.data is not None or x.shape == result.shape:
         return None
-    if not any(is_elementwise(user) or _normalizes_rows(user) for user in result.users):
+    keeps_rows = x.shape[-1:] == result.shape[-1:] and 2 <= x.rank <= _MAX_RANK
+    if not any(is_elementwise(u) or (keeps_rows and _works_on_rows(u)) for u in result.users):
         return None
     if x.rank > max(_MAX_RANK, result.rank):
         return Declined(f"the operators after it would have rank {x.rank}")
@@ -33,14 +36,19 @@ def move_reshapes(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("a reshape cannot keep two dimensions open")
     if not relayout.is_change(node):
         return Declined("the reshape changes the scale")
-    if not move(node, relayout, edit):
-        return Declined("moving it would leave as many reshapes, or more")
-    return None
+    if move(node, relayout, edit) or (
+        keeps_rows and move(node, _Rows(x.shape, result.shape), edit)
+    ):
+        return None
+    return Declined("moving it would leave as many reshapes, or more")
 
 
-def _normalizes_rows(node: Node) -> bool:
-    op = node.op
-    return isinstance(op, ops.LayerNorm | ops.RmsNorm) and op.axes == (node.output.rank - 1,)
+def _works_on_rows(node: Node) -> bool:
+    if isinstance(node.op, ops.FullyConnected):
+        return is_pointwise(node) and is_float(node.inputs[1]) and node.inputs[1].data is not None
+    if isinstance(node.op, ops.LayerNorm | ops.RmsNorm):
+        return node.op.axes == (node.output.rank - 1,)
+    return False
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,6 @@ class _Reshaped(Relayout):
     outer: Dims
 
     def operands(self, node: Node) -> Sequence[Value] | None:
-        if _normalizes_rows(node):
-            return node.inputs if self.inner[-1:] == self.outer[-1:] else None
         fits = is_elementwise(node) and all(self._shape_for(v) is not None for v in node.inputs)
         return node.inputs if fits else None
 
@@ -77,8 +83,6 @@ class _Reshaped(Relayout):
         return value.shape == self.outer
 
     def inner_node(self, edit: Rewriter, node: Node, inner: Sequence[Value]) -> Node:
-        if isinstance(node.op, ops.LayerNorm | ops.RmsNorm):
-            return edit.variant(node, replace(node.op, axes=(-1,)), inner)
         return edit.variant(node, inputs=inner)
 
     def is_change(self, node: Node) -> bool:
@@ -97,7 +101,7 @@ class _Reshaped(Relayout):
     def merged_cost(self, change: Node, entering: bool) -> Cost:
         if entering:
             return change.inputs[0].shape != self._shape_for(change.output)
-        return change.output.shape != self.inner
+        return change.output.shape != self._shape_for(change.inputs[0])
 
     def enter(self, edit: Rewriter, value: Value, change: Node | None) -> Value:
         shape = self._shape_for(value)
@@ -108,6 +112,35 @@ class _Reshaped(Relayout):
 
     def leave(self, edit: Rewriter, inner: Value, value: Value, change: Node | None) -> Value:
         return reshaped(edit, inner, change.output.shape if change else value.shape)
+
+
+class _Rows(_Reshaped):
+    """The same change to all axes but the last, which may have any fixed size."""
+
+    # A layer may widen the tensor, and a reshape may copy it.
+    moves_on_tie = False
+
+    def operands(self, node: Node) -> Sequence[Value] | None:
+        if _works_on_rows(node):
+            return node.inputs[:1] if self.spans(node.inputs[0]) else None
+        return super().operands(node)
+
+    def _shape_for(self, value: Value) -> Dims | None:
+        if not is_static(width := value.shape[-1:]) or width == (0,):
+            return None
+        return _Reshaped(self.inner[:-1] + width, self.outer[:-1] + width)._shape_for(value)
+
+    def spans(self, value: Value) -> bool:
+        has_rows = value.rank > 0 and value.shape[:-1] == self.outer[:-1]
+        return has_rows and self._shape_for(value) is not None
+
+    def inner_node(self, edit: Rewriter, node: Node, inner: Sequence[Value]) -> Node:
+        op = node.op
+        if isinstance(op, ops.LayerNorm | ops.RmsNorm):
+            op = replace(op, axes=(-1,))
+        elif isinstance(op, ops.FullyConnected):
+            op = replace(op, keep_num_dims=True)
+        return edit.variant(node, op, [*inner, *node.inputs[len(inner) :]])
 
 
 def _matching_axes(a: Dims, b: Dims) -> list[tuple[range, range]]:

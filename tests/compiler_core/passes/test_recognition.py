@@ -266,10 +266,20 @@ def test_transposes_move_through_composites(build, outcome):
     check("move_transposes", build, outcome)
 
 
-@pytest.mark.parametrize(("rows", "outcome"), [((6, 4), ["RmsNorm"]), ((4, 6), "as many")])
-def test_reshapes_move_through_a_norm_of_the_same_rows(rows, outcome):
-    def build(n):
-        x = n(ops.RmsNorm(0.1), n(ops.Reshape(), n.input(2, 3, 4), n.ints(rows)))
-        return n(ops.Reshape(), x, n.ints([2, 3, 4]))
+def on_rows(n, rows=(6, 4), norm=(-1,), is_undone=True):
+    x = n(ops.Reshape(), n.input(2, 3, 4), n.ints(rows))
+    wide = n(ops.FullyConnected(), n(ops.RmsNorm(0.1, norm), x), n.weights(12, rows[-1]))
+    y = n(ops.FullyConnected(), n(MUL, wide, n.weights(12)), n.weights(rows[-1], 12))
+    y = n(ADD, x, y)
+    return n(ops.Reshape(), y, n.ints([2, 3, 4])) if is_undone else y
 
-    check("move_reshapes", build, outcome)
+
+@pytest.mark.parametrize(
+    ("options", "reshapes"),
+    [({}, 0), ({"rows": (4, 6)}, 2), ({"norm": (0, 1)}, 2), ({"is_undone": False}, 1)],
+)
+def test_reshapes_that_keep_the_rows_cancel_across_layers(options, reshapes):
+    net = Net()
+    names = net.optimize("move_reshapes", on_rows(net, **options)).ops
+    assert names.count("Reshape") == reshapes
+    assert names[0] == ("Reshape" if reshapes else "RmsNorm")

@@ -274,6 +274,18 @@ def unpacked(n, perm=(2, 0, 3, 1, 4), shape=(-1, 5, 3, 2, 4)):
     return tuple(n.node(ops.Unpack(0, 3), [x]).outputs)
 
 
+def indexed(n, pick):
+    x = n(ops.Transpose((2, 0, 3, 1, 4)), reshape(n, n.input(2, 5, 24), 2, 5, 3, 2, 4))
+    return tuple(pick(n, x, index) for index in (0, 1, 2))
+
+
+def item(n, x, index, axis=0):
+    """x[..., index, ...]"""
+    others, ones = (1 << x.rank) - 1 - (1 << axis), n.ints([1] * x.rank)
+    begin = n.ints([index] * x.rank)
+    return n(ops.StridedSlice(others, others, 1 << axis), x, begin, n.ints(begin.data + 1), ones)
+
+
 def cut_first(n, spans, last=HEADS_FIRST):
     x = n.input(2, 5, 24)
     parts = [n(ops.Slice(), x, n.ints([0, 0, a]), n.ints([2, 5, b - a])) for a, b in spans]
@@ -288,6 +300,9 @@ ONE_SPLIT = ["Reshape", "Transpose", "Split"]
     ("build", "outcome"),
     [
         (unpacked, ONE_SPLIT),
+        (lambda n: indexed(n, item), ONE_SPLIT),
+        (lambda n: indexed(n, lambda n, x, at: item(n, x, at - 3)), ONE_SPLIT),
+        (lambda n: indexed(n, lambda n, x, at: n(ops.Gather(), x, n.ints(at))), ONE_SPLIT),
         (lambda n: cut_first(n, [(16, 24), (0, 8), (8, 16)]), ONE_SPLIT),
         (
             lambda n: cut_first(n, [(0, 16), (16, 20), (20, 24)]),
@@ -354,6 +369,8 @@ def embedded(n):
         (lambda n: residual(n, n(ops.Concat(1), n.input(3, 2), n.input(3, 2))), 0, 1),
         (lambda n: residual(n, n(ADD, embedded(n), n.input(3, 1))), 0, 1),
         (lambda n: n(NORM, n.linear("conv")), 0, 0),
+        (lambda n: n(NORM, item(n, n.linear("conv"), 1, axis=2)), 0, 0),
+        (lambda n: n(NORM, item(n, n.linear("conv"), 1, axis=3)), 1, 0),
         (lambda n: n(NORM, n.linear("depthwise")), 1, 0),
         (lambda n: n(NORM, n(ops.Conv2D(), n.input(1, 2, 2, 4), n.weights(4, 1, 1, 2))), 1, 0),
         (lambda n: residual(n, n.input(3, 4), layer=ops.FullyConnected(activation=RELU)), 3, 0),
