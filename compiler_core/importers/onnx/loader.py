@@ -17,7 +17,7 @@ from compiler_core.importers.onnx.runner import onnxruntime_runner, reference_ru
 from compiler_core.importers.onnx.scope import Scope
 from compiler_core.importers.onnx.screening import take_census
 from compiler_core.importers.onnx.tensors import computed_as, to_dtype
-from compiler_core.importers.onnx.ties import forced_ties, proven_ties
+from compiler_core.importers.onnx.ties import forced_ties
 from compiler_core.importers.outline import Outline, SignatureOutline
 from compiler_core.importers.source import Source, unsupported
 from compiler_core.ir import Array, Graph, Module, Origin, Signature, Symbol, Value
@@ -33,10 +33,8 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     if problems := take_census(model, limits).unsupported:
         raise unsupported(problems)
     try:
-        names = named_sizes(model.graph.input)
-        proven = proven_ties(model.graph, names)
-        graph, notes = _lower(model, settings, limits, proven)
-        if not proven and (ties := forced_ties(graph, names)):
+        graph, notes = _lower(model, settings, limits, {})
+        if ties := forced_ties(graph, named_sizes(model.graph.input)):
             graph, notes = _lower(model, settings, limits, ties)
     except Refused as error:
         raise unsupported(error.problems) from None

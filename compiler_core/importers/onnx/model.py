@@ -100,7 +100,6 @@ def _from_proto(proto: onnx.ModelProto, reader: TensorReader) -> Model:
         node=whole.node,
         output=whole.output,
         value_info=whole.value_info,
-        metadata_props=whole.metadata_props,
         sparse_initializer=whole.sparse_initializer,
     )
     for tensor in whole.initializer:
@@ -146,8 +145,6 @@ def cut(model: Model, inputs: list[str] | None, outputs: list[str] | None) -> Mo
     kept = read - set(starts)
     part = onnx.GraphProto(
         name=graph.name,
-        # What it says of the inputs' sizes does not hold of other inputs.
-        metadata_props=graph.metadata_props if list(starts) == list(own) else [],
         node=nodes,
         input=[slots.get(name, ValueInfoProto(name=name)) for name in starts],
         output=[slots.get(name, ValueInfoProto(name=name)) for name in dict.fromkeys(ends)],

@@ -1,32 +1,14 @@
 """Which of the inputs' dimensions of one name really are one size.
 
 onnxruntime does not hold inputs to their names, and exporters give one name to unrelated sizes. So
-each starts as a symbol of its own, and two are tied only if the graph cannot run otherwise, or
-if the exporter has proved them equal.
+each starts as a symbol of its own, and two are tied only if the graph cannot run otherwise.
 """
 
-import re
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 
-from onnx import GraphProto
-
 from compiler_core import ops
 from compiler_core.ir import Dim, Graph, Node, Symbol
-
-# Where PyTorch's exporter lists the sizes that it found to be independent, as "{s0: ..., s1: ...}".
-_EXPORTED_SIZES = "pkg.torch.export.ExportedProgram.range_constraints"
-
-
-def proven_ties(source: GraphProto, names: Mapping[Symbol, str]) -> dict[Symbol, Symbol]:
-    """Every symbol to the first of its name, if each independent size has a name of its own."""
-    listing = next(
-        (entry.value for entry in source.metadata_props if entry.key == _EXPORTED_SIZES), ""
-    )
-    if len(re.findall(r"[{ ]s\d+:", listing)) != len(set(names.values())):
-        return {}
-    first = {name: symbol for symbol, name in reversed(list(names.items()))}
-    return {symbol: first[name] for symbol, name in names.items() if first[name] != symbol}
 
 
 def forced_ties(graph: Graph, names: Mapping[Symbol, str]) -> dict[Symbol, Symbol]:

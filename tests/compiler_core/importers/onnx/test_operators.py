@@ -3,9 +3,6 @@
 import numpy as np
 import pytest
 
-from compiler_core.importers.loading import load_source
-from compiler_core.settings import parse_settings
-from compiler_core.uploads.limits import Limits
 from tests.helpers.compiling import assert_close, compile_file, normal, refusal
 from tests.helpers.onnx_models import call, check, model, saved
 
@@ -242,16 +239,10 @@ def test_generated_positions_lie_inside_the_cache(tmp_path):
     assert compile_file(saved(proto, tmp_path)).report["verification"]["status"] == "passed"
 
 
-@pytest.mark.parametrize(
-    ("independent", "are_tied"), [("{s0: _}", True), ("{s0: _, s1: _}", False), ("", False)]
-)
-def test_sizes_of_one_name_are_one_if_the_exporter_proved_it(tmp_path, independent, are_tied):
-    proto = model("y = Add (a, b)", "float[length] a, float[length] b")
-    key = "pkg.torch.export.ExportedProgram.range_constraints"
-    proto.graph.metadata_props.add(key=key, value=independent)
-    source = load_source(saved(proto, tmp_path), parse_settings({}), Limits(), tmp_path)
-    a, b = source.module.signatures[0].graph.inputs
-    assert (a.shape == b.shape) == are_tied
+def test_shared_size_arithmetic_keeps_sizes_of_one_name_apart(tmp_path):
+    text = "s = Add (a, b)  n = Shape (b)  wide = Expand (a, n)  y = Concat <axis = 0> (s, wide)"
+    proto = model(text, "float[length] a, float[length] b")
+    check(tmp_path, proto, *({"a": normal(length), "b": normal(5)} for length in (5, 1)))
 
 
 def test_negative_indices_that_arrive_at_run_time(tmp_path):
