@@ -23,9 +23,9 @@ from compiler_core.pipeline import compile_model
 _WARM_UP, _SMALL, _LARGE, _MOST_TIME = 12, 2_000, 20_000, 15
 _SHAPES = {"chain": True, "wide": False}
 _LAYER_WIDTH, _LAYERS = 4096, 16
-# In times the model's size. TensorFlow keeps a copy of the weights for as long as it judges.
-_MOST_MEMORY, _MOST_WITH_TENSORFLOW = 2.2, 4
-_WITHOUT_TENSORFLOW = ("large.onnx", "external_data.tar", "large.tflite")
+# In times the model's size. Keras keeps a copy of the weights for as long as it judges.
+_MOST_MEMORY = 2.1
+_MOST_MEMORY_FOR = {"saved_model.tar": 2.5, "large.keras": 3.5, "large.h5": 3.5}
 _IMAGE = (1, 4, 4, 4)
 _RESULT = "result.tflite"
 
@@ -149,8 +149,7 @@ def check_memory(folder: Path) -> bool:
             # An exported Keras model holds its weights twice, which must not flatter the figure.
             size = min(path.stat().st_size, _LAYERS * _LAYER_WIDTH**2 * 4)
             print(f"{path.name}, {size / 1e9:.2f} GB: {peak / size:.2f} times its size above idle")
-            most = _MOST_MEMORY if path.name in _WITHOUT_TENSORFLOW else _MOST_WITH_TENSORFLOW
-            passed &= peak <= most * size
+            passed &= peak <= _MOST_MEMORY_FOR.get(path.name, _MOST_MEMORY) * size
             path.unlink()
     return passed
 

@@ -65,6 +65,7 @@ def stream(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_variables_that_are_written_may_start_from_a_read_only_file(stream, monkeypatch):
     in_memory = compile_file(stream).model.read_bytes()
     monkeypatch.setattr(storage, "IN_MEMORY_BYTES", 0)
