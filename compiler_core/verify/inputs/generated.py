@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
+from compiler_core import ops
 from compiler_core.ir import Node
 from compiler_core.verify.cases import Case, Claim
 from compiler_core.verify.inputs import recipes
@@ -33,6 +34,8 @@ class GeneratedCases:
             [recipe for recipe in group if recipe.is_positive or not positive_only]
             for group in (recipes.FIRST, recipes.FURTHER)
         )
+        if any(map(_has_upper_bound, [*self._nodes, *nested_nodes(plan.imported.graph)])):
+            first = [recipes.LARGER if recipe is recipes.LARGE else recipe for recipe in first]
         if not positive_only and (thresholds := compared_numbers(self._nodes)):
             further.insert(0, recipes.near(thresholds))
         count = len(recipes.FIRST)
@@ -133,6 +136,12 @@ class GeneratedCases:
         if not has_free_integers or recipe.claim is Claim.NEEDS_64_BITS:
             return [recipe]
         return [recipe, *(replace(recipe, integers=tame) for tame in _TAME_INTEGERS)]
+
+
+def _has_upper_bound(node: Node) -> bool:
+    op = node.op
+    clamp = op if isinstance(op, ops.Clamp) else getattr(op, "activation", ops.Activation.NONE)
+    return math.isfinite(clamp.bounds[1])
 
 
 def _loops_on_floats(node: Node) -> bool:

@@ -59,9 +59,14 @@ def _pixels(random: Generator, shape: Sequence[int]) -> Array:
     return np.asarray(np.clip(np.rint(128 + 150 * _patches(random, shape)), 0, 255))
 
 
-def _every_magnitude(random: Generator, shape: Sequence[int]) -> Array:
-    """From 0.3 to 100, area by area."""
-    return np.asarray(_patches(random, shape) * 10 ** (0.75 + 1.25 * _patches(random, shape)))
+def _magnitudes(least: float, most: float) -> Draw:
+    """Of both signs, and of a size that changes area by area."""
+
+    def draw(random: Generator, shape: Sequence[int]) -> Array:
+        signed, share = _patches(random, shape), (_patches(random, shape) + 1) / 2
+        return np.asarray(signed * least * (most / least) ** share)
+
+    return draw
 
 
 def _round_numbers(lowest: int) -> Draw:
@@ -94,13 +99,16 @@ def near(thresholds: Sequence[float]) -> Recipe:
 
 CENTRED = Recipe("uniform in [-2, 2]", _uniform(-2, 2), (0, 9), is_centred=True)
 FRACTIONS = Recipe("fractions", _fractions, (0, 1), is_positive=True)
+LARGE = Recipe("both signs, from 0.3 to 100", _magnitudes(0.3, 100), (-9, 9), is_centred=True)
+# In its place for a model with clamps: only a value that passes a bound tests it.
+LARGER = Recipe("both signs, from 1 to 10,000", _magnitudes(1, 1e4), (-9, 9), is_centred=True)
 
 # Every model gets these.
 FIRST = (
     CENTRED,
     FRACTIONS,
     Recipe("pixel values", _pixels, (0, 255)),
-    Recipe("both signs, from 0.3 to 100", _every_magnitude, (-9, 9), is_centred=True),
+    LARGE,
 )
 # And these as far as the effort allows, or while evidence is missing.
 FURTHER = (

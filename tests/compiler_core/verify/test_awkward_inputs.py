@@ -63,6 +63,12 @@ def test_a_fault_at_a_size_that_no_sample_has(tmp_path, plant):
     assert "cut short" in message
 
 
+def test_a_clamp_that_only_large_values_reach(tmp_path, plant, monkeypatch):
+    monkeypatch.setattr("compiler_core.verify.inputs.plan._FURTHER_EFFORT", 0)  # A heavy model.
+    path = saved(tmp_path, "s = Mul(x, scale) y = Sin(s)", "float[400] x", {"scale": 0.002})
+    assert_caught(path, plant, lambda edit, x: nudged(1)(edit, edit(ops.ReluN1To1(), x)))
+
+
 def test_a_fault_on_negative_integers(tmp_path, plant):
     path = saved(tmp_path, "f = Cast<to=1>(x) y = Sin(f)", "int32[9] x")
     assert_caught(path, plant, lambda edit, x: nudged(1)(edit, edit(ops.Abs(), x)))
