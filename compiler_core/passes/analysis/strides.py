@@ -69,7 +69,7 @@ class Strided:
         return None if runs else Strided(shape, tuple(reversed(strides)), self.offset)
 
     def _runs(self) -> list[tuple[Dim, Dim]]:
-        """The size and stride of each stretch of axes that a reshape may divide anew."""
+        """The size and stride of each run of axes that a reshape may divide anew."""
         runs: list[tuple[Dim, Dim]] = []
         for size, stride in zip(self.shape, self.strides, strict=True):
             if runs and runs[-1][1] == size * stride:

@@ -16,11 +16,11 @@ def merge_common_subexpressions(node: Node, edit: Rewriter) -> Declined | None:
     if node.op.has_effects or node.is_unused:
         return None
     key = _key(node)
-    twin = edit.memo.get(key)
-    if twin is None or twin is node or twin not in edit.graph or _key(twin) != key:
+    earlier = edit.memo.get(key)
+    if earlier is None or earlier is node or earlier not in edit.graph or _key(earlier) != key:
         edit.memo[key] = node
         return None
-    for old, new in zip(node.outputs, twin.outputs, strict=True):
+    for old, new in zip(node.outputs, earlier.outputs, strict=True):
         edit.replace(old, new)
     return None
 

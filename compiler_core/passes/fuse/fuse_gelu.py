@@ -38,14 +38,14 @@ def fuse_gelu(node: Node, edit: Rewriter) -> Declined | None:
         curve, sign, height = gate
         for x, factor in multiples(first):
             if isinstance(curve.op, ops.Tanh):
-                stretch = 1.0 if sign > 0 and _is_tanh_argument(curve.inputs[0], x) else None
+                input_scale = 1.0 if sign > 0 and _is_tanh_argument(curve.inputs[0], x) else None
             else:
                 # x · (1 + erf(k·x)) is a multiple of gelu(s·x), where s = k·√2.
                 slope = dict(multiples(curve.inputs[0])).get(x)
-                stretch = slope and sign * slope * sqrt(2)
-            if stretch:
-                gelu = edit(ops.Gelu(isinstance(curve.op, ops.Tanh)), scaled(edit, x, stretch))
-                replace_by_multiple(edit, node.output, gelu, 2 * factor * height / stretch)
+                input_scale = slope and sign * slope * sqrt(2)
+            if input_scale:
+                gelu = edit(ops.Gelu(isinstance(curve.op, ops.Tanh)), scaled(edit, x, input_scale))
+                replace_by_multiple(edit, node.output, gelu, 2 * factor * height / input_scale)
                 return None
     return None
 

@@ -24,7 +24,7 @@ class Layout:
     batch: int
     length: int
     # How much longer each axis is than the one before. Unequal sides show swapped axes.
-    stretch: int = 0
+    growth: int = 0
     # A dimension that follows from others, as a decoder's mask is past + new long.
     relation: tuple[Dim, Symbol] | None = None
 
@@ -54,7 +54,7 @@ class Sizer:
 
     def shapes(self, layout: Layout) -> Shapes:
         sizes = {
-            dim: layout.batch if axis == 0 else layout.length + layout.stretch * min(axis - 1, 2)
+            dim: layout.batch if axis == 0 else layout.length + layout.growth * min(axis - 1, 2)
             for dim, axis in self._axes.items()
         }
         if layout.relation:
@@ -88,7 +88,7 @@ class Sizer:
     def larger(self, usual: Layout) -> list[Shapes]:
         """Alternatives, of which the first that the source takes will do. So are the next ones."""
         awkward = [replace(usual, length=usual.length + step) for step in _AWKWARD_STEPS]
-        doubled = replace(usual, length=2 * usual.length, stretch=2 * usual.stretch)
+        doubled = replace(usual, length=2 * usual.length, growth=2 * usual.growth)
         longer = [*awkward, doubled]
         batched = [replace(layout, batch=usual.batch + 1) for layout in (*longer, usual)]
         return self._other_shapes([*batched, *longer], usual)
@@ -96,14 +96,14 @@ class Sizer:
     def variations(self, usual: Layout) -> dict[str, list[Shapes]]:
         lengths = range(max(usual.length - 9, 1), usual.length)
         layouts = {
-            "size 1": [replace(usual, batch=1, length=1, stretch=0)],
+            "size 1": [replace(usual, batch=1, length=1, growth=0)],
             "small sizes": [
-                replace(usual, batch=batch, length=length, stretch=min(usual.stretch, 1))
+                replace(usual, batch=batch, length=length, growth=min(usual.growth, 1))
                 for batch in (3, usual.batch)
                 for length in (2, 3, 6, *lengths[:2])
             ],
             "even sizes": [
-                replace(usual, length=usual.length + step, stretch=min(usual.stretch, 1))
+                replace(usual, length=usual.length + step, growth=min(usual.growth, 1))
                 for step in (2, 4, 6)
             ],
             "a long first axis": [replace(usual, batch=usual.batch + 36)],
@@ -151,10 +151,10 @@ class Sizer:
         relations = list(islice(self._relations(occurring), _MAX_RELATIONS))
         for length in lengths:
             for batch in (1, 2):
-                yield Layout(batch, length, stretch=length)
+                yield Layout(batch, length, growth=length)
                 yield Layout(batch, length)
                 for relation in relations if batch == 1 else ():
-                    yield Layout(batch, length, stretch=length, relation=relation)
+                    yield Layout(batch, length, growth=length, relation=relation)
                     yield Layout(batch, length, relation=relation)
         # Last, a first axis that is no batch.
         yield from (Layout(length, length) for length in lengths)
