@@ -107,7 +107,7 @@ class Attention(Composite):
         scores: Dims = (*broadcast(query.shape[:-2], leading), query.shape[-2], keys)
         if mask is not None:
             require(mask.dtype in (DType.BOOL, query.dtype), f"the mask cannot be {mask.dtype}")
-            scores = (*broadcast(scores, mask.shape)[:-2], *scores[-2:])
+            scores = broadcast(scores, mask.shape)
         return query.type.with_shape((*scores[:-1], value.shape[-1]))
 
     def macs(self, inputs: Sequence[tuple[int, ...]], output: tuple[int, ...]) -> int:

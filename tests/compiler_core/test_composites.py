@@ -118,6 +118,12 @@ def test_attention(tmp_path, key_heads, mask, options, open_axes):
     assert {node.op.name for node in cache_readers} <= {"BatchMatMul", "Shape"}
 
 
+def test_an_open_number_of_queries_broadcasts_against_the_mask():
+    net, queries, rows = Net(), Symbol.named("queries"), Symbol.named("rows")
+    query, keys, mask = net.input(queries, 4), net.input(7, 4), net.input(rows, 7)
+    assert attention.attention(net, query, keys, keys, mask).shape[0] not in (queries, rows)
+
+
 def test_layers_that_share_a_mask_prepare_it_once(tmp_path):
     x, mask = normal(2, 3, 5, 4), mask_of(bool, 2, 1, 5, 5)
 
