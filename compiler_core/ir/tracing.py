@@ -25,10 +25,17 @@ def trace_through_transpose(result: Value) -> None:
     if perm is None or source is None or result.producer is None:
         return
     (inner,) = result.producer.inputs
-    if inner.source is None and inner.producer is not None and not source.channels:
-        in_order = tuple(range(len(perm)))
-        axes = tuple((source.axes or in_order)[perm.index(axis)] for axis in in_order)
-        inner.source = SourceTensor(source.key, () if axes == in_order else axes)
+    if inner.source is None and inner.producer is not None:
+        inner.source = before_transpose(source, perm)
+
+
+def before_transpose(source: SourceTensor | None, perm: Sequence[int]) -> SourceTensor | None:
+    """For the tensor that this transpose makes into one that equals `source`."""
+    if source is None or source.channels:
+        return None
+    in_order = tuple(range(len(perm)))
+    axes = tuple((source.axes or in_order)[perm.index(axis)] for axis in in_order)
+    return SourceTensor(source.key, () if axes == in_order else axes)
 
 
 def trace_channels(part: Value, whole: Value, channels: Sequence[int]) -> None:

@@ -250,7 +250,7 @@ def _bytes(value: Value) -> int:
 
 def _inherit(new: Value, old: Value) -> None:
     """A value made to stand for another takes its name and all that was known about it."""
-    new.name, new.source = old.name, old.source
+    new.name, new.source = old.name, old.source or new.source
     if new.data is None:
         new.tflite_table, new.quantization_tensors = old.tflite_table, old.quantization_tensors
         if new.content is None:

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import islice
 
-from compiler_core.ir import DType, Node, Trait, Value
+from compiler_core.ir import SourceTensor, DType, Node, Trait, Value
 from compiler_core.passes.analysis.matching import depends_on_last_bit
 from compiler_core.rewrite import Rewriter
 
@@ -74,6 +74,10 @@ class Relayout(ABC):
     def undoes(self, node: Node) -> bool:
         """Whether the node gives the inner form of its input."""
         return False
+
+    def inner_source(self, value: Value) -> SourceTensor | None:
+        """What the inner form of a result is in the source, so that verification can compare it."""
+        return None
 
     def reads_inner(self, node: Node) -> bool:
         """Whether the node can give the very same result from the inner form of its input."""
@@ -257,7 +261,7 @@ class _Region:
         for node in self._ordered():
             moved = self._relayout.inner_node(edit, node, [inner[x] for x in self._operands[node]])
             for old, new in zip(node.outputs, moved.outputs, strict=True):
-                new.name = old.name
+                new.name, new.source = old.name, self._relayout.inner_source(old)
                 inner[old] = new
         return inner
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir import Dims, Node, Value
+from compiler_core.ir.tracing import before_transpose
+from compiler_core.ir import SourceTensor, Dims, Node, Value
 from compiler_core.ir.sharing import Freedom
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes.analysis.boxes import box_of
@@ -74,6 +75,9 @@ class _Transposed(Relayout):
 
     def inner_node(self, edit: Rewriter, node: Node, inner: Sequence[Value]) -> Node:
         return edit.variant(node, *permuted(node, self.perm, inner))
+
+    def inner_source(self, value: Value) -> SourceTensor | None:
+        return before_transpose(value.source, self.perm) if self.spans(value) else None
 
     def is_change(self, node: Node) -> bool:
         return (
