@@ -23,7 +23,7 @@ from graphkiln.models import Artifact, Job, JobEvent, JobKind, JobPage, JobStatu
 from graphkiln.output import OutputFolder
 from graphkiln.packing import open_packed
 from graphkiln.results import INSPECTION, Inspection, Result, SavedJob
-from graphkiln.sources import Model, Samples, StrPath, model_path, samples_path
+from graphkiln.sources import Model, Samples, StrPath, model_path, samples_path, with_example
 
 # What the server has already: an upload, or a job's own file.
 Stored = Upload | Job
@@ -86,9 +86,13 @@ class Client:
         folder: StrPath,
         settings: Mapping[str, Any] | None = None,
         samples: Samples | Stored | None = None,
+        *,
+        example_inputs: Any = None,
+        dynamic_shapes: Any = None,
         **options: Unpack[JobOptions],
     ) -> SavedJob:
         """Submit, wait and save."""
+        model = with_example(model, example_inputs, dynamic_shapes)
         output = OutputFolder(folder)
         output.check_writable()
         with _sendable(model, output) as source:
@@ -113,8 +117,16 @@ class Client:
                 names = output.accept_success(incoming)
         return SavedJob(**dict(job) | dict(Result.read(output.path, names)))
 
-    def inspect(self, model: Model | Stored, **options: Unpack[JobOptions]) -> Inspection:
+    def inspect(
+        self,
+        model: Model | Stored,
+        *,
+        example_inputs: Any = None,
+        dynamic_shapes: Any = None,
+        **options: Unpack[JobOptions],
+    ) -> Inspection:
         """A model's format, signatures and operators, and what is unsupported."""
+        model = with_example(model, example_inputs, dynamic_shapes)
         with _sendable(model) as source:
             job = self._submit("/v1/inspections", {"model": source}, {}, options)
         job = self.wait(job)
@@ -135,8 +147,12 @@ class Client:
         model: Model | Stored,
         settings: Mapping[str, Any] | None = None,
         samples: Samples | Stored | None = None,
+        *,
+        example_inputs: Any = None,
+        dynamic_shapes: Any = None,
         **options: Unpack[JobOptions],
     ) -> Job:
+        model = with_example(model, example_inputs, dynamic_shapes)
         saved = nullcontext(samples) if isinstance(samples, Stored) else samples_path(samples)
         with _sendable(model) as model_source, saved as samples_source:
             sources = {"model": model_source, "samples": samples_source}

@@ -19,7 +19,7 @@ from graphkiln.installation import service_environment
 from graphkiln.models import JobKind
 from graphkiln.output import OutputFolder
 from graphkiln.results import INSPECTION, Inspection, Result
-from graphkiln.sources import Model, Samples, StrPath, model_path, samples_path
+from graphkiln.sources import Model, Samples, StrPath, model_path, samples_path, with_example
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,19 @@ def compile(
     folder: StrPath,
     settings: Mapping[str, Any] | None = None,
     samples: Samples | None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
 ) -> Result:
-    """Compile a model, given as a path or as a Keras model, into `folder`. Raises JobFailed."""
+    """Compile a model into `folder`: a path, a Keras model, an exported PyTorch program, or a
+    PyTorch module with its `example_inputs`. Raises JobFailed."""
+    model = with_example(model, example_inputs, dynamic_shapes)
     return compile_with(_runner(), model, folder, settings or {}, samples)
 
 
-def inspect(model: Model) -> Inspection:
+def inspect(model: Model, *, example_inputs: Any = None, dynamic_shapes: Any = None) -> Inspection:
     """A model's format, signatures and operators, and what is unsupported."""
-    return inspect_with(_runner(), model)
+    return inspect_with(_runner(), with_example(model, example_inputs, dynamic_shapes))
 
 
 def compile_with(

@@ -11,12 +11,15 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+from graphkiln import torch_models
 from graphkiln.keras_models import KerasModel, is_keras_model, save_keras_model
 from graphkiln.output import OutputFolder
+from graphkiln.torch_models import ModuleCall, TorchModule
 
 StrPath = str | os.PathLike[str]
+_Given = TypeVar("_Given")
 
 
 class Array(Protocol):
@@ -25,9 +28,21 @@ class Array(Protocol):
     def __array__(self) -> Any: ...
 
 
-Model = StrPath | KerasModel
+Model = StrPath | KerasModel | TorchModule | ModuleCall
 # A file; one array or arrays by input name, stacked on the batch axis; or whole sets of inputs.
 Samples = StrPath | Array | Sequence[Array] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+def with_example(model: _Given, example_inputs: Any, dynamic_shapes: Any) -> _Given | ModuleCall:
+    """Only a PyTorch module has to be told its inputs."""
+    if torch_models.is_torch_module(model) and not is_keras_model(model):
+        return torch_models.call_of(model, example_inputs, dynamic_shapes)
+    if example_inputs is not None or dynamic_shapes is not None:
+        raise TypeError(
+            f"`example_inputs` and `dynamic_shapes` are for a PyTorch module, not for a "
+            f"{type(model).__name__}. Give inputs as `samples`, and sizes in `input_shapes`."
+        )
+    return model
 
 
 @contextmanager
@@ -48,9 +63,15 @@ def _save_model(model: object, folder: Path) -> Path:
     """Each framework has a branch here, a module of its own, and a place in `Model`."""
     if is_keras_model(model):
         return save_keras_model(model, folder)
+    if isinstance(model, ModuleCall):
+        return torch_models.save_module(model, folder)
+    if torch_models.is_exported_program(model):
+        return torch_models.save_program(model, folder)
+    if torch_models.is_torch_module(model):
+        raise TypeError("Export the module first: `torch.export.export(model, example_inputs)`.")
     raise TypeError(
-        f"A model is a path or a Keras model, not a {type(model).__name__}. Save it as a "
-        "SavedModel, ONNX or TFLite file, and give that path."
+        f"A model is a path or a Keras model, or a PyTorch module or exported program, not a "
+        f"{type(model).__name__}. Save it as a SavedModel, ONNX or TFLite file, and give that path."
     )
 
 
@@ -114,9 +135,16 @@ def _as_array(values: Any, subject: str) -> Any:
         "set of inputs."
     )
     try:
-        array = np.asarray(values)
+        array = np.asarray(_without_torch(values))
     except ValueError as error:
         raise TypeError(f"{subject} differ in shape. {remedy}") from error
     if array.dtype.hasobject:
         raise TypeError(f"{subject} are a {type(values).__name__}, not numbers. {remedy}")
     return array
+
+
+def _without_torch(values: Any) -> Any:
+    """NumPy cannot read a tensor that has gradients, or that is on a GPU."""
+    if isinstance(values, list | tuple) and values and torch_models.is_torch_tensor(values[0]):
+        return [_without_torch(each) for each in values]
+    return torch_models.to_numpy(values) if torch_models.is_torch_tensor(values) else values

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.importers.formats import IMPORTERS
 from compiler_core.importers.interface import Found
+from compiler_core.importers.pytorch import other_files
 from compiler_core.uploads.archives import Unpacker, is_archive, is_litter
 from compiler_core.uploads.files import is_lfs_pointer, read_head, refuse_placeholder
 from compiler_core.uploads.limits import Limits
@@ -61,6 +62,8 @@ def _identify_upload(path: Path) -> Found | Path:
         return found
     if is_archive(head):
         return path
+    if other_files.is_old_pickle(head):
+        raise _pytorch_pickle(path)
     guesses = (what for sign, what in _FOREIGN.items() if re.match(sign, head, re.DOTALL))
     raise CompileError(
         ErrorCode.UNRECOGNIZED_FORMAT,
@@ -94,6 +97,12 @@ def _is_part(found: Found, whole: Found) -> bool:
     return found is not whole and any(map(found.path.is_relative_to, whole.parts))
 
 
+def _pytorch_pickle(path: Path) -> CompileError:
+    return CompileError(
+        ErrorCode.UNRECOGNIZED_FORMAT, f"The upload is no .pt2 program. {other_files.advice(path)}"
+    )
+
+
 def _nothing_found(files: dict[PurePosixPath, Path], heads: dict[Path, bytes]) -> CompileError:
     for name, path in files.items():
         if is_lfs_pointer(heads[path]):
@@ -104,10 +113,10 @@ def _nothing_found(files: dict[PurePosixPath, Path], heads: dict[Path, bytes]) -
             "The upload is a TensorFlow checkpoint, which holds weights and no graph. Export a "
             "SavedModel and pack its whole folder, with saved_model.pb.",
         )
-    if any(name.name == "data.pkl" for name in files):
-        contents = "It is a PyTorch file, which is never loaded; export it with torch.onnx.export."
-    else:
-        contents = f"It holds {listed(map(str, files)) or 'no files'}."
+    for path, head in heads.items():
+        if path.name == "data.pkl" or other_files.is_old_pickle(head):
+            return _pytorch_pickle(path)
+    contents = f"It holds {listed(map(str, files)) or 'no files'}."
     return CompileError(
         ErrorCode.UNRECOGNIZED_FORMAT, f"There is no model in the upload. {contents} {_accepted()}"
     )

@@ -103,6 +103,8 @@ def _fake_inputs(operands: Sequence[Operand], sizes: Any) -> list[Any]:
 
 
 def _holds_at_other_sizes(condition: Any) -> bool:
+    if getattr(condition, "rel_op", None) == "!=" and condition.rhs in (0, 1):
+        return True  # PyTorch assumes that of every size, in the export too.
     symbols = sorted(condition.free_symbols, key=str)
     trials = itertools.product(_OTHER_SIZES, repeat=min(len(symbols), 2))
     return all(condition.subs(zip(symbols, itertools.cycle(trial))) for trial in trials)

@@ -8,11 +8,9 @@ import torch
 
 from compiler_core.importers.pytorch.aliases import View
 from compiler_core.importers.pytorch.calls import CallLowerer
+from compiler_core.importers.pytorch.lowerings.slices import write_through
 from compiler_core.importers.pytorch.schemas import schema_of
 from compiler_core.ir import Value
-from compiler_core.nn.scatter import scatter_nd
-from compiler_core.nn.sizes import positions
-from compiler_core.ops import compose
 
 _KEEP_THE_ORDER = {
     "_unsafe_view", "alias", "contiguous", "detach", "dropout", "feature_dropout", "flatten",
@@ -26,7 +24,7 @@ def written_back(lowerer: CallLowerer, view: View, arguments: dict[str, Any], ne
     """`arguments` are those that took the view, with the parent's value before the write."""
     schema = schema_of(view.call.operator)
     assert schema
-    first, build = schema.parameters[0], lowerer.build
+    first = schema.parameters[0]
     old: Value = arguments[first]
 
     def lowered(operator: str, given: dict[str, Any]) -> Value:
@@ -44,16 +42,12 @@ def written_back(lowerer: CallLowerer, view: View, arguments: dict[str, Any], ne
     if schema.name in ("slice", "select"):
         return lowered(f"aten.{schema.name}_scatter.default", arguments | {"src": new})
 
-    # For any other view, the same view of the elements' positions tells where each one goes.
-    sizes = compose.sizes_of(build, old)
-    count = compose.size_product(build, sizes)
-    numbered = compose.reshape(build, positions(build, count), sizes)
-    as_integers = {
-        name: replace(lowerer.metas[name], dtype=torch.int32)
-        for name in (view.parent, *filter(None, view.call.results))
-    }
-    on_positions = replace(lowerer, metas={**lowerer.metas, **as_integers})
-    places = on_positions.lower(view.call, arguments | {first: numbered})[view.position]
-    flat, updates = (compose.reshape(build, x, [-1]) for x in (old, new))
-    written = scatter_nd(build, flat, compose.reshape(build, places, [-1, 1]), updates)
-    return compose.reshape(build, written, sizes)
+    names = view.parent, *filter(None, view.call.results)
+    as_integers = {name: replace(lowerer.metas[name], dtype=torch.int32) for name in names}
+    on_integers = replace(lowerer, metas={**lowerer.metas, **as_integers})
+
+    def view_of(places: Value) -> Value:
+        result: Value = on_integers.lower(view.call, arguments | {first: places})[view.position]
+        return result
+
+    return write_through(lowerer.build, old, view_of, new)

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import islice
 
-from compiler_core.ir import SourceTensor, DType, Node, Trait, Value
+from compiler_core.ir import DType, Node, SourceTensor, Trait, Value
 from compiler_core.passes.analysis.matching import depends_on_last_bit
 from compiler_core.rewrite import Rewriter
 

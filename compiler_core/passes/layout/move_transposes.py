@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.ir.tracing import before_transpose
-from compiler_core.ir import SourceTensor, Dims, Node, Value
+from compiler_core.ir import Dims, Node, SourceTensor, Value
 from compiler_core.ir.sharing import Freedom
+from compiler_core.ir.tracing import before_transpose
 from compiler_core.ops.compose import reshape_target
 from compiler_core.passes.analysis.boxes import box_of
 from compiler_core.passes.analysis.matching import refusal_to_copy

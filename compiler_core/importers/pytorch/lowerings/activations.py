@@ -54,8 +54,10 @@ def leaky_relu(build: Builder, node: TorchNode, x: Value, negative_slope: float)
     return build(ops.LeakyRelu(float(negative_slope)), x)
 
 
-@lowers("rrelu")
-def rrelu(build: Builder, node: TorchNode, x: Value, lower: float, upper: float) -> Value:
+@lowers("rrelu", "rrelu_with_noise", "rrelu_with_noise_functional")
+def rrelu(
+    build: Builder, node: TorchNode, x: Value, lower: float, upper: float, noise: object = None
+) -> Value:
     return build(ops.LeakyRelu((lower + upper) / 2), x)
 
 

@@ -219,6 +219,9 @@ def logic(build: Builder, node: TorchNode, x: Value, other: Operand) -> Value:
 def bitwise(build: Builder, node: TorchNode, x: Operand, other: Operand) -> Value:
     name = node.name.removeprefix("bitwise_").strip("_")
     first, second = typed(build, x, node.dtype), typed(build, other, node.dtype)
+    if node.dtype is DType.INT64:  # The kernels stop at 32 bits, so each half goes by itself.
+        halves = (build(ops.Bitcast(DType.INT32), whole) for whole in (first, second))
+        return build(ops.Bitcast(DType.INT64), _BITS[name](build, *halves))
     if node.dtype is not DType.BOOL:
         return _BITS[name](build, first, second)
     for neutral, rest in ((first, second), (second, first)):

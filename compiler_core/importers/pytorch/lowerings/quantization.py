@@ -109,6 +109,7 @@ def dequantize_per_channel(
 
 
 @lowers("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine")
+@lowers(*(f"fake_quantize_per_{unit}_affine_cachemask" for unit in ("tensor", "channel")))
 def fake_quantize(
     build: Builder,
     node: TorchNode,

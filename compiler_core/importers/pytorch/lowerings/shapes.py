@@ -34,9 +34,8 @@ _PAD_MODES: dict[str, PadMode] = {
 
 
 @lowers("alias", "alias_copy", "clone", "contiguous", "detach", "detach_copy", "lift_fresh")
-@lowers(
-    "lift_fresh_copy", "positive", "requires_grad", "resolve_conj", "resolve_neg", "conj", "real"
-)
+@lowers("lift_fresh_copy", "positive", "requires_grad")
+@lowers("_conj", "conj", "real", "resolve_conj", "resolve_neg")
 def identity(build: Builder, node: TorchNode, x: Value) -> Value:
     return x
 

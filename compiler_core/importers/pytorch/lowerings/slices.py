@@ -1,6 +1,6 @@
 """Reading and replacing parts of an axis."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -195,6 +195,22 @@ def as_strided(
         places = build(ops.Add(), build(ops.ExpandDims(-1), places), steps)
     memory = compose.reshape(build, compose.transpose(build, x, order), [-1])
     return build(ops.Gather(), memory, places)
+
+
+def write_through(build: Builder, x: Value, view: Callable[[Value], Value], new: Value) -> Value:
+    """x with new elements in a view. That view of their positions tells where each one goes."""
+    sizes = sizes_of(build, x)
+    places = view(reshaped(build, positions(build, compose.size_product(build, sizes)), sizes))
+    flat, updates = (compose.reshape(build, each, [-1]) for each in (x, new))
+    written = scatter_nd(build, flat, compose.reshape(build, places, [-1, 1]), updates)
+    return reshaped(build, written, sizes)
+
+
+@lowers("diagonal_scatter")
+def diagonal_scatter(
+    build: Builder, node: TorchNode, x: Value, src: Value, offset: int, dim1: int, dim2: int
+) -> Value:
+    return write_through(build, x, lambda x: diagonal(build, node, x, offset, dim1, dim2), src)
 
 
 @lowers("select_scatter")
