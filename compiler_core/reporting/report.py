@@ -86,7 +86,7 @@ class Report(Section):
                 setattr(self, key, section)
 
     def record_framework_versions(self) -> None:
-        loaded = (name for name in _FRAMEWORKS if name in sys.modules)
+        loaded = (name for name in _FRAMEWORKS if sys.modules.get(name))
         self.versions |= {name: str(sys.modules[name].__version__) for name in loaded}
 
 

@@ -73,6 +73,9 @@ class Unpacker:
     def _zip_members(self, path: Path) -> Iterator[_Member]:
         with zipfile.ZipFile(path) as archive:
             entries = archive.infolist()
+            # With its own directory cut off, zipfile finds that of a zip stored inside it.
+            if min((entry.header_offset for entry in entries), default=0):
+                raise zipfile.BadZipFile("its end is missing")
             # zipfile never reads past a member's stated size, so the sum binds.
             self._count(len(entries), sum(entry.file_size for entry in entries))
             for entry in entries:

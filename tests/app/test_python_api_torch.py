@@ -15,12 +15,12 @@ X = randn(3, 4)
 
 
 class Scorer(nn.Module):
-    def __init__(self):
+    def __init__(self, activation=torch.relu):
         super().__init__()
-        self.dense = nn.Linear(4, 5)
+        self.dense, self.activation = nn.Linear(4, 5), activation
 
     def forward(self, features, gain=1.0):
-        scores = nn.functional.softshrink(self.dense(features), 0.1) * gain
+        scores = self.activation(self.dense(features)) * gain
         return {"scores": scores, "best": scores.topk(2)}
 
 
@@ -38,7 +38,8 @@ def exported(module, example_inputs, tmp_path):
 
 @pytest.mark.slow
 def test_a_module_compiles_on_this_machine(tmp_path):
-    module, example = Scorer().eval(), {"gain": 2.0, "features": X}
+    # PyTorch decomposes this one, inside the sandbox.
+    module, example = Scorer(nn.functional.softshrink).eval(), {"gain": 2.0, "features": X}
     shapes = {"features": {0: OPEN}, "gain": None}
     result = graphkiln.compile(module, tmp_path, example_inputs=example, dynamic_shapes=shapes)
     assert_scores(result, module, randn(7, 4))
@@ -62,7 +63,7 @@ def test_the_example_is_a_sample_besides_generated_inputs_or_the_users(tmp_path)
     ]
     assert labels == ["sample 0", "sample 0"]
     # One example is too little to calibrate on.
-    failed = refusal(path, "invalid_settings", quantization={"mode": "int8"})
+    failed = refusal(path, "invalid_samples", quantization={"mode": "int8"})
     assert "samples" in failed.error.message
 
 

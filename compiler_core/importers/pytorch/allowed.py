@@ -39,13 +39,30 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _sort(self: Any, dim: int = -1, descending: bool = False, stable: object = None) -> Any:
+    return torch.sort(self, dim=dim, descending=descending, stable=True)
+
+
+def _top_k(self: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    whole = _sort(self, dim, largest)
+    return tuple(part.narrow(dim, 0, k).contiguous() for part in whole) if self.ndim else whole
+
+
+# PyTorch leaves the order of equal elements open. Here, as in TFLite, the first comes first.
+_STABLE: dict[str, Callable[..., Any]] = {
+    "argsort": lambda **arguments: _sort(**arguments)[1],
+    "sort": _sort,
+    "topk": _top_k,
+}
+
+
 def is_allowed(schema: Schema) -> bool:
     return schema.name in _LOWERED or schema.name in DECOMPOSED or schema.name in _CHECKS
 
 
 @cache
-def allowed_function(name: str) -> Callable[..., Any] | None:
-    """For a name such as "aten.add.Tensor" or "_operator.mul". It gives the same on every call."""
+def allowed_function(name: str, breaks_ties: bool = False) -> Callable[..., Any] | None:
+    """For a name such as "aten.add.Tensor" or "_operator.mul". None if it may not run."""
     if name in _ON_NUMBERS:
         return partial(_on_numbers, _ON_NUMBERS[name])
     if (schema := schema_of(name)) is None or not is_allowed(schema):
@@ -53,6 +70,8 @@ def allowed_function(name: str) -> Callable[..., Any] | None:
     function: Callable[..., Any] = schema.function
     if schema.name in _CHECKED_TWINS:
         function = getattr(torch.ops.aten, _CHECKED_TWINS[schema.name])
+    if breaks_ties and schema.name in _STABLE and not schema.written:
+        return _STABLE[schema.name]
     if schema.name.startswith(_UNINITIALIZED):
         return lambda **arguments: function(**arguments).zero_()
     return function

@@ -32,6 +32,7 @@ _REPEATING = {
 }  # fmt: skip
 # They look at how the elements lie in memory, which a constant does not keep.
 _STRIDED = ("as_strided", "as_strided_copy", "as_strided_scatter")
+_OPEN_ON_TIES = ("argsort", "sort", "topk")
 
 
 class Constants:
@@ -57,7 +58,11 @@ class Constants:
     ) -> list[torch.Tensor] | None:
         """A call's results, if they follow from constants and are not too large."""
         is_random = schema.has(torch.Tag.nondeterministic_seeded)
-        if is_random or schema.name in _STRIDED or schema.name.startswith("quantized_decomposed."):
+        if (
+            is_random
+            or schema.name in (*_STRIDED, *_OPEN_ON_TIES)
+            or schema.name.startswith("quantized_decomposed.")
+        ):
             return None
         if not all(map(self._is_known, _values_in(arguments))):
             return None

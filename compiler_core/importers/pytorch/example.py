@@ -47,7 +47,9 @@ def _read(path: Path) -> Array:
 def _results(archive: Archive, program: Program, inputs: Tensors) -> Tensors:
     wanted = {name: Wanted(at) for name, at in program.outputs.items()}
     try:
-        (run,) = PyTorchRunner(archive, wanted, widens=False).run("", [inputs], Kernels.BUILTIN)
+        (run,) = PyTorchRunner(archive, wanted, like_artifact=False).run(
+            "", [inputs], Kernels.BUILTIN
+        )
     except CannotRun as error:
         raise _unlike_the_module(f"it fails where the module does not ({error})") from error
     return run.outputs

@@ -16,13 +16,13 @@ class NotASize(ValueError):
 def evaluate(text: str, symbol: Callable[[str], Dim]) -> Dim:
     """`Mul(Integer(2), Symbol('s0', integer=True))` is `2 * symbol("s0")`. Raises NotASize."""
     try:
-        return _evaluate(_parse(text), symbol)
+        return _evaluate(parse(text), symbol)
     except (RecursionError, ZeroDivisionError) as error:
         raise NotASize from error
 
 
 @lru_cache(maxsize=1024)
-def _parse(text: str) -> ast.expr:
+def parse(text: str) -> ast.expr:
     if len(text) > _MAX_LENGTH:
         raise NotASize
     try:

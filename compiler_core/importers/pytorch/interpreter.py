@@ -67,7 +67,7 @@ class Session:
     """Consecutive calls. Weights are mapped privately, so what they write ends with the session."""
 
     archive: Archive
-    widens: bool
+    like_artifact: bool
     taps: set[str]
     overrides: Mapping[str, Array]
     # The taps of the last call: inner tensors as they were computed, inputs as they were left.
@@ -127,7 +127,7 @@ class Session:
         return tensor
 
     def _computed(self, dtype: torch.dtype) -> torch.dtype:
-        return torch.float32 if self.widens and dtype in _NARROW_FLOATS else dtype
+        return torch.float32 if self.like_artifact and dtype in _NARROW_FLOATS else dtype
 
     def _run(self, graph: Schedule, arguments: Sequence[Any], prefix: str | None) -> list[Any]:
         """Taps and overrides start with the prefix. Branches and loops have none."""
@@ -163,7 +163,7 @@ class Session:
         if operator.startswith("higher_order.wrap_with_"):
             operands = [self._argument(graph, given["arg"], values) for given in node["inputs"]]
             return self._wrapped(operator, operands, None if prefix is None else f"{prefix}{at}/")
-        function = self._control_flow(operator) or allowed_function(operator)
+        function = self._control_flow(operator) or allowed_function(operator, self.like_artifact)
         if function is None or any(values[name] is SKIPPED for name in graph.reads[at]):
             return []
         operands = [self._argument(graph, given["arg"], values) for given in node["inputs"]]
@@ -182,7 +182,7 @@ class Session:
         if operator == "higher_order.wrap_with_set_grad_enabled":
             return self._run(operands[1], operands[2:], prefix)
         _, dtype, is_enabled, _, inner, *arguments = operands
-        if self.widens:
+        if self.like_artifact:
             return self._run(inner, arguments, prefix)
         with torch.autocast("cpu", dtype, is_enabled):
             return self._run(inner, arguments, prefix)

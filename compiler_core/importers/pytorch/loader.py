@@ -42,7 +42,7 @@ def load(archive: Archive, settings: Settings, limits: Limits) -> Source:
     torch.set_num_threads(1)  # Verification runs the artifact on the other cores.
     program = read_program(archive, limits)
     interface = choose_interface(program, settings.inputs, settings.outputs)
-    sizes = Sizes(interface.inputs, program.ranges, settings.input_shapes)
+    sizes = Sizes(interface.inputs, program, settings.input_shapes)
     aliases = Aliases(interface.body, interface.inputs)
     needs = _screened_needs(program, interface, aliases)
     graph = _MainGraph(program, interface, Weights(archive), Import(sizes, limits)).lower(
@@ -62,7 +62,7 @@ def load(archive: Archive, settings: Settings, limits: Limits) -> Source:
         module,
         PyTorchRunner(archive, wanted, sizes.check, example=example),
         reads_shapes=not needs.names.isdisjoint(interface.inputs),
-        notes=[*interface.notes, *_precision_notes(interface.body, needs)],
+        notes=[*interface.notes, *sizes.notes(), *_precision_notes(interface.body, needs)],
         example=example.inputs if example else None,
     )
 

@@ -101,6 +101,8 @@ class Program:
     outputs: dict[str, int]
     # The least and the greatest value of each symbol. The greatest may be None.
     ranges: dict[str, tuple[int, int | None]]
+    # Further conditions on the inputs' sizes, as Python's text.
+    guards: list[str]
 
 
 def examples(sizes: Iterable[int | OpenSize]) -> list[int]:

@@ -60,7 +60,9 @@ def read_program(archive: Archive, limits: Limits) -> Program:
             symbol: (int(bounds["min_val"] or 0), bounds["max_val"] and int(bounds["max_val"]))
             for symbol, bounds in archive.program["range_constraints"].items()
         }
-        return Program(body, stored, inputs, {name: positions[at] for name, at in names}, ranges)
+        guards = [_text(text) for text in archive.program.get("guards_code", ())]
+        outputs = {name: positions[at] for name, at in names}
+        return Program(body, stored, inputs, outputs, ranges, guards)
 
 
 def read_meta(stated: Any, name: str) -> Meta:

@@ -43,8 +43,8 @@ class PyTorchRunner:
     outputs: Mapping[str, Wanted]
     # Raises CannotRun for inputs whose sizes the program was not exported for.
     check_sizes: Callable[[Tensors], None] = lambda inputs: None
-    # Whether float16 and bfloat16 are computed in float32, as in the artifact.
-    widens: bool = True
+    # Whether float16 and bfloat16 are computed in float32, and equal elements keep their order.
+    like_artifact: bool = True
     # On its inputs, the module's own results stand for the program's.
     example: Example | None = None
 
@@ -62,7 +62,7 @@ class PyTorchRunner:
         for inputs in calls:
             self.check_sizes(inputs)
         inner = [each.source for each in self.outputs.values() if isinstance(each.source, str)]
-        session = Session(self.archive, self.widens, {*taps, *inner}, overrides or {})
+        session = Session(self.archive, self.like_artifact, {*taps, *inner}, overrides or {})
         try:
             with torch.no_grad():
                 runs = [self._call(session, inputs, taps) for inputs in calls]

@@ -72,7 +72,12 @@ def schema_of(operator: str) -> Schema | None:
         return None
     namespace, name, overload = parts.groups()
     qualified = f"{namespace}::{name}" + ("" if overload == "default" else f".{overload}")
-    # TorchScript's built-ins, such as `aten.save` and those on lists, have no kernel.
-    if not torch._C._dispatch_has_kernel(qualified):
+    if qualified not in _tensor_operators():
         return None
     return Schema(getattr(getattr(getattr(torch.ops, namespace), name), overload))
+
+
+@cache
+def _tensor_operators() -> frozenset[str]:
+    """Without TorchScript's built-ins, such as `aten.save` and those on lists."""
+    return frozenset(torch._C._dispatch_get_all_op_names())

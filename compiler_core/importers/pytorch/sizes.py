@@ -3,27 +3,31 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from compiler_core.errors import CompileError, ErrorCode
+from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.importers.pytorch.archive import damaged
 from compiler_core.importers.pytorch.expressions import NotASize, evaluate
-from compiler_core.importers.pytorch.program import Meta, OpenSize
+from compiler_core.importers.pytorch.guards import Shapes, read_guards
+from compiler_core.importers.pytorch.program import Meta, OpenSize, Program, examples
 from compiler_core.importers.source import check_names, input_shape, open_size
-from compiler_core.ir import Dim, Dims, SizeRange, Symbol, unknown
+from compiler_core.ir import Dim, Dims, SizeRange, Symbol, is_static, unknown
 from compiler_core.verify.running import CannotRun, Tensors
 
 # PyTorch traces as if every size were at least 2, and then takes 1 all the same.
 _ASSUMED_LEAST = 2
+_MAX_SHOWN = 200
 
 
 class Sizes:
     def __init__(
         self,
         inputs: Mapping[str, Meta],
-        ranges: Mapping[str, tuple[int, int | None]],
+        program: Program,
         pins: Mapping[str, Sequence[int | None]],
     ) -> None:
         check_names(pins, inputs, "input_shapes", "an input")
-        self._inputs, self._ranges = inputs, ranges
+        self._inputs, self._ranges = inputs, program.ranges
+        example_shapes = {name: examples(meta.sizes) for name, meta in inputs.items()}
+        self._guards = read_guards(program.guards, example_shapes)
         # For each input's open axis, its size in the file's own symbols.
         self._stated = {
             (name, axis): _in_symbols(size, name)
@@ -36,6 +40,8 @@ class Sizes:
         self._pinned = self._pinned_sizes(pins)
         try:
             self._dims |= self._solved(self._pinned)
+            shapes = {name: self.shape(name) for name in inputs}
+            self._check_guards({name: dims for name, dims in shapes.items() if is_static(dims)})
         except CannotRun as error:
             raise CompileError(
                 ErrorCode.INVALID_SETTINGS,
@@ -67,6 +73,31 @@ class Sizes:
     def check(self, inputs: Tensors) -> None:
         """Raises CannotRun, as PyTorch would for sizes that the program was not exported for."""
         self._solved({(name, axis): inputs[name].shape[axis] for name, axis in self._stated})
+        self._check_guards({name: array.shape for name, array in inputs.items()})
+
+    def notes(self) -> list[str]:
+        """The artifact takes any size, and does not check these."""
+        conditions = []
+        for symbol, dim in self._dims.items():
+            if isinstance(dim, Symbol) and self._range(symbol) != (1, None):
+                conditions.append(self._bounds_in_words(symbol))
+        if any(isinstance(dim, Symbol) for dim in self._dims.values()):
+            conditions += [guard.text[:_MAX_SHOWN] for guard in self._guards]
+        if not conditions:
+            return []
+        return [f"The program was exported for sizes where {listed(filter(None, conditions))}."]
+
+    def _bounds_in_words(self, symbol: str) -> str:
+        for (name, axis), size in self._stated.items():
+            if (line := _as_line(size)) and line[0] == symbol:
+                least, most = (n and n * line[1] + line[2] for n in self._range(symbol))
+                return f"{least} <= {name}.shape[{axis}]" + (f" <= {most}" if most else "")
+        return ""
+
+    def _check_guards(self, shapes: Shapes) -> None:
+        for guard in self._guards:
+            if guard.is_broken_by(shapes):
+                raise CannotRun(f"it was exported for sizes where {guard.text[:_MAX_SHOWN]}")
 
     def _name_symbols(self) -> None:
         """After the first axis that has it, by itself if there is one such."""

@@ -43,7 +43,14 @@ def test_inputs_keep_their_names_and_types_and_dicts_their_keys(tmp_path):
     shapes = dict.fromkeys(["pixels", "ids", *keywords]) | {"count": OPEN}
     program = torch.export.export(Named(), (X.half(), X.long()), keywords, dynamic_shapes=shapes)
     torch.export.save(program, tmp_path / "model.pt2")
-    compiled = compile_file(tmp_path / "model.pt2")
+    sample = {"pixels": X, "ids": X.long(), "keep": X > 0, "count": torch.tensor(7)}
+    compiled = compile_file(tmp_path / "model.pt2", {f"0/{k}": x for k, x in sample.items()})
+    assert (
+        compiled.run(**{k: x.numpy() for k, x in (sample | {"pixels": X.half()}).items()})[
+            "states_2"
+        ].tolist()
+        == (X.long() + 7).tolist()
+    )
     assert [entry[:2] for entry in interface(compiled, "inputs")] == [
         ("pixels", "float16"),
         ("ids", "int64"),
@@ -86,6 +93,7 @@ def test_related_sizes_verify_without_samples_inside_their_range(related):
         (c["shapes"]["inputs_0"][0], c["shapes"]["inputs_1"][0]) for c in compiled.finding["cases"]
     }
     assert len(sizes) > 1 and all(900 <= x == 3 * (y - 1) <= 1200 for x, y in sizes)
+    assert "'900 <= inputs_0.shape[0] <= 1200'" in compiled.report["notes"][0]
     assert_like_eager(compiled, module, randn(1200), randn(401))
 
 
@@ -109,14 +117,29 @@ def test_sizes_that_the_program_rules_out_cannot_be_pinned(related, pins, words)
 
 def test_an_open_size_may_be_1_and_float_arithmetic_on_it_is_pythons(tmp_path):
     module = Function(
-        lambda m, x: (x[:2], x[:, : int(x.shape[1] * 0.7)], x[-1] * x.shape[0] ** -0.5)
+        lambda m, x: (x[:2], x[:, : torch.sym_int(x.shape[1] * 0.7)], x[-1] * x.shape[0] ** -0.5)
     )
     compiled = compile_file(export(tmp_path, module, randn(5, 20), open_axes=[{0: OPEN, 1: OPEN}]))
     for shape in ((1, 90), (4, 10), (2, 170)):  # 90 · 0.7 is just below 63 in float64 alone.
         assert_like_eager(compiled, module, randn(*shape))
 
 
-def test_a_decomposition_that_holds_at_one_size_only_asks_to_pin(tmp_path):
+def test_a_branch_on_a_size_is_checked_only_where_the_export_took_it(tmp_path):
+    module = Function(lambda m, x: x + 1 if x.shape[0] % 7 == 3 else x - 1)
+    path = export(tmp_path, module, randn(17), open_axes=[{0: Dim.AUTO}])
+    compiled, condition = compile_file(path), "inputs_0.shape[0] % 7 == 3"
+    assert all(case["shapes"]["inputs_0"][0] % 7 == 3 for case in compiled.finding["cases"])
+    assert condition in compiled.report["notes"][0]
+    failed = refusal(path, "invalid_settings", input_shapes={"inputs_0": [11]})
+    assert condition in failed.error.message
+
+
+def test_equal_elements_may_be_ranked_in_any_order(tmp_path):
+    module = Function(lambda m, x: (*x.relu().topk(40), x.round().argsort()))
+    assert compile_file(export(tmp_path, module, randn(50))).report["status"] == "succeeded"
+
+
+def test_a_transform_of_open_length_asks_to_pin(tmp_path):
     module = Function(lambda m, x: torch.fft.rfft(x).abs())
     path = export(tmp_path, module, randn(12), open_axes=[{0: OPEN}])
     assert "`input_shapes`" in refusal(path, "unsupported_operator").error.message
