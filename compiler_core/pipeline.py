@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.devices.checking import check_on_device
 from compiler_core.devices.cpu.latency import measure_latency
 from compiler_core.devices.facts import describe_deployment
-from compiler_core.devices.interface import Device, DeviceFile
+from compiler_core.devices.interface import Device, DeviceFile, Observations
 from compiler_core.devices.old_runtimes.quantized_forms import capabilities_of
 from compiler_core.devices.old_runtimes.runtime import fit_runtime, refuse_if_too_large
 from compiler_core.devices.registry import DEVICES
@@ -37,12 +37,13 @@ from compiler_core.rewrite import Rewrite, protect_shared_weights, run_rules
 from compiler_core.settings import Settings, parse_settings
 from compiler_core.settings.gates import check_gates
 from compiler_core.uploads.limits import Limits
+from compiler_core.verify.cases import Case
 from compiler_core.verify.proof import prove
 from compiler_core.verify.running import Runner
 from compiler_core.verify.samples import Samples, as_samples
 
 # Whatever the targets, this file proves the passes, and traces a fault to one of them.
-_PROGRAM = "program.tflite"
+_PROGRAM, _QUANTIZED = "program.tflite", "quantized.tflite"
 
 
 def compile_model(
@@ -101,6 +102,9 @@ class _Compilation:
     report: Report
     on_stage: Callable[[str], None]
     outputs: list[Output] = field(default_factory=list)
+    # By signature, the cases that proved the float model.
+    cases: dict[str, list[Case]] = field(default_factory=dict)
+    observed: Observations = field(default_factory=Observations)
 
     @property
     def device(self) -> Device:
@@ -175,7 +179,8 @@ class _Compilation:
     def _fit(self, module: Module) -> _Program:
         """`module` is left as it is, for the backends."""
         fitted, path = module.clone(), self.scratch / _PROGRAM
-        path.unlink(missing_ok=True)  # Not overwritten: the float file may still be mapped.
+        if path.exists():
+            path = self.scratch / _QUANTIZED
         fit_runtime(fitted, self.settings.min_runtime, self.log, self.device)
         runner = write_legalized(fitted, path)
         self.report.after = measure(fitted, path.stat().st_size)
@@ -214,14 +219,20 @@ class _Compilation:
         )
         self.report.verification = proof.verification
         self.log.summary("verify", "litert", status=proof.verification.status)
+        self.cases = proof.cases
         return proof.reference
 
     def _check_on_device(
-        self, program: _Program, reference: Runner, samples: Samples | None
+        self,
+        program: _Program,
+        reference: Runner,
+        samples: Samples | None,
+        unquantized: Runner | None = None,
     ) -> None:
         file = DeviceFile(program.module, program.path, program.runner)
+        file = replace(file, cases=self.cases, unquantized=unquantized)
         so_far = self.report.verification
-        self.report.verification = check_on_device(
+        self.report.verification, self.observed = check_on_device(
             self.device, file, reference, samples, so_far, self.log
         )
 
@@ -278,7 +289,7 @@ class _Compilation:
         self._write_outputs(module, program)
         # Their reference is the file that met the budget.
         fitting = samples if keeps_interface else None
-        self._check_on_device(program, program.runner, fitting)
+        self._check_on_device(program, program.runner, fitting, verified.runner)
         self._check_outputs(program.runner, fitting)
         return program
 
@@ -288,6 +299,8 @@ class _Compilation:
         refuse_if_too_large(program.path, self.settings.min_runtime)
         deployment = describe_deployment(program.module, program.path, self.device)
         self.report.deployment = deployment
+        if self.observed.delegation:
+            deployment.delegates[self.device.name] = self.observed.delegation
         if self.settings.measure_latency:
             deployment.latency = measure_latency(
                 source.module, source.format == "tflite", program.module, program.path, samples

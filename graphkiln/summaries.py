@@ -22,12 +22,28 @@ def summarize_report(report: dict[str, Any]) -> list[Block]:
         lines.append(f"Verified against {verification['reference']}: {error}.")
     else:
         lines.append(f"NOT VERIFIED. {verification['reason']}")
+    lines += _on_the_gpu(report)
     if quantization := report.get("quantization"):
         lines += _quantization(quantization)
     lines += [
         f"Dropped the signature {key!r}. {why}" for key, why in report["dropped_signatures"].items()
     ]
     return [*lines, *report["notes"]]
+
+
+def _on_the_gpu(report: dict[str, Any]) -> list[str]:
+    entry = (report.get("deployment") or {}).get("delegates", {}).get("gpu", {})
+    lines = [entry["warning"]] if entry.get("warning") else []
+    if float16 := report["verification"].get("float16"):
+        left = len(entry["fallbacks"])
+        place = f"{left} of its operators stay on the CPU" if left else "wholly on the GPU"
+        lines.append(f"Ran on {report['verification']['device_runtime']}: {place}.")
+        if float16["verdict"] == "safe":
+            basis = "and so does a run" if float16["ran"] else "but this driver cannot run it so"
+            lines.append(f"Its ranges suit float16, {basis}.")
+        else:
+            lines.append(f"It NEEDS FLOAT32 on a phone's GPU: {float16['reason']}.")
+    return lines
 
 
 def _quantization(section: dict[str, Any]) -> list[str]:

@@ -1,5 +1,7 @@
 """Elementwise functions, in simpler ones."""
 
+import numpy as np
+
 from compiler_core import ops
 from compiler_core.decompositions.library import Needs, decomposition
 from compiler_core.decompositions.operands import (
@@ -109,4 +111,34 @@ def root_by_power(node: Node, edit: Rewriter) -> Declined | None:
         at_most_zero = edit(ops.Mul(), times(edit, x, 0), root)
         root = edit(ops.Select(), edit(ops.Greater(), x, edit.like(x, 0)), root, at_most_zero)
     edit.replace(node.output, root)
+    return None
+
+
+@decomposition(ops.Pow, needs=Needs.FLOAT, on_request=True)
+def power_of_magnitude(node: Node, edit: Rewriter) -> Declined | None:
+    """|x| ^ y, negated where x is negative and y is odd."""
+    x, y = node.inputs
+    if x.data is not None:
+        return None
+    power = edit(ops.Pow(), edit(ops.Abs(), x), y)
+    is_odd = edit(ops.Equal(), edit(ops.FloorMod(), y, 2), 1)
+    sign = edit(ops.Select(), is_odd, edit(ops.Sign(), x), 1)
+    edit.replace(node.output, edit(ops.Mul(), power, sign))
+    return None
+
+
+@decomposition(ops.Pow, needs=Needs.FLOAT, on_request=True)
+def power_by_exponential(node: Node, edit: Rewriter) -> Declined | None:
+    """exp(y · log x), for a constant x over 0."""
+    x, y = node.inputs
+    if x.data is not None and (x.data > 0).all():
+        edit.replace(node.output, edit(ops.Exp(), edit(ops.Mul(), y, edit.like(y, np.log(x.data)))))
+    return None
+
+
+@decomposition(ops.Softmax, needs=Needs.FLOAT, on_request=True)
+def scale_before_softmax(node: Node, edit: Rewriter) -> Declined | None:
+    """softmax(beta · x)"""
+    assert isinstance(node.op, ops.Softmax)
+    edit.rebuild(node, ops.Softmax(), [times(edit, node.inputs[0], node.op.beta)])
     return None

@@ -5,10 +5,11 @@ from itertools import groupby
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.decompositions.library import decomposition
+from compiler_core.decompositions.library import Needs, decomposition
 from compiler_core.decompositions.operands import (
     FEW_AXES,
     broadcast_shape,
+    static_shape,
 )
 from compiler_core.ir import (
     Node,
@@ -152,4 +153,26 @@ def flatten_matmul_batch(node: Node, edit: Rewriter) -> Declined | None:
     edit.replace(
         node.output, compose.reshape(edit, result, batch + compose.sizes_of(edit, result)[1:])
     )
+    return None
+
+
+@decomposition(ops.Binary, ops.Select, ops.BatchMatMul, needs=Needs.STATIC, on_request=True)
+def broadcast_operands(node: Node, edit: Rewriter) -> Declined | None:
+    """They take the result's shape first, or a product's batch axes. An elementwise operator's
+    constant stays as it is where every runtime broadcasts it."""
+    full = static_shape(node.output)
+
+    def wanted(x: Value) -> tuple[int, ...]:
+        own = static_shape(x)
+        if isinstance(node.op, ops.BatchMatMul):
+            return (*full[:-2], *own[-2:])
+        stays = x.data is not None and (isinstance(node.op, ops.Binary) or x.rank == 0)
+        return own if stays else full
+
+    operands = [
+        x if x.shape == wanted(x) else edit(ops.BroadcastTo(), x, edit.ints(wanted(x)))
+        for x in node.inputs
+    ]
+    if operands != node.inputs:
+        edit.rebuild(node, inputs=operands)
     return None

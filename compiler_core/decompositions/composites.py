@@ -7,7 +7,7 @@ from compiler_core.decompositions import normalization, recurrent
 from compiler_core.decompositions.attention import attention
 from compiler_core.decompositions.cache_update import cache_update
 from compiler_core.decompositions.legalizer import Objection, Runtime, decomposing
-from compiler_core.decompositions.library import decomposition
+from compiler_core.decompositions.library import Needs, decomposition
 from compiler_core.decompositions.rotary_embedding import rotary_embedding
 from compiler_core.ir import Builder, Node, Value
 from compiler_core.rewrite import Declined, Phase, Rewriter, Rule
@@ -81,3 +81,15 @@ def _replace_all(edit: Rewriter, node: Node, results: Sequence[Value | None]) ->
     for old, new in zip(node.outputs, results, strict=True):
         if new is not None:
             edit.replace(old, new)
+
+
+@decomposition(ops.L2Normalization, needs=Needs.FLOAT, on_request=True)
+def spell_out_l2_normalization(node: Node, edit: Rewriter) -> Declined | None:
+    """x / max(‖x‖, 1e-6), with x divided by its peak before it is squared."""
+    (x,), last = node.inputs, (node.output.rank - 1,)
+    peak = edit(ops.Maximum(), edit(ops.ReduceMax(last, True), edit(ops.Abs(), x)), 2**-14)
+    unit = edit(ops.Div(), x, peak)
+    length = edit(ops.Sqrt(), edit(ops.Sum(last, True), edit(ops.Square(), unit)))
+    least = edit(ops.Mul(), edit(ops.Div(), 2**-14, peak), 1e-6 * 2**14)
+    edit.replace(node.output, edit(ops.Div(), unit, edit(ops.Maximum(), length, least)))
+    return None

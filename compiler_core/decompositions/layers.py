@@ -115,3 +115,37 @@ def convolve_plane_by_plane(node: Node, edit: Rewriter) -> Declined | None:
     total = edit(ops.Add(op.activation), total, bias[0] if bias else edit.like(total, 0))
     edit.replace(node.output, compose.reshape(edit, total, static_shape(node.output)))
     return None
+
+
+@decomposition(ops.Conv2D, ops.DepthwiseConv2D, needs=Needs.FLOAT, on_request=True)
+def add_computed_bias_afterwards(node: Node, edit: Rewriter) -> Declined | None:
+    """An addition applies the bias and the activation."""
+    assert isinstance(node.op, ops.Convolution)
+    if (bias := node.op.bias_of(node)) and bias.data is None:
+        plain = edit(replace(node.op, activation=ops.Activation.NONE), *node.inputs[:2])
+        edit.replace(node.output, edit(ops.Add(node.op.activation), plain, bias))
+    return None
+
+
+@decomposition(ops.DepthwiseConv2D, needs=Needs.STATIC, on_request=True)
+def repeat_channels_first(node: Node, edit: Rewriter) -> Declined | None:
+    """In place of a depth multiplier, each channel comes that many times."""
+    x, *constants = node.inputs
+    channels = static_shape(x)[3]
+    if (multiplier := static_shape(node.output)[3] // channels) > 1:
+        repeated = edit(ops.Gather(3), x, np.arange(channels, dtype=np.int32).repeat(multiplier))
+        edit.rebuild(node, inputs=[repeated, *constants])
+    return None
+
+
+@decomposition(ops.LocalResponseNormalization, needs=Needs.FLOAT | Needs.STATIC, on_request=True)
+def sum_channels_by_dense_layer(node: Node, edit: Rewriter) -> Declined | None:
+    """The weights are a band around the diagonal."""
+    op, (x,) = node.op, node.inputs
+    assert isinstance(op, ops.LocalResponseNormalization)
+    channels = np.arange(static_shape(x)[-1])
+    band = edit.like(x, (np.abs(channels[:, None] - channels) <= op.radius) * op.alpha)
+    bias = edit.like(x, np.full(len(channels), op.bias))
+    energy = edit(ops.FullyConnected(keep_num_dims=True), edit(ops.Square(), x), band, bias)
+    edit.replace(node.output, edit(ops.Mul(), x, edit(ops.Pow(), energy, -op.beta)))
+    return None

@@ -91,3 +91,39 @@ def _reshape(build: Builder, x: Value, shape: Sequence[int]) -> Value:
 
 def _swap_last(build: Builder, x: Value) -> Value:
     return build(ops.Transpose((*range(x.rank - 2), x.rank - 1, x.rank - 2)), x)
+
+
+@decomposition(ops.BatchMatMul, on_request=True)
+def swap_factors(node: Node, edit: Rewriter) -> Declined | None:
+    """a · b = (bᵀ · aᵀ)ᵀ, which puts a constant on the right."""
+    assert isinstance(node.op, ops.BatchMatMul)
+    a, b = node.inputs
+    if a.data is not None and b.data is None:
+        swapped = ops.BatchMatMul(adj_x=not node.op.adj_y, adj_y=not node.op.adj_x)
+        edit.replace(node.output, _swap_last(edit, edit.variant(node, swapped, [b, a]).output))
+    return None
+
+
+@decomposition(ops.FullyConnected, needs=Needs.FLOAT | Needs.STATIC, on_request=True)
+def dense_layer_as_product(node: Node, edit: Rewriter) -> Declined | None:
+    """x · weightsᵀ + bias"""
+    assert isinstance(node.op, ops.FullyConnected)
+    x, weights, *_ = node.inputs
+    rows = compose.reshape(edit, x, (-1, static_shape(weights)[1]))
+    result = edit(ops.BatchMatMul(adj_y=True), rows, weights)
+    if (bias := node.op.bias_of(node)) or node.op.activation:
+        result = edit(ops.Add(node.op.activation), result, bias or 0)
+    edit.replace(node.output, compose.reshape(edit, result, static_shape(node.output)))
+    return None
+
+
+@decomposition(ops.FullyConnected, needs=Needs.STATIC, on_request=True)
+def reshape_into_rows(node: Node, edit: Rewriter) -> Declined | None:
+    """The layer gets a matrix that is as wide as its weights."""
+    x, weights, *bias = node.inputs
+    width = static_shape(weights)[1]
+    if x.rank != 2 or x.shape[1] != width:
+        rows = _reshape(edit, x, (element_count(x) // width, width))
+        result = edit.variant(node, inputs=[rows, weights, *bias]).output
+        edit.replace(node.output, compose.reshape(edit, result, static_shape(node.output)))
+    return None

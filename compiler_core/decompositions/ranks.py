@@ -7,6 +7,7 @@ from compiler_core import ops
 from compiler_core.decompositions.library import decomposition
 from compiler_core.decompositions.operands import (
     FEW_AXES,
+    quantization_of,
 )
 from compiler_core.ir import (
     Node,
@@ -18,7 +19,7 @@ from compiler_core.ops import compose
 from compiler_core.rewrite import Declined, Rewriter
 
 
-def _along(
+def along_middle_axis(
     edit: Rewriter, op: Op, axis: int, data: Sequence[Value], *others: Operand
 ) -> list[Value]:
     """Applies `op` to the data seen as [before, axis, after], and restores the other axes."""
@@ -37,7 +38,7 @@ def fold_around_axis(node: Node, edit: Rewriter) -> Declined | None:
     """The parts are joined or split as [before, axis, after]."""
     assert isinstance(node.op, ops.Concat | ops.Split)
     if node.inputs[0].rank > FEW_AXES:
-        results = _along(edit, replace(node.op, axis=1), node.op.axis, node.inputs)
+        results = along_middle_axis(edit, replace(node.op, axis=1), node.op.axis, node.inputs)
         for old, new in zip(node.outputs, results, strict=True):
             edit.replace(old, new)
     return None
@@ -48,10 +49,11 @@ def reduce_axis_by_axis(node: Node, edit: Rewriter) -> Declined | None:
     """Each axis is reduced with the tensor seen as [before, axis, after]."""
     assert isinstance(node.op, ops.Reduce)
     (x,), axes = node.inputs, node.op.axes
-    if x.rank <= FEW_AXES or not x.dtype.is_float or not axes:
+    rounds_each_step = isinstance(node.op, ops.Mean) and not x.dtype.is_float
+    if x.rank <= FEW_AXES or rounds_each_step or quantization_of(x) or not axes:
         return None
     for axis in axes:
-        (x,) = _along(edit, replace(node.op, axes=(1,), keep_dims=True), axis, [x])
+        (x,) = along_middle_axis(edit, replace(node.op, axes=(1,), keep_dims=True), axis, [x])
     kept = [
         n for a, n in enumerate(compose.sizes_of(edit, x)) if node.op.keep_dims or a not in axes
     ]
@@ -69,7 +71,7 @@ def pad_axis_by_axis(node: Node, edit: Rewriter) -> Declined | None:
         if paddings.known is None or paddings.known[axis].any() or axis == 0:
             own = edit(ops.Gather(), paddings, edit.ints([axis]))
             margins = edit(ops.Pad(), own, edit.ints([[1, 1], [0, 0]]))
-            (x,) = _along(
+            (x,) = along_middle_axis(
                 edit, node.op, axis, [x], margins if margins.known is None else margins.known, *fill
             )
     edit.replace(node.output, x)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from compiler_core.devices.cpu import xnnpack
 from compiler_core.devices.delegates import predicted
-from compiler_core.devices.gpu.objections import GpuDelegate
+from compiler_core.devices.gpu.objections import predict as predict_for_gpu
 from compiler_core.devices.interface import Device
 from compiler_core.devices.nnapi_delegate import NnapiDelegate
 from compiler_core.devices.old_runtimes.runtime import describe_runtime
@@ -16,7 +16,7 @@ def describe_deployment(module: Module, path: Path, device: Device) -> Deploymen
     """`path` is the file that `module` was written to."""
     delegates = {
         "xnnpack": xnnpack.measure(module, path),
-        "gpu": predicted(module, GpuDelegate()),
+        "gpu": predict_for_gpu(module),
         "nnapi": predicted(module, NnapiDelegate()),
     }
     if own := device.delegation(module, path):

@@ -1,8 +1,8 @@
 """What a device is: where the TFLite file will run."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,7 +11,9 @@ from compiler_core.decompositions.legalizer import Runtime
 from compiler_core.devices.delegates import predicted
 from compiler_core.ir import Module, Node
 from compiler_core.reporting.deployment import Delegation
+from compiler_core.reporting.verification import Float16
 from compiler_core.rewrite import Rule
+from compiler_core.verify.cases import Case
 from compiler_core.verify.findings import Finding
 from compiler_core.verify.running import Kernels, Runner
 from compiler_core.verify.samples import Samples
@@ -26,6 +28,19 @@ class DeviceFile:
     path: Path
     # Runs it on the CPU, where the job has proved it already.
     litert: Runner
+    # By signature, the cases on which the float model agreed with its source.
+    cases: Mapping[str, Sequence[Case]] = field(default_factory=dict)
+    # If the job quantized it: runs that float model on the CPU.
+    unquantized: Runner | None = None
+
+
+@dataclass(frozen=True)
+class Observations:
+    """What running the file on the device showed, besides whether it is right."""
+
+    # Its entry among the report's `deployment.delegates`, in place of a prediction.
+    delegation: Delegation | None = None
+    float16: Float16 | None = None
 
 
 class Device(Runtime):
@@ -45,6 +60,8 @@ class Device(Runtime):
     needs_static_shapes: ClassVar[bool] = False
     # If not, the model computes in int32, and so its int64 inputs and outputs become that.
     has_int64: ClassVar[bool] = True
+    # Those of the environment that its runtime reads. The sandbox passes them on to a job.
+    variables: ClassVar[Sequence[str]] = ()
     # The quantized forms that it computes.
     capabilities: ClassVar[Capabilities] = UNRESTRICTED
     # Its own passes, each a knob, in the order in which they are tried after the general ones.
@@ -65,6 +82,14 @@ class Device(Runtime):
     ) -> list[Finding]:
         """Raises Mismatch. For a quantized file, the reference is that file on the CPU."""
         return verify(module, reference, runner, samples, kernels=[Kernels.BUILTIN])
+
+    def observe(self, runner: Runner) -> Observations:
+        """After `check` has found no fault."""
+        return Observations()
+
+    def files_needed(self) -> list[Path]:
+        """What its runtime reads outside the usual libraries. The sandbox lets a job read it."""
+        return []
 
     def delegation(self, module: Module, path: Path) -> Delegation | None:
         """Its entry among the report's `deployment.delegates`."""

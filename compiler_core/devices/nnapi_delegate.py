@@ -5,7 +5,9 @@ import math
 from collections.abc import Iterator
 
 from compiler_core import ops
+from compiler_core.backends.tflite.versions import operator_version
 from compiler_core.decompositions.legalizer import Objection, Runtime
+from compiler_core.decompositions.operands import quantization_of
 from compiler_core.devices.delegates import (
     NO_KERNEL,
     is_constant,
@@ -28,6 +30,7 @@ _NAMES = """
     UNPACK
 """
 _OPERATORS = frozenset(_NAMES.split())
+_NEWEST_DENSE_VERSION = 5
 
 
 class NnapiDelegate(Runtime):
@@ -43,6 +46,13 @@ def _objections(node: Node) -> Iterator[Objection]:
         yield NO_KERNEL
     yield from shared_objections(node)
     match op:
+        case ops.FullyConnected() if (
+            scales := quantization_of(node.inputs[1])
+        ) and scales.per_channel:
+            yield Objection("Android takes no dense weights with a scale for each channel", ())
+        case ops.FullyConnected() if (version := operator_version(node)) > _NEWEST_DENSE_VERSION:
+            reason = f"it takes it up to version {_NEWEST_DENSE_VERSION}, and this is {version}"
+            yield Objection(reason, ())
         case ops.Reduce() if node.output.rank == 0:
             yield Objection("the result is a scalar", ())
         case ops.Gather() if node.inputs[1].rank == 0 or op.batch_dims:

@@ -1,6 +1,7 @@
 """The devices."""
 
 from compiler_core.devices.cpu.device import Cpu
+from compiler_core.devices.gpu.device import Gpu
 from compiler_core.devices.interface import Device
 
 DEVICES: dict[str, Device] = {}
@@ -12,3 +13,4 @@ def register_device(device: Device) -> None:
 
 
 register_device(Cpu())
+register_device(Gpu())

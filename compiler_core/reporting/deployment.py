@@ -17,6 +17,10 @@ class Delegation(Section):
     method: Literal["measured", "predicted"]
     partitions: int | None = None
     fallbacks: list[Fallback]
+    miscomputed: list[Fallback] = []
+    """Operators that it takes, and is known to compute wrongly."""
+    warning: str | None = None
+    """What to do about those."""
 
 
 class Latency(Section):

@@ -33,6 +33,20 @@ class OverruledReference(Section):
     reason: str
 
 
+class Float16(Section):
+    """Whether the file may run in float16, as a phone's GPU does by default."""
+
+    verdict: Literal["safe", "needs_float32"]
+    reason: str | None
+    inputs: Literal["generated", "samples"]
+    largest_value: float
+    """Of any constant or computed tensor, on those inputs."""
+    ran: bool
+    """Whether the driver has float16. If not, the verdict rests on the ranges alone."""
+    max_error: float | None
+    """Of that run, as a share of an output's peak."""
+
+
 class Verification(Section):
     status: Status
     reason: str | None = None
@@ -45,6 +59,8 @@ class Verification(Section):
     """What ran the artifact."""
     device_runtime: str | None = None
     """What ran it as well, for a device other than the CPU."""
+    float16: Float16 | None = None
+    """For a GPU."""
     kernels: list[str] = []
     tolerance: float | None = None
     max_error: float | None = None

@@ -9,52 +9,40 @@ from compiler_core.isolation import ChildProcess, Crashed
 from compiler_core.verify.running import CannotRun, Kernels, Run, Runner, Tensors
 
 _LAST_LINES = 4
-# In the child, its one runner.
-_hosted: list[Runner] = []
+# In the child, its one object.
+_hosted: list[Any] = []
 
 
-class IsolatedRunner:
-    """A `Runner` that stands for `make(*arguments)`, which is called in the child and must be
-    importable. A crash there is CannotRun here, and the next call gets a new child."""
+class Isolated:
+    """Stands for `make(*arguments)`, which is called in the child and must be importable. A crash
+    there is CannotRun here, and the next call gets a new child."""
 
-    def __init__(self, make: Callable[..., Runner], *arguments: Any) -> None:
+    def __init__(self, make: Callable[..., object], *arguments: Any) -> None:
         self._recipe = (make, arguments)
         self._child: ChildProcess | None = None
         # What the runtime printed during the last call, or while it was made.
         self.output = ""
-        self.name, self.follows_kernels = self._start()
-
-    def run(
-        self,
-        signature: str,
-        calls: Sequence[Tensors],
-        kernels: Kernels,
-        taps: Sequence[str] = (),
-        overrides: Mapping[str, Array] | None = None,
-    ) -> list[Run]:
-        runs: list[Run] = self.call("run", signature, calls, kernels, taps, overrides)
-        return runs
+        self._start()
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """Any method of the runner in the child."""
+        """Any method of the object in the child."""
         if self._child is None:
             self._start()
         return self._in_child(_call_hosted, method, arguments)
 
     def close(self) -> None:
-        """Ends the child now, and not when this runner is collected."""
+        """Ends the child now, and not when this object is collected."""
         if self._child:
             self._child.close()
         self._child = None
 
-    def _start(self) -> tuple[str, bool]:
+    def _start(self) -> None:
         self._child = ChildProcess()
         try:
-            description: tuple[str, bool] = self._in_child(_host, *self._recipe)
+            self._in_child(_host, *self._recipe)
         except Exception:
             self.close()
             raise
-        return description
 
     def _in_child(self, function: Callable[..., Any], *arguments: Any) -> Any:
         child = self._child
@@ -76,9 +64,30 @@ class IsolatedRunner:
         return f"{fault} (it printed: {excerpt(Crashed(last_words))})" if last_words else fault
 
 
-def _host(make: Callable[..., Runner], arguments: Sequence[Any]) -> tuple[str, bool]:
-    _hosted.append(runner := make(*arguments))
-    return runner.name, runner.follows_kernels
+class IsolatedRunner(Isolated):
+    """A `Runner`, where `make` gives one."""
+
+    def __init__(self, make: Callable[..., Runner], *arguments: Any) -> None:
+        super().__init__(make, *arguments)
+        printed = self.output
+        self.name: str = self.call("__getattribute__", "name")
+        self.follows_kernels: bool = self.call("__getattribute__", "follows_kernels")
+        self.output = printed
+
+    def run(
+        self,
+        signature: str,
+        calls: Sequence[Tensors],
+        kernels: Kernels,
+        taps: Sequence[str] = (),
+        overrides: Mapping[str, Array] | None = None,
+    ) -> list[Run]:
+        runs: list[Run] = self.call("run", signature, calls, kernels, taps, overrides)
+        return runs
+
+
+def _host(make: Callable[..., object], arguments: Sequence[Any]) -> None:
+    _hosted.append(make(*arguments))
 
 
 def _call_hosted(method: str, arguments: Sequence[Any]) -> Any:

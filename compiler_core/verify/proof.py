@@ -12,7 +12,7 @@ from compiler_core.reporting.section import StageFailed
 from compiler_core.reporting.verification import OverruledReference, Verification
 from compiler_core.rewrite import Rewrite
 from compiler_core.verify.blame import Replay, blame
-from compiler_core.verify.cases import Mismatch
+from compiler_core.verify.cases import Case, Mismatch
 from compiler_core.verify.compare import TOLERANCE
 from compiler_core.verify.findings import Finding
 from compiler_core.verify.judge import judge
@@ -48,6 +48,8 @@ class Proof:
     verification: Verification
     # The one that judged.
     reference: Runner
+    # By signature, those on which it agreed.
+    cases: dict[str, list[Case]]
 
 
 def prove(
@@ -107,7 +109,7 @@ def prove(
             verification=verdict,
         )
     verdict.status = "unverified" if obstacles else "passed"
-    return Proof(verdict, reference)
+    return Proof(verdict, reference, {f.signature: f.cases for f in judgement})
 
 
 def _must_load(module: Module, source: Source) -> bool:

@@ -5,7 +5,6 @@ from compiler_core import ops
 from compiler_core.backends.tflite import container
 from compiler_core.devices.cpu.device import Cpu
 from compiler_core.devices.facts import describe_deployment
-from compiler_core.devices.knobs import all_passes
 from compiler_core.devices.old_runtimes.releases import first_release, parse_release
 from compiler_core.devices.old_runtimes.runtime import fit_runtime
 from compiler_core.errors import CompileError
@@ -159,7 +158,7 @@ def test_latency_is_measured_on_request(upload):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, set(all_passes())),
+        ({}, {*PASSES, *(r.name for r in Cpu.tunings)}),
         ({"optimization": "none", "knobs": {"fuse_pad": True}}, {"fuse_pad"}),
         ({"targets": ["nnapi"]}, set(PASSES)),
         ({"optimization": "portable", "quantization": {"mode": "int8"}}, set(PASSES)),
@@ -219,22 +218,22 @@ def dropped_axis(n):
     [
         (lambda n: n.linear(), "", "", ""),
         (lambda n: n(ops.Gelu(), vectors(n)), "", "", "no such operator"),
-        (lambda n: n(ops.ArgMax(1), vectors(n)), "no such operator", "no such operator", "int64"),
+        (lambda n: n(ops.ArgMax(1), vectors(n)), "no such operator", "int64", "int64"),
         (lambda n: n(ops.Tanh(), n.input(1, 2, 2, 2, 2)), "", "rank 5", "rank 5"),
         (lambda n: n(ops.Softmax(0.5), vectors(n)), "beta", "beta", ""),
         (lambda n: n(ops.Sum((0, 1)), n.input(2, 2)), "", "", "scalar"),
-        (lambda n: n(ADD, n.input(4, dtype=DType.INT32), np.int32([1])), "int32", "int32", ""),
+        (lambda n: n(ADD, n.input(4, dtype=DType.INT32), np.int32([1])), "int32", "", ""),
         (dropped_axis, "drops an axis", "drops an axis", ""),
-        (lambda n: n(ops.Slice(), n.input(2, 4), n.ints([0, 1]), n.ints([1, 2])), "", "rank 3", ""),
+        (lambda n: n(ops.Slice(), n.input(2, 4), n.ints([0, 1]), n.ints([1, 2])), "", "", ""),
         (lambda n: n(ops.MaxPool2D(window=(1, 1), stride=(2, 2)), image(n)), "1×1", "", ""),
         (lambda n: n(ops.Concat(1), *[vectors(n)] * 6), "too many", "", ""),
         (lambda n: n(ops.Conv2D(), image(n), image(n)), "run time", "", ""),
         (lambda n: n(ops.Gather(1), vectors(n), n.ints(1)), "no such", "vector", "a scalar"),
-        (lambda n: n(ops.Cast(DType.UINT8), vectors(n)), "no such", "does not cast", ""),
+        (lambda n: n(ops.Cast(DType.UINT8), vectors(n)), "no such", "", ""),
         (lambda n: n(MUL, vectors(n), n.input(2, 4)), "", "these ranks", ""),
         (lambda n: n(MUL, image(n), n.input(4, 4, 2)), "", "", ""),
-        (lambda n: n(DIV, integers(n, 4), n.ints([2])), "int32", "int32", "floats only"),
-        (lambda n: n(ops.Add(RELU), integers(n, 4), n.ints([2])), "int32", "int32", "activation"),
+        (lambda n: n(DIV, integers(n, 4), n.ints([2])), "int32", "", "floats only"),
+        (lambda n: n(ops.Add(RELU), integers(n, 4), n.ints([2])), "int32", "", "activation"),
         (lambda n: n(ops.Pad(), image(n), integers(n, 4, 2)), "run time", "run time", "run time"),
         (
             lambda n: n(ops.AveragePool2D(window=(17, 17)), int8(n, 1, 17, 17, 1)),
@@ -244,7 +243,7 @@ def dropped_axis(n):
         ),
         (mirrored, "no such", "the edge", "no such"),
         (cropped, "no such", "no such", "cannot crop"),
-        (selected, "no such", "only scalars", "no such"),
+        (selected, "no such", "constant scalars", "no such"),
     ],
 )
 def test_each_fallback_has_its_reason(tmp_path, build, xnnpack, gpu, nnapi):

@@ -13,7 +13,7 @@ from compiler_core.decompositions.library import LIBRARY, usual_forms
 from compiler_core.devices.cpu.costs import COSTS
 from compiler_core.devices.cpu.device import Cpu
 from compiler_core.devices.delegates import predicted
-from compiler_core.devices.gpu.objections import GpuDelegate
+from compiler_core.devices.gpu.objections import GpuAccelerator
 from compiler_core.devices.knobs import enabled_passes
 from compiler_core.devices.registry import DEVICES
 from compiler_core.errors import CompileError
@@ -96,10 +96,12 @@ def test_the_objections_in_the_report_steer_the_legalizer():
     net, log = Net(), PassLog()
     product = net(ops.Mul(), net.input(2, 3, 4, 5, 6), net.weights(6))
     module = net.module(net(ops.Relu0To1(), net.input(4, 4)), product)
-    printed = {fallback.reason for fallback in predicted(module, GpuDelegate()).fallbacks}
-    legalize(module, [GpuDelegate()], log)
+    printed = {fallback.reason for fallback in predicted(module, GpuAccelerator()).fallbacks}
+    legalize(module, [GpuAccelerator()], log)
     assert {event["reason"] for event in log.events if event["event"] == "rewrote"} == printed
-    assert {fallback.op for fallback in predicted(module, GpuDelegate()).fallbacks} == {"RESHAPE"}
+    assert {fallback.op for fallback in predicted(module, GpuAccelerator()).fallbacks} == {
+        "RESHAPE"
+    }
 
 
 def tunable():

@@ -20,6 +20,7 @@ import numpy
 
 import compiler_core
 import worker
+from compiler_core.devices.registry import DEVICES
 
 # x86-64's number, then AArch64's; None where the architecture lacks the call.
 _DENIED_CALLS = {
@@ -139,6 +140,7 @@ def _installed_code() -> list[str]:
         site.getusersitepackages(),
         str(Path(numpy.__path__[0]).parent),
     ]
+    libraries += (str(path) for device in DEVICES.values() for path in device.files_needed())
     return [*ours, *libraries, sysconfig.get_path("stdlib"), os.path.join(sys.base_prefix, "lib")]
 
 

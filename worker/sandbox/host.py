@@ -16,11 +16,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import worker
+from compiler_core.devices.registry import DEVICES
 from worker.sandbox.confinement import missing_confinement
 from worker.sandbox.protocol import Ending, ProcessExit, Request
 
 # All else in the environment may be a credential.
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME")
+_OF_DEVICES = {name for device in DEVICES.values() for name in device.variables}
 _INHERITED_PREFIXES = ("OPENBLAS_", "OMP_")
 _POLL_SECONDS = 0.1
 _MAX_MESSAGE_BYTES = 2**20
@@ -89,7 +91,7 @@ class Sandbox:
         environment = {
             name: value
             for name, value in os.environ.items()
-            if name in _INHERITED or name.startswith(_INHERITED_PREFIXES)
+            if name in (*_INHERITED, *_OF_DEVICES) or name.startswith(_INHERITED_PREFIXES)
         }
         environment |= {"HOME": str(self._root), "TMPDIR": str(self._root), "PYTHONHASHSEED": "0"}
         # Ours first: the user's PYTHONPATH may have another `worker`.

@@ -1,1 +1,1 @@
-"""LiteRT on a GPU. So far only its objections, from which the report predicts fallbacks."""
+"""LiteRT's GPU accelerator: what it refuses, what it miscomputes, and a check that runs it."""

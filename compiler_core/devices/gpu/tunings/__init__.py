@@ -1,0 +1,1 @@
+"""Passes for the GPU alone, one a file."""
