@@ -72,6 +72,8 @@ def _needs_for_64_bits(module: Module) -> Iterator[str]:
         products: set[Value] = set()
         for node in [*graph.ordered(), graph.sink]:
             wide = [value for value in node.inputs if _is_wide(value)]
+            if isinstance(node.op, ops.Where):
+                yield f"{node} gives nothing else"
             if isinstance(node.op, ops.Opaque) and any(map(_is_wide, (*wide, *node.outputs))):
                 yield f"{node} is passed through as it is"
             if not isinstance(node.op, _SLICES) and max(map(_peak, wide), default=0) > _INT32.max:
