@@ -12,7 +12,7 @@ from compiler_core.ir import (
     Symbol,
     Value,
 )
-from compiler_core.ops.compose import cast
+from compiler_core.ops.compose import cast, int32
 from compiler_core.rewrite import Declined, Rewriter
 
 WIDER = dict.fromkeys(
@@ -92,6 +92,44 @@ def divide_int64(node: Node, edit: Rewriter) -> Declined | None:
     if isinstance(node.op, ops.Div) and node.op.activation:
         quotient = _clamped(edit, quotient, *node.op.activation.bounds)
     edit.replace(node.output, quotient)
+    return None
+
+
+@decomposition(ops.Add, on_request=True)
+def add_int64_by_subtracting(node: Node, edit: Rewriter) -> Declined | None:
+    """a - (0 - b)"""
+    assert isinstance(node.op, ops.Add)
+    a, b = node.inputs
+    if a.dtype is DType.INT64:
+        negated = (
+            edit(ops.Sub(), edit.like(b, 0), b) if b.known is None else edit.constant(-b.known)
+        )
+        edit.rebuild(node, ops.Sub(activation=node.op.activation), [a, negated])
+    return None
+
+
+@decomposition(ops.Mul, on_request=True)
+def multiply_sizes_in_int32(node: Node, edit: Rewriter) -> Declined | None:
+    """A product of tensors' sizes needs no int64."""
+    if node.output.dtype is DType.INT64 and _holds_sizes(node.output):
+        narrow = edit(node.op, *(int32(edit, x) for x in node.inputs))
+        edit.replace(node.output, cast(edit, narrow, DType.INT64))
+    return None
+
+
+@decomposition(ops.Range, on_request=True)
+def count_in_int32(node: Node, edit: Rewriter) -> Declined | None:
+    """start + range(0, limit - start, delta), where only the sum needs int64."""
+    start, limit, delta = node.inputs
+    if start.dtype is not DType.INT64:
+        return None
+    if delta.known is None or abs(delta.known.item()) > _MOST_TIMES:
+        return Declined("its step may be large")
+    from_zero = start.known == 0
+    span = limit if from_zero else edit(ops.Sub(), limit, start)
+    steps = edit(ops.Range(), edit.ints(0), int32(edit, span), int32(edit, delta))
+    steps = cast(edit, steps, DType.INT64)
+    edit.replace(node.output, steps if from_zero else edit(ops.Add(), steps, start))
     return None
 
 

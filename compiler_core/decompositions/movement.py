@@ -10,6 +10,7 @@ from compiler_core.decompositions.operands import (
 from compiler_core.ir import (
     DType,
     Node,
+    Value,
 )
 from compiler_core.ir.costs import element_count
 from compiler_core.ops import compose
@@ -63,6 +64,35 @@ def broadcast_by_multiplying(node: Node, edit: Rewriter) -> Declined | None:
     """x · fill(shape, 1)"""
     x, shape = node.inputs
     edit.replace(node.output, edit(ops.Mul(), x, edit(ops.Fill(), shape, edit.like(x, 1))))
+    return None
+
+
+@decomposition(ops.BroadcastArgs, on_request=True)
+def broadcast_shapes_by_selecting(node: Node, edit: Rewriter) -> Declined | None:
+    """select(a = 1, b, a), with ones before the shorter shape."""
+    (rank,) = static_shape(node.output)
+
+    def lengthened(shape: Value) -> Value:
+        missing = rank - static_shape(shape)[0]
+        return edit(ops.Concat(0), edit.like(shape, [1] * missing), shape) if missing else shape
+
+    a, b = map(lengthened, node.inputs)
+    edit.rebuild(node, ops.Select(), [edit(ops.Equal(), a, edit.like(a, 1)), b, a])
+    return None
+
+
+@decomposition(ops.DynamicUpdateSlice, needs=Needs.UNQUANTIZED, on_request=True)
+def update_by_selecting(node: Node, edit: Rewriter) -> Declined | None:
+    """The box is padded to the whole, and so are ones that mark its place."""
+    x, box, start = node.inputs
+    box_shape = compose.shape_of(edit, box)
+    room = edit(ops.Sub(), compose.shape_of(edit, x), box_shape)
+    before = edit(ops.Maximum(), compose.int32(edit, start), edit.ints(0))
+    before = edit(ops.Minimum(), before, room)
+    margins = edit(ops.Pack(1), before, edit(ops.Sub(), room, before))
+    marks = edit(ops.Pad(), edit(ops.Fill(), box_shape, edit.ints(1)), margins)
+    is_inside = edit(ops.Equal(), marks, edit.ints(1))
+    edit.rebuild(node, ops.Select(), [is_inside, edit(ops.Pad(), box, margins), x])
     return None
 
 

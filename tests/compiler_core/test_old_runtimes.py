@@ -7,7 +7,7 @@ from compiler_core import ops
 from compiler_core.backends.tflite import container
 from compiler_core.devices.old_runtimes.releases import parse_release
 from compiler_core.errors import CompileError
-from tests.helpers import old_runtimes
+from tests.helpers import old_runtimes, onnx_models
 from tests.helpers.compiling import assert_close, compile_file, normal
 from tests.helpers.nets import BATCH, Net, write_module
 from tests.helpers.old_runtimes import Call, faults, forms
@@ -83,6 +83,24 @@ def test_a_job_with_min_runtime_runs_there_and_on_all_later_releases(tmp_path, m
         assert compiled.report["quantization"]["mac_shares"].get("float32", 0) < 0.01
     call = Call.of(compiled.model, inputs, tolerance=0.03)
     assert snr(Call.of(upload, inputs).expected[0], call.expected[0]) > 20
+    assert {r: faults(r, [call]) for r in releases} == {r: [None] for r in releases}
+
+
+DECODER = """
+    length = Shape<start=1>(ids) n = Squeeze(length) end = Add(n, three)
+    places = Range(three, end, one) at = Gather(table, places) tokens = Gather(table, ids)
+    batch = Shape<end=1>(ids) whole = Concat<axis=0>(batch, ones) first = Expand(at, whole)
+    x = Add(tokens, first) steps = Transpose<perm=[1,0,2]>(x)
+    y = GRU<hidden_size=4>(steps, w, r)
+"""
+
+
+def test_positions_and_recurrent_layers_of_open_length_have_older_forms(tmp_path):
+    constants = {"table": normal(99, 4), "w": normal(1, 12, 4), "r": normal(1, 12, 4) / 2}
+    constants |= {"three": np.int64(3), "one": np.int64(1), "ones": np.int64([1, 1])}
+    path = onnx_models.saved(onnx_models.model(DECODER, "int64[b,n] ids", constants), tmp_path)
+    releases = [release for release in RELEASES if parse_release(release) >= (2, 4, 0)]
+    call = Call.of(compile_file(path, min_runtime="2.4").model, [np.int64([[5, -2, 7], [0, 9, 1]])])
     assert {r: faults(r, [call]) for r in releases} == {r: [None] for r in releases}
 
 
