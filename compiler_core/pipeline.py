@@ -267,6 +267,7 @@ class _Compilation:
                 settings.passes,
                 target,
                 source.module,
+                verified.runner,
             )
         except StageFailed as failure:
             unfinished = failure.sections["quantization"]

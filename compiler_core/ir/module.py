@@ -29,6 +29,8 @@ class Signature:
     outputs: dict[str, int]
     # By the names in the inputs' shapes, where an axis may be a formula such as 32 · h.
     size_ranges: dict[Symbol, SizeRange] = field(default_factory=dict, kw_only=True)
+    # The source has float64 tensors, which the graph computes in float32.
+    narrows_float64: bool = field(default=False, kw_only=True)
 
     @staticmethod
     def of(key: str, graph: Graph) -> Signature:

@@ -11,19 +11,28 @@ from compiler_core.ir import Signature, is_static
 from compiler_core.ir.costs import byte_size, macs
 from compiler_core.quantize.input_ranges import input_ranges
 from compiler_core.quantize.trials import Data
-from compiler_core.verify.inputs.maker import typical_inputs
-from compiler_core.verify.running import Tensors
+from compiler_core.verify.inputs.generated import typical_inputs
+from compiler_core.verify.running import CannotRun, Runner, Tensors
 from compiler_core.verify.samples import Samples
 
 _GENERATED_SAMPLES, _GENERATED_IF_SMALL = 12, 60
 _SMALL_WORK = 10**6
 
 
-def data_for(signature: Signature, imported: Signature, samples: Samples | None) -> Data:
+def data_for(
+    signature: Signature, imported: Signature, samples: Samples | None, runner: Runner | None
+) -> Data:
     if samples and samples.covers(signature):
         read = partial(_finite_sets, samples, signature)
         return Data.split(read, samples.count(signature), signature)
-    made = list(islice(typical_inputs(signature), _generated_count(signature)))
+    try:
+        made = list(islice(typical_inputs(signature, runner), _generated_count(signature)))
+    except CannotRun as error:
+        raise CompileError(
+            ErrorCode.UNVERIFIED,
+            f"No valid inputs were found to measure the quantized model on ({error}). Upload "
+            "`samples` that are typical of the model's use.",
+        ) from error
     for name, expected in input_ranges(signature, imported).items():
         for inputs in made:
             inputs[name] = expected.denormalize(inputs[name])

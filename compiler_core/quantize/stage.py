@@ -33,7 +33,7 @@ from compiler_core.reporting.quantization import QuantizationSection
 from compiler_core.reporting.section import StageFailed
 from compiler_core.rewrite import Rule
 from compiler_core.settings.quantization import QuantizationSettings
-from compiler_core.verify.running import CannotRun
+from compiler_core.verify.running import CannotRun, Runner
 from compiler_core.verify.samples import Samples
 
 
@@ -64,15 +64,17 @@ def quantize(
     passes: Sequence[Rule] = (),
     target: Capabilities = UNRESTRICTED,
     imported: Module | None = None,
+    runner: Runner | None = None,
 ) -> tuple[Module, QuantizationSection]:
     """The quantized form of a verified float module, which is left as it is, and its account.
 
     `imported` is the module before the passes, which still shows how it normalizes its inputs.
+    `runner` runs `module`, and so tells which generated inputs are valid.
     With the mode `none`, a quantization-aware module that cannot be converted faithfully comes
     back as it is. A failure is a StageFailed, with the account as far as it got.
     """
     sources = {s.key: s for s in (imported or module).signatures}
-    data = {s.key: data_for(s, sources[s.key], samples) for s in module.signatures}
+    data = {s.key: data_for(s, sources[s.key], samples, runner) for s in module.signatures}
     typical = bool(samples and all(samples.covers(s) for s in module.signatures if s.inputs))
     run = _Quantization(Bench(module, data, scratch), settings, typical, log)
     try:

@@ -12,7 +12,9 @@ from onnx import TensorProto
 
 from compiler_core import ops
 from compiler_core.importers.onnx.building import Build
+from compiler_core.importers.onnx.graphs import nested_nodes
 from compiler_core.importers.onnx.lowerings import LOWERINGS
+from compiler_core.importers.onnx.model import Model
 from compiler_core.importers.onnx.nodes import OnnxNode
 from compiler_core.importers.onnx.outcomes import Tensor
 from compiler_core.importers.onnx.tensors import element_count, to_array
@@ -45,6 +47,17 @@ _SENSITIVE: dict[str, Op] = {
 }
 _ARITHMETIC = _SMOOTH | _SENSITIVE
 _MOVING = ("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
+
+
+def has_doubles(model: Model) -> bool:
+    """Whether an input, a weight or an attribute brings in float64."""
+    if any(x.type.tensor_type.elem_type == TensorProto.DOUBLE for x in model.graph.input):
+        return True
+    if any(array.dtype == np.float64 for array in model.weights.values()):
+        return True
+    bodies = [model.graph.node, *(function.node for function in model.functions.values())]
+    attributes = (a for body in bodies for node in nested_nodes(body) for a in node.attribute)
+    return any((a.i if a.name == "to" else a.t.data_type) == TensorProto.DOUBLE for a in attributes)
 
 
 class Doubles:

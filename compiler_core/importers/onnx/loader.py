@@ -8,7 +8,7 @@ from onnx import TensorProto
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.interface import Found
 from compiler_core.importers.onnx.building import Build
-from compiler_core.importers.onnx.doubles import Doubles
+from compiler_core.importers.onnx.doubles import Doubles, has_doubles
 from compiler_core.importers.onnx.interface import input_types, named_sizes, stated
 from compiler_core.importers.onnx.model import Model, cut, read_model
 from compiler_core.importers.onnx.outcomes import InvalidNode, Refused
@@ -42,7 +42,9 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
         raise CompileError(
             ErrorCode.INVALID_MODEL, f"{error}. Check `input_shapes`, or export the model again."
         ) from error
-    module = Module([Signature.of(SIGNATURE, graph)])
+    signature = Signature.of(SIGNATURE, graph)
+    signature.narrows_float64 = has_doubles(model)
+    module = Module([signature])
     module.drop_unused_nodes()
     read = {name for node in model.graph.node for name in node.input}
     judged = cut(read_for_reference(found.path, model.weights), settings.inputs, settings.outputs)

@@ -50,6 +50,7 @@ def load(archive: Archive, settings: Settings, limits: Limits) -> Source:
     )
     signature = Signature.of(SIGNATURE, graph)
     signature.size_ranges = sizes.ranges()
+    signature.narrows_float64 = any(m.dtype is torch.float64 for m in interface.body.metas.values())
     module = Module([signature])
     module.drop_unused_nodes()
     wanted = {

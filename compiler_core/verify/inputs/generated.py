@@ -3,23 +3,26 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 
 from compiler_core import ops
-from compiler_core.ir import Node
+from compiler_core.ir import Node, Signature
 from compiler_core.verify.cases import Case, Claim
 from compiler_core.verify.inputs import recipes
 from compiler_core.verify.inputs.fitting import Shapes
+from compiler_core.verify.inputs.maker import InputMaker
 from compiler_core.verify.inputs.plan import Plan
 from compiler_core.verify.inputs.recipes import Recipe
 from compiler_core.verify.inputs.roles import compared_numbers, nested_nodes
 from compiler_core.verify.inputs.sizes import Layout
+from compiler_core.verify.running import CannotRun, Kernels, Runner, Tensors
 
 _MAX_SIZES_TRIED = 48
 # Integers that are valid for most uses that we cannot see, such as lengths and divisors.
 _TAME_INTEGERS = ((1, 1), (0, 0))
 # An input with fewer elements needs several draws to reach each side of every threshold.
 _FEW_ELEMENTS, _DRAWS_FOR_FEW = 16, 8
+_MORE_ROWS = 4
 
 
 class GeneratedCases:
@@ -65,6 +68,7 @@ class GeneratedCases:
             if self._plan.affords(usual) or self._plan.lacks_evidence():
                 yield from self._cases(recipe, [usual])
         yield from self._more_draws(usual)
+        yield from self._several_rows(layout)
 
     def _first_case(self) -> tuple[Case, Layout] | None:
         """It finds the usual sizes."""
@@ -112,6 +116,13 @@ class GeneratedCases:
                 return
             yield from self._cases(recipe, [usual], f"draw {draw + 2}")
 
+    def _several_rows(self, layout: Layout) -> Iterator[Case]:
+        """A model that relates its rows to each other, as by distances, shows nothing on one."""
+        shapes = self._sizer.shapes(replace(layout, batch=layout.batch + _MORE_ROWS))
+        if shapes != self._sizer.shapes(layout) and self._plan.lacks_evidence():
+            for recipe in self._first:
+                yield from self._cases(recipe, [shapes], "several rows")
+
     def _cases(
         self, recipe: Recipe, options: Sequence[Shapes], detail: str = "", calls: int = 0
     ) -> Iterator[Case]:
@@ -136,6 +147,25 @@ class GeneratedCases:
         if not has_free_integers or recipe.claim is Claim.NEEDS_64_BITS:
             return [recipe]
         return [recipe, *(replace(recipe, integers=tame) for tame in _TAME_INTEGERS)]
+
+
+def typical_inputs(signature: Signature, runner: Runner | None = None) -> Iterator[Tensors]:
+    """Without end: centred values and fractions in turn, at the likeliest sizes that run."""
+    usual = recipes.CENTRED, recipes.FRACTIONS
+    tamed = [[replace(recipe, integers=tame) for recipe in usual] for tame in _TAME_INTEGERS]
+    maker, refusal = InputMaker(signature), "no sizes suit the open dimensions"
+    for layout in islice(maker.sizer.candidates(), _MAX_SIZES_TRIED):
+        shapes = maker.sizer.shapes(layout)
+        for group in (usual, *tamed):
+            first = [maker.make(recipe, shapes) for recipe in group]
+            try:
+                if runner:
+                    runner.run(signature.key, first, Kernels.XNNPACK)
+            except CannotRun as error:
+                refusal = str(error)
+                continue
+            return chain(first, (maker.make(recipe, shapes) for recipe in cycle(group)))
+    raise CannotRun(refusal)
 
 
 def _has_upper_bound(node: Node) -> bool:

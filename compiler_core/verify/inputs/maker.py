@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from compiler_core.ir import Array, DType, Signature
 from compiler_core.verify.cases import Claim
 from compiler_core.verify.inputs.fitting import Shapes
 from compiler_core.verify.inputs.normalization import input_normalizations
-from compiler_core.verify.inputs.recipes import CENTRED, FRACTIONS, Recipe
+from compiler_core.verify.inputs.recipes import FRACTIONS, Recipe
 from compiler_core.verify.inputs.roles import Role, input_roles
 from compiler_core.verify.inputs.sizes import Sizer
 from compiler_core.verify.running import CannotRun, Tensors
@@ -50,9 +50,12 @@ class InputMaker:
         }
 
     def takes_timestamps(self, name: str, role: Role) -> bool:
-        is_wide = self._inputs[name].dtype in (DType.FLOAT64, DType.INT64)
-        is_bounded = role.index_bound or role.is_mask or role.is_size
-        return is_wide and not is_bounded
+        dtype = self._inputs[name].dtype
+        if role.index_bound or role.is_mask or role.is_size:
+            return False
+        # In float32, the sine of a timestamp is noise in the source too: that is a position.
+        is_position = role.is_angle and not self._signature.narrows_float64
+        return dtype is DType.FLOAT64 or (dtype is DType.INT64 and not is_position)
 
     def indices(self, name: str, bound: int, shape: Sequence[int]) -> Array:
         """The last and the first, and then every other one before any comes again."""
@@ -111,15 +114,3 @@ class InputMaker:
         if mask.ndim:
             mask[..., 0] = True
         return mask
-
-
-def typical_inputs(signature: Signature) -> Iterator[Tensors]:
-    """Without end: centred values and fractions in turn, at the likeliest sizes."""
-    maker = InputMaker(signature)
-    layout = next(maker.sizer.candidates(), None)
-    if layout is None:
-        raise CannotRun("no sizes were found that suit the open dimensions")
-    shapes = maker.sizer.shapes(layout)
-    while True:
-        yield maker.make(CENTRED, shapes)
-        yield maker.make(FRACTIONS, shapes)

@@ -1,6 +1,6 @@
 """What a graph does with each input, and so which values are valid for it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,18 +30,21 @@ class Role:
     is_mask: bool = False
     # It decides how large a tensor is or how long a loop runs, so it has to stay small.
     is_size: bool = False
+    # It leads to a sine or cosine, as a position does.
+    is_angle: bool = False
     # The numbers that it is compared with, as a sample rate is.
     tested_for: tuple[float, ...] = ()
 
 
 def input_roles(signature: Signature, nodes: list[Node], fit: Fit) -> dict[str, Role]:
-    bounds, sizes = _index_bounds(nodes, fit), _size_sources(nodes)
+    bounds, sizes, angles = _index_bounds(nodes, fit), _size_sources(nodes), _angle_sources(nodes)
     return {
         name: Role(
             bounds.get(value),
             bool(lookups(value)),
             _is_mask(name, value),
             value in sizes,
+            value in angles,
             tuple(compared_numbers(_readers(value))) if value.dtype.is_integer else (),
         )
         for name, value in signature.input_values.items()
@@ -67,7 +70,7 @@ def lookups(indices: Value) -> list[Node]:
                 if node.op.axis == 0 and (table.data is not None or table.op == ops.Dequantize()):
                     found[node] = None
             elif node.outputs and _reaches_result(node, position):
-                pending += [result for result in node.outputs if result not in pending]
+                pending += [result for result in _value_results(node) if result not in pending]
     return list(found)
 
 
@@ -118,7 +121,7 @@ def _is_mask(name: str, value: Value) -> bool:
 def _index_bounds(nodes: list[Node], fit: Fit) -> dict[Value, int]:
     bounds: dict[Value, int] = {}
     for node in reversed(nodes):
-        later = [bounds[output] for output in node.outputs if output in bounds]
+        later = [bounds[output] for output in _value_results(node) if output in bounds]
         for position, value in enumerate(node.inputs):
             found = _indexed_sizes(node, position, fit)
             if later and _reaches_result(node, position):
@@ -126,6 +129,13 @@ def _index_bounds(nodes: list[Node], fit: Fit) -> dict[Value, int]:
             if sizes := [size for size in found if isinstance(size, int) and size > 0]:
                 bounds[value] = min(*sizes, bounds.get(value, sizes[0]))
     return bounds
+
+
+def _value_results(node: Node) -> Sequence[Value]:
+    """Its results, without those that say where an element is."""
+    if isinstance(node.op, ops.ArgExtreme | ops.Where):
+        return ()
+    return node.outputs[:1] if isinstance(node.op, ops.TopK) else node.outputs
 
 
 def _reaches_result(node: Node, position: int) -> bool:
@@ -145,6 +155,8 @@ def _bound_before(node: Node, position: int, bound: int, fit: Fit) -> int:
             before = bound - number if isinstance(node.op, ops.Add) else -(-bound // number)
             # Adding the size itself is how a negative index is wrapped.
             return before or bound
+    if isinstance(node.op, ops.Sum | ops.Cumsum):
+        return min(bound, 2)  # It is counted, as a mask is to find positions or the last token.
     return bound
 
 
@@ -186,4 +198,13 @@ def _size_sources(nodes: list[Node]) -> set[Value]:
             if isinstance(node.op, kinds):
                 is_range = isinstance(node.op, ops.Range)
                 sources.update(x for x in node.inputs[first:] if is_range or x.dtype.is_integer)
+    return sources
+
+
+def _angle_sources(nodes: list[Node]) -> set[Value]:
+    sources: set[Value] = set()
+    for node in reversed(nodes):
+        leads_there = not sources.isdisjoint(node.outputs) and not isinstance(node.op, ops.Shape)
+        if leads_there or isinstance(node.op, ops.Sin | ops.Cos):
+            sources.update(node.inputs)
     return sources

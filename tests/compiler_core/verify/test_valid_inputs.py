@@ -76,3 +76,35 @@ def test_the_search_for_sizes_ends_and_asks_for_samples(tmp_path):
 def test_a_divisor_is_not_zero(tmp_path):
     path = saved(tmp_path, "y = Mod(a, b)", "int32[50] a, int32[50] b")
     assert len(shapes(compile_file(path))) >= 4
+
+
+def test_positions_are_no_timestamps_unless_the_source_has_float64(tmp_path):
+    text = "p = Cast<to={}>(x) angles = Mul(p, rates) y = Cos(angles)"
+    rates = np.geomspace(1, 0.01, 8)
+    compile_file(saved(tmp_path, text.format(1), "int64[n,1] x", {"rates": np.float32(rates)}))
+    text = "p = Cast<to=11>(x) r = Cast<to=11>(rates) angles = Mul(p, r) y = Sin(angles)"
+    clock = saved(
+        tmp_path, text, "int64[n,1] x", {"rates": np.float32(rates / 1000)}, outputs="double[n,8] y"
+    )
+    assert "'timestamps'" in refusal(clock, "unverified").error.message
+
+
+def test_lengths_that_sort_a_batch_are_no_indices_into_it(tmp_path):
+    text = """
+        rows = Shape(lengths) sorted, order = TopK(lengths, rows) picked = Gather(x, order)
+        weights = Cast<to=1>(sorted) y = Mul(picked, weights)
+    """
+    compile_file(saved(tmp_path, text, "float[1] x, int64[1] lengths"))
+
+
+def test_a_model_that_relates_its_rows_gets_several(tmp_path):
+    path = save_graph(tmp_path, lambda x: tf.norm(x[:, None] - x[None], axis=-1), (None, 6))
+    assert sum(shape["x0"][0] > 2 for shape in shapes(compile_file(path))) >= 4
+
+
+def test_quantization_without_samples_is_measured_on_inputs_that_run(tmp_path):
+    text = "places = CumSum(kept, axis) rows = Gather(table, places) y = MatMul(rows, w)"
+    constants = {"axis": np.int64(1), "table": normal(12, 64), "w": normal(64, 64)}
+    path = saved(tmp_path, text, "int64[1,n] kept", constants)
+    compiled = compile_file(path, quantization={"mode": "dynamic"})
+    assert compiled.report["quantization"]["status"] == "passed"
