@@ -17,6 +17,8 @@ from compiler_core.backends.nnapi.manual import operator_table
 from compiler_core.devices.knobs import all_passes
 from compiler_core.devices.registry import DEVICES
 from compiler_core.importers.onnx.lowerings import LOWERINGS as ONNX_LOWERINGS
+from compiler_core.importers.pytorch.allowed import DECOMPOSED
+from compiler_core.importers.pytorch.lowerings import LOWERINGS as PYTORCH_LOWERINGS
 from compiler_core.importers.tensorflow.bridge import BRIDGED
 from compiler_core.importers.tensorflow.flatten import FUNCTIONAL
 from compiler_core.importers.tensorflow.lowerings import OPERATORS
@@ -103,6 +105,15 @@ def onnx_operators() -> str:
     return code(sorted(ONNX_LOWERINGS))
 
 
+def pytorch_operators() -> str:
+    names = {name.partition(":")[0] for name in PYTORCH_LOWERINGS}
+    return code(sorted(name for name in names if not name.startswith("prims.")))
+
+
+def decomposed_pytorch_operators() -> str:
+    return code(sorted(DECOMPOSED))
+
+
 def nnapi_operators() -> str:
     return operator_table()
 
@@ -117,6 +128,8 @@ PARTS: dict[str, Callable[[], str]] = {
         tensorflow_operators,
         bridged_operators,
         onnx_operators,
+        pytorch_operators,
+        decomposed_pytorch_operators,
         nnapi_operators,
     )
 }

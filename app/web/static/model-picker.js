@@ -91,7 +91,7 @@ export function modelPicker({ earlier, me, signal, onChange, onInspected }) {
     fill(
       prompt,
       h("strong", "Drop a model here, or choose a file"),
-      h("span.muted", "Keras, ONNX, TFLite, GraphDef, or a SavedModel as zip or tar"),
+      h("span.muted", "PyTorch .pt2, Keras, ONNX, TFLite, GraphDef, or a SavedModel as zip or tar"),
     ),
   );
   signal.addEventListener("abort", release);
