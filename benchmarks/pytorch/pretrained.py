@@ -131,7 +131,8 @@ def main() -> int:
     parser.add_argument("--server", required=True)
     arguments = parser.parse_args()
     with Client(arguments.server) as client, tempfile.TemporaryDirectory() as folder:
-        return int(not all([is_right(client, name, Path(folder)) for name in arguments.names]))
+        verdicts = [is_right(client, name, Path(folder)) for name in arguments.names]
+    return int(not all(verdicts))
 
 
 if __name__ == "__main__":
