@@ -149,3 +149,14 @@ def sum_channels_by_dense_layer(node: Node, edit: Rewriter) -> Declined | None:
     energy = edit(ops.FullyConnected(keep_num_dims=True), edit(ops.Square(), x), band, bias)
     edit.replace(node.output, edit(ops.Mul(), x, edit(ops.Pow(), energy, -op.beta)))
     return None
+
+
+@decomposition(ops.Conv2D, on_request=True)
+def take_stride_first(node: Node, edit: Rewriter) -> Declined | None:
+    """A 1×1 convolution reads only the pixels that a slice with its stride keeps."""
+    assert isinstance(node.op, ops.Conv2D)
+    (x, weights, *bias), (down, across) = node.inputs, node.op.stride
+    if weights.shape[1:3] == (1, 1) and (down, across) != (1, 1):
+        kept = compose.slice_axes(edit, x, {1: slice(0, None, down), 2: slice(0, None, across)})
+        edit.rebuild(node, replace(node.op, stride=(1, 1)), [kept, weights, *bias])
+    return None

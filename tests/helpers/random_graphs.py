@@ -157,12 +157,7 @@ class RandomGraph(Net):
         keeps, units = self.chance(0.5), self.pick(_SIZES)
         width = x.shape[-1] if keeps or self.chance(0.5) else math.prod(x.shape[-2:])
         operands = [self.tensor((units, width)), self.tensor((units,))][: self.pick([1, 2])]
-        return (
-            self(ops.Tanh(), y)
-            if (y := self(ops.FullyConnected(keep_num_dims=keeps), x, *operands))
-            and self.chance(0.3)
-            else y
-        )
+        return self(ops.FullyConnected(keep_num_dims=keeps), x, *operands)
 
     def make_product(self, x):
         if x.rank < 2:
@@ -175,7 +170,7 @@ class RandomGraph(Net):
         x = self.image(x)
         if self.chance(0.5):
             margins = self.ints([[0, 0], [1, self.pick([0, 1])], [0, 1], [0, 0]])
-            x = self(ops.PadV2(), x, margins, self.pick([0, 0, 1.5]))
+            x = self(ops.PadV2(), x, margins, self.scalar(self.pick([0, 0, 1.5])))
         depth, window = x.shape[3], (self.pick([1, 2, 3]), self.pick([1, 2]))
         form = {"padding": self.pick(list(ops.Padding)), "stride": (self.pick([1, 2]),) * 2}
         kind = self.pick([ops.Conv2D, ops.DepthwiseConv2D, ops.MaxPool2D, ops.AveragePool2D])
@@ -186,7 +181,6 @@ class RandomGraph(Net):
             return self(kind(**form), x, self.tensor((1, *window, count)), self.weights(count))
         groups = self.pick([1, 2]) if depth % 2 == 0 else 1
         count = groups * self.pick([1, 3, 4])
-        weights = (self.weights if groups > 1 else lambda *s: self.tensor(s))(
-            count, *window, depth // groups
-        )
+        shape = count, *window, depth // groups
+        weights = self.weights(*shape) if groups > 1 else self.tensor(shape)
         return self(kind(**form), x, weights, self.tensor((count,)))

@@ -1,6 +1,7 @@
 """LiteRT's GPU accelerator, as a child process holds it: it aborts on some files."""
 
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from compiler_core.verify.running import CannotRun, Tensors
 class Accelerator:
     def __init__(self, manifests: str) -> None:
         os.environ.update(dict.fromkeys(VARIABLES, manifests))
-        os.environ["MESA_SHADER_CACHE_DISABLE"] = "true"
+        # Lavapipe keeps its memory in a file, and a job may write to its own folder alone.
+        os.environ.update(XDG_RUNTIME_DIR=tempfile.gettempdir(), MESA_SHADER_CACHE_DISABLE="true")
         self._models: dict[tuple[Path, bool], Any] = {}
 
     def load(self, path: Path, in_float16: bool) -> None:

@@ -13,6 +13,7 @@ from compiler_core.ir.costs import macs
 from compiler_core.verify.cases import Case, Claim, Context, Mismatch, Trial
 from compiler_core.verify.evidence import Evidence
 from compiler_core.verify.findings import Finding
+from compiler_core.verify.inputs.plan import has_state
 from compiler_core.verify.judge import judge
 from compiler_core.verify.pair import Pair
 from compiler_core.verify.running import CannotRun, Kernels, Runner
@@ -43,6 +44,8 @@ def check_on_gpu(runner: GpuRunner, reference: Runner) -> list[Finding]:
 
 
 def affordable_cases(signature: Signature) -> int:
+    if has_state(Module([signature])):  # Each case loads the file anew.
+        return _FEWEST_CASES
     effort = sum(macs(node) + _KERNEL_EFFORT for node in signature.graph)
     return min(max(_EFFORT // max(effort, 1), _FEWEST_CASES), _MOST_CASES)
 

@@ -21,7 +21,7 @@ from compiler_core.decompositions import (
     stand_ins,
 )
 from compiler_core.decompositions.legalizer import Objection
-from compiler_core.decompositions.operands import FEW_AXES, aligned
+from compiler_core.decompositions.operands import FEW_AXES, aligned, quantization_of
 from compiler_core.devices.delegates import is_constant
 from compiler_core.devices.gpu.images import as_image, fixed_shape
 from compiler_core.devices.gpu.merges import wrong_merge
@@ -139,6 +139,10 @@ def _of_a_layer(node: Node, op: ops.Linear) -> Iterator[Objection]:
     if isinstance(op, ops.DepthwiseConv2D) and _has_faulty_multiplier(x, weights):
         reason = "it mixes up the weights of this depth multiplier"
         yield Objection(reason, [layers.repeat_channels_first])
+    is_pointwise = isinstance(op, ops.Conv2D) and weights.shape[1:3] == (1, 1)
+    if is_pointwise and quantization_of(weights) and x.shape[1:3] != node.output.shape[1:3]:
+        reason = "it ignores the stride of a 1×1 convolution with quantized weights"
+        yield Objection(reason, [layers.take_stride_first])
     if isinstance(op, ops.Conv2D) and x.shape[3] != weights.shape[3] and not is_constant(weights):
         yield Objection("it ignores the groups of computed weights", ())
 
