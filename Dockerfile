@@ -1,4 +1,7 @@
 FROM python:3.11-slim
+# A software Vulkan driver, on which jobs for the GPU are checked: see docs/gpu.md.
+RUN apt-get update && apt-get install -y --no-install-recommends chromium-common libvulkan1 \
+    && rm -r /var/lib/apt/lists/*
 # Where pip finds PyTorch's CPU build: see docs/pytorch.md.
 ARG PIP_EXTRA_INDEX_URL
 # The sources are mounted, not copied, so that they add no layer.

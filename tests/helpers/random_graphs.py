@@ -130,9 +130,9 @@ class RandomGraph(Net):
         if self.chance(0.2):
             mirror = ops.MirrorPad(self.pick(list(ops.Mirror)))
             return self(mirror, x, np.minimum(margins, np.int32(x.shape)[:, None] - 1))
-        return (
-            self(ops.PadV2(), x, margins, 1.5) if self.chance(0.3) else self(ops.Pad(), x, margins)
-        )
+        if self.chance(0.3):
+            return self(ops.PadV2(), x, margins, self.scalar(1.5))
+        return self(ops.Pad(), x, margins)
 
     def make_tiling(self, x):
         return (

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from compiler_core.backends.capabilities import Capabilities, Feature
 from compiler_core.devices.gpu import driver
 from compiler_core.devices.gpu.objections import GpuAccelerator
 from compiler_core.devices.gpu.refusals import KERNELS
@@ -10,7 +11,7 @@ from compiler_core.devices.gpu.tunings.limit_masks_for_float16 import limit_mask
 from compiler_core.devices.gpu.tunings.scale_norms_for_float16 import scale_norms_for_float16
 from compiler_core.devices.gpu.tunings.straighten_control_flow import straighten_control_flow
 from compiler_core.devices.interface import Device, DeviceFile, Observations
-from compiler_core.ir import Module, Node
+from compiler_core.ir import DType, Module, Node
 from compiler_core.verify.findings import Finding
 from compiler_core.verify.running import Runner
 from compiler_core.verify.samples import Samples
@@ -23,6 +24,16 @@ class Gpu(GpuAccelerator, Device):
     name, title = "gpu", "GPU"
     operators = KERNELS
     variables = driver.VARIABLES
+    capabilities = Capabilities(
+        frozenset(
+            {
+                Feature.PER_CHANNEL_DEQUANTIZE,
+                Feature.PER_CHANNEL_HYBRID_DENSE,
+                Feature.INT8_TO_INT16,
+            }
+        ),
+        frozenset((name, DType.INT16) for name in KERNELS),
+    )
     needs_static_shapes, has_int64 = True, False
     integer_tunings = (straighten_control_flow,)
     tunings = (*integer_tunings, scale_norms_for_float16, limit_masks_for_float16)

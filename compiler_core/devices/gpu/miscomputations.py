@@ -92,6 +92,11 @@ def _faults(node: Node) -> Iterator[Objection]:
             yield Objection(reason, [indexing.pad_before_top_k])
         case ops.DynamicUpdateSlice() if x.rank < FEW_AXES:
             yield Objection("it writes along the wrong axes", [four_axes.update_on_four_axes])
+        case ops.Split() | ops.SplitV() | ops.Unpack() if quantization_of(x) and not all(
+            y.uses for y in node.outputs
+        ):
+            reason = "it crashes on a quantized part that nothing reads"
+            yield Objection(reason, [indexing.split_by_slicing])
         case ops.Split() | ops.SplitV() | ops.Unpack() if _is_rejoined(node):
             reason = "it drops a sum or a join of all the parts of one split"
             yield Objection(reason, [indexing.split_by_slicing])

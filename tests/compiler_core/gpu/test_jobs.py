@@ -80,12 +80,14 @@ def test_a_file_that_is_wrong_there_never_succeeds(tmp_path, monkeypatch, mode):
 
 @needs_driver
 def test_an_int8_file_is_as_near_to_the_float_model_as_on_the_cpu(tmp_path):
-    def build(n):
-        return n(
-            ops.Conv2D(activation=ops.Activation.RELU), n.x(1, 6, 6, 3), n.c(8, 3, 3, 3), n.c(8)
-        )
+    """The stride would be ignored, and the part that nothing reads would crash it."""
 
-    quantization = {"mode": "int8", "io_type": "int8"}
+    def build(n):
+        y = n(ops.Conv2D(stride=(2, 2)), n.x(1, 6, 6, 3), n.c(12, 1, 1, 3), n.c(12))
+        first, _, last = n.parts(ops.Split(3, 3), y)
+        return n(ops.Add(), n(ops.Relu(), first), n(ops.Relu6(), last))
+
+    quantization = {"mode": "int8", "io_type": "int8", "min_snr_db": 0}
     samples = {"x0": normal(20, 6, 6, 3)}
     compiled = compile_file(
         upload(tmp_path, build), samples, device="gpu", quantization=quantization

@@ -8,7 +8,7 @@ const DELEGATES = { xnnpack: "XNNPACK", gpu: "GPU delegate", nnapi: "NNAPI deleg
 export function deploymentSection(deployment) {
   if (!deployment) return null;
   const { oldest_runtime: oldest, oldest_runtime_set_by: newest, delegates, latency } = deployment;
-  const delegate = ([name, { method, fallbacks }]) =>
+  const delegate = ([name, { method, fallbacks, miscomputed, warning }]) =>
     h(
       "div.delegate",
       h(
@@ -19,6 +19,7 @@ export function deploymentSection(deployment) {
           : badge("no fallbacks", "good"),
       ),
       fallbacks.length > 0 && refusals(fallbacks),
+      warning && [h("p", badge("wrong results", "bad"), " ", prose(warning)), refusals(miscomputed)],
     );
   return section(
     "Deployment",

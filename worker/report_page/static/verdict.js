@@ -55,7 +55,7 @@ function success({ verification, quantization }) {
     const why = `${verification.reason ?? ""} The setting \`allow_unverified\` let the job succeed.`;
     return banner("warn", "Compiled, but not verified", h("p.cause", prose(why)));
   }
-  const signatures = verification.signatures;
+  const { signatures, float16 } = verification;
   const cases = signatures.reduce((sum, signature) => sum + signature.cases.length, 0);
   const origins = new Set(signatures.map((s) => (s.inputs === "samples" ? "sample" : "generated")));
   const outputs = quantization?.status === "passed" ? quantization.outputs : [];
@@ -70,15 +70,22 @@ function success({ verification, quantization }) {
     "good",
     `Verified against ${verification.reference}`,
     h("p", explanation),
+    float16?.reason && h("p.cause", prose(`On a phone's GPU it needs float32: ${float16.reason}.`)),
     facts([
       [outputs.length ? "Largest float error" : "Largest error", error(verification.max_error)],
       ["Allowed", `${error(verification.tolerance)} of the peak`],
       ["Tested on", plural(cases, `${[...origins].join(" or ")} case`)],
       ["Kernels", verification.kernels.join(", ")],
+      ["In float16", float16 ? inFloat16(float16) : null],
       ["Quantized signal to noise", lowest("snr_db", decibels)],
       ["Top-1 agreement", lowest("top1_agreement", percent)],
     ]),
   );
+}
+
+function inFloat16({ verdict, ran }) {
+  if (verdict !== "safe") return "needs float32";
+  return ran ? "safe, by a run" : "safe, by its ranges";
 }
 
 function gate({ gate: name, limit, actual, passed }) {
