@@ -1,4 +1,4 @@
-"""What the accelerator miscomputes or refuses, shown on the accelerator, and the way around each."""
+"""What the accelerator miscomputes or refuses, shown on it, and the way around each."""
 
 import numpy as np
 import pytest

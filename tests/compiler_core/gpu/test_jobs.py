@@ -32,7 +32,8 @@ def gpu_entry(compiled):
 @needs_driver
 def test_an_encoder_runs_wholly_on_the_gpu_and_suits_float16(tmp_path):
     text = """
-        e = Gather(table, ids)  h = LayerNormalization(e, gain)  k = Transpose <perm = [0, 2, 1]> (h)
+        e = Gather(table, ids)  h = LayerNormalization(e, gain)
+        k = Transpose <perm = [0, 2, 1]> (h)
         s = MatMul(h, k)  m = Cast <to = 1> (mask)  hidden = Sub(one, m)  bias = Mul(hidden, low)
         z = Add(s, bias)  p = Softmax(z)  y = MatMul(p, h)
     """
