@@ -18,7 +18,7 @@ from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.devices.checking import check_on_device
 from compiler_core.devices.cpu.latency import measure_latency
 from compiler_core.devices.facts import describe_deployment
-from compiler_core.devices.interface import Device, DeviceFile, Observations
+from compiler_core.devices.interface import Device, DeviceFile, MemoryRequest, Observations
 from compiler_core.devices.old_runtimes.quantized_forms import capabilities_of
 from compiler_core.devices.old_runtimes.runtime import fit_runtime, refuse_if_too_large
 from compiler_core.devices.registry import DEVICES
@@ -28,6 +28,7 @@ from compiler_core.importers.source import Source
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Module
 from compiler_core.quantize import stage as quantization
+from compiler_core.reporting.deployment import Memory
 from compiler_core.reporting.model import Figures, describe_interface, measure
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.reporting.quantization import QuantizationSection
@@ -90,6 +91,7 @@ class _Program:
     path: Path
     runner: LiteRtRunner
     figures: Figures
+    memory: Memory | None
 
 
 @dataclass
@@ -126,7 +128,7 @@ class _Compilation:
             self.report.rewrites = dict(Counter(rewrite.rule for rewrite in history))
         quantizes = quantization.is_wanted(module, self.settings.quantization)
         with self._stage("emit"):
-            program = self._fit(module)
+            program = self._fit(module, is_final=not quantizes)
             if not quantizes:
                 self._write_outputs(module, program)
         with self._stage("verify"):
@@ -176,22 +178,29 @@ class _Compilation:
         protect_shared_weights(module, passes)
         return module, run_rules(module, passes, log, stop_after=stop_after)
 
-    def _fit(self, module: Module) -> _Program:
+    def _fit(self, module: Module, is_final: bool = True) -> _Program:
         """`module` is left as it is, for the backends."""
         fitted, path = module.clone(), self.scratch / _PROGRAM
         if path.exists():
             path = self.scratch / _QUANTIZED
         fit_runtime(fitted, self.settings.min_runtime, self.log, self.device)
+        memory = None
+        if is_final:
+            request = MemoryRequest(self.settings.gates.max_arena_bytes, self.settings.plan_arena)
+            arranged = self.device.fit_memory(fitted, request, self.scratch, self.log)
+            fitted, memory = arranged.module, arranged.memory
+            self.report.notes += arranged.notes
         runner = write_legalized(fitted, path)
         self.report.after = measure(fitted, path.stat().st_size)
         self.report.interface = describe_interface(fitted)
-        return _Program(fitted, path, runner, self.report.after)
+        return _Program(fitted, path, runner, self.report.after, memory)
 
     def _write_outputs(self, module: Module, program: _Program) -> None:
         for backend in self.settings.backends:
             own_settings = getattr(self.settings, backend.name) if backend.settings_type else None
             path = self.scratch / backend.file_name
-            artifact = backend.write(Order(module, program.path, own_settings, self.log), path)
+            order = Order(module, program.path, own_settings, self.log, program.memory)
+            artifact = backend.write(order, path)
             self.outputs.append(Output(backend, artifact, path))
             self.report.notes += artifact.notes
             if backend.section_type:
@@ -229,7 +238,7 @@ class _Compilation:
         samples: Samples | None,
         unquantized: Runner | None = None,
     ) -> None:
-        file = DeviceFile(program.module, program.path, program.runner)
+        file = DeviceFile(program.module, program.path, program.runner, program.memory)
         file = replace(file, cases=self.cases, unquantized=unquantized)
         so_far = self.report.verification
         self.report.verification, self.observed = check_on_device(
@@ -260,7 +269,7 @@ class _Compilation:
         try:
             module, section = quantization.quantize(
                 verified.module,
-                settings.quantization,
+                settings.quantization_in_force,
                 samples,
                 self.log,
                 self.scratch,
@@ -299,7 +308,7 @@ class _Compilation:
     ) -> None:
         refuse_if_too_large(program.path, self.settings.min_runtime)
         deployment = describe_deployment(program.module, program.path, self.device)
-        self.report.deployment = deployment
+        deployment.memory, self.report.deployment = program.memory, deployment
         if self.observed.delegation:
             deployment.delegates[self.device.name] = self.observed.delegation
         if self.settings.measure_latency:

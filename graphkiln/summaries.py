@@ -25,6 +25,8 @@ def summarize_report(report: dict[str, Any]) -> list[Block]:
     lines += _on_the_gpu(report)
     if quantization := report.get("quantization"):
         lines += _quantization(quantization)
+    if memory := (report.get("deployment") or {}).get("memory"):
+        lines.append(_memory(memory))
     lines += [
         f"Dropped the signature {key!r}. {why}" for key, why in report["dropped_signatures"].items()
     ]
@@ -44,6 +46,13 @@ def _on_the_gpu(report: dict[str, Any]) -> list[str]:
         else:
             lines.append(f"It NEEDS FLOAT32 on a phone's GPU: {float16['reason']}.")
     return lines
+
+
+def _memory(memory: dict[str, Any]) -> str:
+    line = f"Arena: {memory['arena_bytes']:,} bytes. Flash: {memory['flash_bytes']:,} bytes."
+    if memory["patched"]:
+        line += f" Computing in patches adds {memory['added_macs']:,} MACs."
+    return line
 
 
 def _quantization(section: dict[str, Any]) -> list[str]:

@@ -30,6 +30,11 @@ from graphkiln.sources import model_path
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="A JSON, YAML or TOML file of settings.",
 )
+@click.option(
+    "--device",
+    metavar="NAME",
+    help="Where will it run: cpu, gpu or microcontroller?  [default: cpu]",
+)
 @click.option("--knob", "knobs", multiple=True, metavar="NAME=VALUE", help="Turn a pass on or off.")
 @click.option("--target", "targets", multiple=True, help="An artifact to make.  [default: tflite]")
 @click.option(
@@ -47,6 +52,7 @@ def compile_command(
     model: Path,
     output: Path,
     settings_file: Path | None,
+    device: str | None,
     knobs: tuple[str, ...],
     targets: tuple[str, ...],
     samples: Path | None,
@@ -60,6 +66,8 @@ def compile_command(
 ) -> None:
     """Compile MODEL, a file or a folder. Exits with 1 if the job fails."""
     settings, named = _gather_settings(settings_file, knobs, targets), _gather_labels(labels)
+    if device:
+        settings["device"] = device
     pixels = Pixels(mean, scale, std, bgr)
     with explaining_failure():
         _check_output(OutputFolder(output), model)

@@ -30,6 +30,8 @@ class Capabilities:
     missing_features: frozenset[Feature] = frozenset()
     # By TFLite's name for the operator.
     missing_kernels: frozenset[tuple[str, DType]] = frozenset()
+    # It has these, but they are to be used only where the accuracy needs them.
+    costly_features: frozenset[Feature] = frozenset()
 
     def has(self, feature: Feature) -> bool:
         return feature not in self.missing_features
@@ -42,6 +44,7 @@ class Capabilities:
         return Capabilities(
             self.missing_features | other.missing_features,
             self.missing_kernels | other.missing_kernels,
+            self.costly_features | other.costly_features,
         )
 
 

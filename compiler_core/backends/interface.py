@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from compiler_core.backends.capabilities import UNRESTRICTED, Capabilities
 from compiler_core.ir import Module
+from compiler_core.reporting.deployment import Memory
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.reporting.section import Section
 from compiler_core.strict import StrictModel
@@ -26,6 +27,8 @@ class Order:
     # An instance of the backend's `settings_type`, if it has one.
     settings: Any
     log: PassLog
+    # What that file needs, on a device that has an arena.
+    memory: Memory | None = None
 
 
 class Artifact:
@@ -58,6 +61,8 @@ class Backend(ABC):
     section_type: ClassVar[type[Section] | None] = None
     # The quantized forms that it computes.
     capabilities: ClassVar[Capabilities] = UNRESTRICTED
+    # The only device that it is for, if there is one.
+    device: ClassVar[str | None] = None
     # Whether it runs on the device's own kernels, which the device's tunings are for.
     uses_device_kernels: ClassVar[bool] = True
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import create_model
 
+from compiler_core.backends.c_source.backend import CBackend
 from compiler_core.backends.interface import Backend
 from compiler_core.backends.nnapi.backend import NnapiBackend
 from compiler_core.backends.tflite.backend import TfliteBackend
@@ -34,3 +35,4 @@ def _with_sections(backends: tuple[Backend, ...]) -> type[Report]:
 
 register_backend(TfliteBackend())
 register_backend(NnapiBackend())
+register_backend(CBackend())

@@ -67,6 +67,22 @@ def loop_recurrence(node: Node, edit: Rewriter) -> Declined | None:
 
 
 @decomposition(ops.Recurrent, on_request=True)
+def loop_recurrence_in_little_memory(node: Node, edit: Rewriter) -> Declined | None:
+    """As `loop_recurrence`, but each step multiplies its own input by the weights."""
+    assert isinstance(node.op, ops.Recurrent)
+    keeps_steps = bool(node.outputs[0].uses)
+    results = recurrent.looped(edit, node.op, node.inputs, keeps_steps, projects_ahead=False)
+    _replace_all(edit, node, results)
+    return None
+
+
+@decomposition(ops.Recurrent, on_request=True)
+def unroll_single_step(node: Node, edit: Rewriter) -> Declined | None:
+    """One step needs no loop."""
+    return unroll_recurrence.apply(node, edit) if node.inputs[0].shape[0] == 1 else None
+
+
+@decomposition(ops.Recurrent, on_request=True)
 def unroll_recurrence(node: Node, edit: Rewriter) -> Declined | None:
     """One cell for each step."""
     assert isinstance(node.op, ops.Recurrent)

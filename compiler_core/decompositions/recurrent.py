@@ -16,11 +16,17 @@ from compiler_core.ops import compose
 @dataclass(frozen=True)
 class _Layer:
     op: ops.Recurrent
-    # The input's share of the gates: [steps, batch, gates · units].
-    shares: Value
+    x: Value
+    # These make the input's share of the gates.
+    input_weights: Value
+    input_bias: Value
     states: list[Value]
     # What every step reads: the cell's weights, and then the lengths as a column, if any.
     shared: list[Value]
+
+    def shares(self, build: Builder) -> Value:
+        """Of all steps: [steps, batch, gates · units]."""
+        return _share(build, self.x, self.input_weights, self.input_bias)
 
     def step(
         self, build: Builder, time: Value, x: Value, old: Sequence[Value], shared: Sequence[Value]
@@ -47,17 +53,20 @@ def _layer(build: Builder, op: ops.Recurrent, inputs: Sequence[Value]) -> _Layer
         shared += build.node(ops.Split(0, 3), [given.peepholes]).outputs
     if given.lengths is not None:
         shared.append(build(ops.ExpandDims(1), given.lengths))
-    shares = build(ops.Add(), project(build, given.x, given.input_weights), bias)
-    return _Layer(op, shares, list(given.states), shared)
+    return _Layer(op, given.x, given.input_weights, bias, list(given.states), shared)
+
+
+def _share(build: Builder, x: Value, weights: Value, bias: Value) -> Value:
+    return build(ops.Add(), project(build, x, weights), bias)
 
 
 def unrolled(build: Builder, op: ops.Recurrent, inputs: Sequence[Value], steps: int) -> list[Value]:
     """The operator's results, with no control flow. `steps` is the input's length."""
     layer = _layer(build, op, inputs)
     if steps == 1:
-        items = [build(ops.Squeeze((0,)), layer.shares)]
+        items = [build(ops.Squeeze((0,)), layer.shares(build))]
     else:
-        items = list(build.node(ops.Unpack(0, steps), [layer.shares]).outputs)
+        items = list(build.node(ops.Unpack(0, steps), [layer.shares(build)]).outputs)
     outputs, states = list(items), layer.states
     for at in reversed(range(steps)) if op.backwards else range(steps):
         outputs[at], *states = layer.step(build, build.ints(at), items[at], states, layer.shared)
@@ -65,20 +74,33 @@ def unrolled(build: Builder, op: ops.Recurrent, inputs: Sequence[Value], steps: 
 
 
 def looped(
-    build: Builder, op: ops.Recurrent, inputs: Sequence[Value], gives_outputs: bool
+    build: Builder,
+    op: ops.Recurrent,
+    inputs: Sequence[Value],
+    gives_outputs: bool,
+    projects_ahead: bool = True,
 ) -> list[Value | None]:
-    """The operator's results, by way of WHILE. The steps' outputs are None unless asked for."""
+    """The operator's results, by way of WHILE. The steps' outputs are None unless asked for.
+
+    One product for all steps is faster than one in each, but its result must be held whole.
+    """
     layer = _layer(build, op, inputs)
+    sequence = layer.shares(build) if projects_ahead else layer.x
+    projection = [] if projects_ahead else [layer.input_weights, layer.input_bias]
 
     def body(inner: Builder, carried: list[Value], views: list[Value]) -> list[Value]:
-        (number, *old), (shares, last, *shared) = carried, views
+        (number, *old), (items, last, *shared) = carried, views
         time = inner(ops.Sub(), last, number) if op.backwards else number
-        output, *new = layer.step(inner, time, inner(ops.Gather(), shares, time), old, shared)
+        item = inner(ops.Gather(), items, time)
+        if projection:
+            weights, bias, *shared = shared
+            item = _share(inner, item, weights, bias)
+        output, *new = layer.step(inner, time, item, old, shared)
         return [*new, output] if gives_outputs else new
 
-    steps = compose.size_of(build, layer.shares, 0)
+    steps = compose.size_of(build, sequence, 0)
     count = compose.scalar(build, steps)
-    views = [layer.shares, build(ops.Sub(), count, 1), *layer.shared]
+    views = [sequence, build(ops.Sub(), count, 1), *projection, *layer.shared]
     if not gives_outputs:
         return [None, *counted_loop(build, count, layer.states, views, body)]
     *states, outputs = stacking_loop(build, steps, layer.states, views, body)

@@ -10,7 +10,8 @@ from compiler_core.backends.capabilities import UNRESTRICTED, Capabilities
 from compiler_core.decompositions.legalizer import Runtime
 from compiler_core.devices.delegates import predicted
 from compiler_core.ir import Module, Node
-from compiler_core.reporting.deployment import Delegation
+from compiler_core.reporting.deployment import Delegation, Memory
+from compiler_core.reporting.passlog import PassLog
 from compiler_core.reporting.verification import Float16
 from compiler_core.rewrite import Rule
 from compiler_core.verify.cases import Case
@@ -28,6 +29,8 @@ class DeviceFile:
     path: Path
     # Runs it on the CPU, where the job has proved it already.
     litert: Runner
+    # What `Device.fit_memory` measured.
+    memory: Memory | None = None
     # By signature, the cases on which the float model agreed with its source.
     cases: Mapping[str, Sequence[Case]] = field(default_factory=dict)
     # If the job quantized it: runs that float model on the CPU.
@@ -41,6 +44,22 @@ class Observations:
     # Its entry among the report's `deployment.delegates`, in place of a prediction.
     delegation: Delegation | None = None
     float16: Float16 | None = None
+
+
+@dataclass(frozen=True)
+class MemoryRequest:
+    # In bytes.
+    limit: int | None
+    # Whether the file may hold a plan of the memory.
+    may_plan: bool
+
+
+@dataclass(frozen=True)
+class Fitted:
+    module: Module
+    memory: Memory | None = None
+    # What a user should hear even without opening the report.
+    notes: Sequence[str] = ()
 
 
 class Device(Runtime):
@@ -62,6 +81,16 @@ class Device(Runtime):
     has_int64: ClassVar[bool] = True
     # Those of the environment that its runtime reads. The sandbox passes them on to a job.
     variables: ClassVar[Sequence[str]] = ()
+    # If not, it can call only a model's first signature, and the others are dropped.
+    has_signatures: ClassVar[bool] = True
+    # If not, importers keep a loop of few rounds as a loop.
+    unrolls_loops: ClassVar[bool] = True
+    # Whether `fit_memory` measures an arena, which `gates.max_arena_bytes` limits.
+    has_arena: ClassVar[bool] = False
+    # The values of `quantization.mode` that it can run; None for all.
+    quantization_modes: ClassVar[Collection[str] | None] = None
+    # If so, the mode `int8` leaves nothing in float or int16, unless the settings allow that.
+    prefers_strict_int8: ClassVar[bool] = False
     # The quantized forms that it computes.
     capabilities: ClassVar[Capabilities] = UNRESTRICTED
     # Its own passes, each a knob, in the order in which they are tried after the general ones.
@@ -72,6 +101,13 @@ class Device(Runtime):
     @abstractmethod
     def cost(self, nodes: Sequence[Node]) -> float:
         """In a unit of its own, and from tables alone: the same job must give the same bytes."""
+
+    def fit_memory(
+        self, module: Module, request: MemoryRequest, scratch: Path, log: PassLog
+    ) -> Fitted:
+        """The last step before the final file is written: the module, arranged to keep within the
+        limit if that can be done, and what it then needs."""
+        return Fitted(module)
 
     @abstractmethod
     def runner(self, file: DeviceFile) -> Runner:

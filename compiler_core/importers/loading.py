@@ -22,6 +22,8 @@ def load_source(upload: Path, settings: Settings, limits: Limits, scratch: Path)
     device = DEVICES[settings.device]
     load = _load_with_static_shapes if device.needs_static_shapes else found.importer.load
     source = apply_layouts(load(found, settings, limits, scratch), settings.layouts)
+    if not device.has_signatures:
+        _keep_first_signature(source, settings, device.title)
     if not device.has_int64:
         source = narrow_to_int32(source, device.title)
     keys = [signature.key for signature in source.module.signatures]
@@ -33,6 +35,21 @@ def load_source(upload: Path, settings: Settings, limits: Limits, scratch: Path)
         )
     trace_transposes(source.module)
     return source
+
+
+def _keep_first_signature(source: Source, settings: Settings, device: str) -> None:
+    module, reason = source.module, f"the {device} can call only one signature"
+    if len(settings.signatures or ()) > 1:
+        raise CompileError(ErrorCode.INVALID_SETTINGS, f"List one of `signatures`: {reason}.")
+    if others := module.signatures[1:]:
+        if module.pinned_graphs:
+            raise CompileError(
+                ErrorCode.UNSUPPORTED_MODEL,
+                f"The file has {len(module.signatures)} signatures, but {reason}. Upload the "
+                "model that it was made from.",
+            )
+        source.dropped_signatures |= {signature.key: reason for signature in others}
+        del module.signatures[1:]
 
 
 def _load_with_static_shapes(

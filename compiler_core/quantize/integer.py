@@ -8,6 +8,7 @@ from compiler_core.ir import Array, DType, Module, Node, Value
 from compiler_core.quantize.calibration import Calibration
 from compiler_core.quantize.encoding import Encoding
 from compiler_core.quantize.journal import Journal
+from compiler_core.quantize.loops import carry_in_integers
 from compiler_core.quantize.lowering import Plan, lower
 from compiler_core.quantize.parameters import Parameters, Techniques
 from compiler_core.quantize.placement import Placer
@@ -46,7 +47,7 @@ class IntegerScheme:
     def isolate(self, units: Collection[Unit]) -> Module:
         module, journal = self.module.clone(), Journal()
         keys = {name for unit in units for name in unit.keys}
-        for graph in entry_graphs(module):
+        for graph in self._constraints.graphs(module):
             for node in list(graph):
                 if isinstance(node.op, ops.Linear) and weights_key(node) in keys:
                     with journal.editing(graph, node, "simulate_rounding") as edit:
@@ -73,8 +74,21 @@ class IntegerScheme:
         parameters, io_type = self._parameters, DType(self._constraints.settings.io_type)
         plan = Plan(dtypes, parameters.encoding, parameters.weights, self._constraints.target)
         module, journal = self.module.clone(), Journal()
+        loops = self._constraints.loops(module)
+
+        def carried_as(result: Value) -> Encoding | None:
+            dtype = (
+                dtypes.get(key(result), self._constraints.activation_type) if result.tap else None
+            )
+            return parameters.encoding(key(result), dtype) if dtype else None
+
+        for graph in self._constraints.graphs(module):
+            for loop in [node for node in graph if node in loops]:
+                carry_in_integers(graph, loop, carried_as, journal)
         for graph in entry_graphs(module):
             lower(graph, plan, journal, None if io_type is DType.FLOAT32 else io_type)
+        for body in loops.values():
+            lower(body, plan, journal)
         if self._corrects_biases:
             self.calibration.debiaser.correct(module, journal)
         return module, journal
@@ -83,7 +97,7 @@ class IntegerScheme:
     def _roundings(self) -> dict[str, tuple[Encoding, Array | None]]:
         """Each tensor's encoding, and the shift of its means that bias correction would undo."""
         forms, dtype = {}, self._constraints.activation_type
-        nodes = (node for graph in entry_graphs(self.module) for node in graph)
+        nodes = (node for graph in self._constraints.graphs(self.module) for node in graph)
         for value in (value for node in nodes for value in activations(node)):
             fixed = fixed_output(value.producer, dtype) if value.producer else None
             if form := fixed or self._parameters.encoding(key(value), dtype):

@@ -17,7 +17,6 @@ from compiler_core.quantize.rounding import (
 )
 from compiler_core.quantize.spec import (
     constant_weights,
-    entry_graphs,
     key,
 )
 
@@ -45,7 +44,7 @@ class Parameters:
             constraints,
             techniques,
         )
-        graphs = entry_graphs(calibration.module)
+        graphs = constraints.graphs(calibration.module)
         self._by_key = {key(n.outputs[0]): n for graph in graphs for n in graph if n.outputs}
         self._unclipped = set(_unclipped(graphs))
         self.encoding, self.weights = cache(self._choose_encoding), cache(self._round_weights)

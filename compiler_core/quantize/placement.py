@@ -12,12 +12,12 @@ from compiler_core.ir import DType, Node, Value
 from compiler_core.ir.costs import macs
 from compiler_core.quantize.calibration import Calibration
 from compiler_core.quantize.encoding import Encoding
+from compiler_core.quantize.loops import starts_loops
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.scheme import EXCLUDED, Placement, Unit, promotion_reasons
 from compiler_core.quantize.spec import (
     activations,
     constant_weights,
-    entry_graphs,
     has_kernel,
     is_real,
     keeps_scale,
@@ -36,7 +36,8 @@ class Placer:
     def __init__(self, calibration: Calibration, constraints: Constraints) -> None:
         self._calibration, self._constraints = calibration, constraints
         self._low = constraints.activation_type
-        self._graphs = entry_graphs(calibration.module)
+        self._graphs = constraints.graphs(calibration.module)
+        self._loops = constraints.loops(calibration.module)
         self._nodes = [node for graph in self._graphs for node in graph.ordered()]
         self._excluded = {node for node in self._nodes if constraints.excludes(node)}
         self.obstacles = dict(self._find_obstacles())
@@ -45,7 +46,7 @@ class Placer:
     def place(self, promoted: Collection[Unit]) -> dict[Node, Placement]:
         reasons = promotion_reasons(promoted) | dict.fromkeys(self._excluded, EXCLUDED)
         placed = {node: Placement(_FLOAT, reason) for node, reason in self.obstacles.items()}
-        for node in filter(_computes, self._nodes):
+        for node in filter(self._computes, self._nodes):
             if node not in placed:
                 placed[node] = self._placement(node, reasons.get(node))
         if not self._constraints.settings.integer_only and self._calibration.spreads:
@@ -57,6 +58,14 @@ class Placer:
                 stranded = (node for island in without_layers for node in island)
                 placed |= dict.fromkeys(stranded, Placement(_FLOAT, "it lies between float nodes"))
         return placed
+
+    def _computes(self, node: Node) -> bool:
+        """Whether a node does float work, as opposed to converting or looking at a shape. The work
+        of a loop is that of its body."""
+        if node in self._loops or (self._loops and starts_loops(node)):
+            return False
+        converts = isinstance(node.op, ops.Quantize | ops.Dequantize | ops.Shape)
+        return not converts and any(v.dtype.is_float for v in (*node.inputs, *node.outputs))
 
     def _placement(self, node: Node, promoted_because: str | None) -> Placement:
         integer_only = self._constraints.settings.integer_only
@@ -75,16 +84,16 @@ class Placer:
         for graph in self._calibration.module.graphs:
             if graph not in self._graphs:
                 reason = "it is inside a loop or branch, which calibration does not reach"
-                yield from ((node, reason) for node in graph if _computes(node))
+                yield from ((node, reason) for node in graph if self._computes(node))
         live = {value for graph in self._graphs for value in graph.inputs}
         trained: set[Value] = set()
         for node in self._nodes:
             reads_data = any(value in live for value in node.inputs) or node.op.has_effects
-            if reads_data and not isinstance(node.op, ops.Shape):
+            if (reads_data or node in self._loops) and not isinstance(node.op, ops.Shape):
                 live.update(node.outputs)
             if isinstance(node.op, ops.Dequantize) and _is_8_bit(node.inputs[0]):
                 trained.add(node.output)
-            if not _computes(node):
+            if not self._computes(node):
                 continue
             if obstacle := self._obstacle(node, reads_data, trained):
                 yield node, obstacle
@@ -96,7 +105,9 @@ class Placer:
         if not has_kernel(node, DType.INT8) or any(v.dtype.is_float != is_real(v) for v in tensors):
             return "TFLite has no integer kernel for it"
         if not self._constraints.target.has_kernel(node, DType.INT8):
-            return "the runtime that `min_runtime` names has no integer kernel for it"
+            return (
+                "the device, or the runtime that `min_runtime` names, has no integer kernel for it"
+            )
         if not reads_data:
             return "it computes on shapes or constants, which must stay exact"
         if isinstance(node.op, ops.Linear) and constant_weights(node) is None:
@@ -129,6 +140,7 @@ class Placer:
 
         settings = self._constraints.settings
         can_widen = self._low is DType.INT8 and self._constraints.target.has(Feature.INT8_TO_INT16)
+        can_widen = can_widen and settings.allow_int16 is not False
         can_promote = can_widen or not settings.integer_only
         for group in _connected(tensors, sharing):
             first = group[0].producer
@@ -137,12 +149,6 @@ class Placer:
                 yield Unit(f"{first.name} (weights)", keys, (first,), not settings.integer_only)
             around = dict.fromkeys(node for value in group for node in neighbours(value))
             yield Unit(group[0].name, frozenset(map(key, group)), tuple(around), can_promote)
-
-
-def _computes(node: Node) -> bool:
-    """Whether a node does float work, as opposed to converting or looking at a shape."""
-    converts = isinstance(node.op, ops.Quantize | ops.Dequantize | ops.Shape)
-    return not converts and any(value.dtype.is_float for value in (*node.inputs, *node.outputs))
 
 
 def _is_8_bit(value: Value) -> bool:

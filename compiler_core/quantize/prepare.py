@@ -15,7 +15,8 @@ from compiler_core.ir import Array, DType, Graph, Module, Node, SourceTensor, Tr
 from compiler_core.ir.pool import ArrayPool
 from compiler_core.quantize.encoding import Encoding, decode, encode
 from compiler_core.quantize.journal import PHASE, Journal
-from compiler_core.quantize.spec import constant_weights, is_real, key
+from compiler_core.quantize.loops import quantizable_loops
+from compiler_core.quantize.spec import constant_weights, entry_graphs, is_real, key
 from compiler_core.quantize.trials import Bench
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import Rule, run_rules
@@ -31,6 +32,8 @@ class Constraints:
     trained_scales: list[Array]
     # Layers, by their outputs' keys, whose weights must stay equal to be stored once.
     sharing_weights: set[str]
+    # Layers, likewise, whose weights are to have one scale though the target could take more.
+    with_one_scale: frozenset[str] = frozenset()
 
     @property
     def activation_type(self) -> DType:
@@ -38,8 +41,18 @@ class Constraints:
         return DType.INT16 if self.settings.mode == "int16x8" else DType.INT8
 
     def per_channel(self, node: Node) -> bool:
+        if node.output.tap in self.with_one_scale:
+            return False
         is_dense = isinstance(node.op, ops.FullyConnected)
         return not is_dense or self.target.has(Feature.PER_CHANNEL_DENSE)
+
+    def loops(self, module: Module) -> dict[Node, Graph]:
+        """The loops that compute in integers too, each with its body."""
+        return quantizable_loops(module) if self.settings.integer_only else {}
+
+    def graphs(self, module: Module) -> list[Graph]:
+        """Those that the integer modes calibrate."""
+        return [*entry_graphs(module), *self.loops(module).values()]
 
     def excludes(self, node: Node) -> bool:
         return any(_matches(node, pattern) for pattern in self.settings.exclude)

@@ -109,10 +109,14 @@ def budget_error(
     culprits = [unit.name for span in result.ranking[:4] for unit in span.units]
     remedies = [] if typical else ["give typical `samples`, since these inputs were made up"]
     if settings.integer_only:
-        remedies.append("drop `integer_only`")
+        if settings.allow_int16 is False:
+            remedies.append("set `allow_int16`")
+        remedies.append("set `integer_only` to false")
     if settings.io_type != "float32":
         remedies.append("keep `io_type` at 'float32'")
     gentler = {"int8": "'int16x8', 'dynamic' or 'float16'", "float16": "'none'"}
+    if settings.integer_only:
+        gentler["int8"] = "'int16x8'"
     remedies.append("choose the mode " + gentler.get(settings.mode, "'float16'"))
     if settings.is_calibrated:
         remedies.append("check that the samples are scaled as the model expects")

@@ -56,7 +56,7 @@ def constant_weights(node: Node) -> Array | None:
 
 
 def entry_graphs(module: Module) -> list[Graph]:
-    """Those that signatures call. Calibration reaches no others."""
+    """Those that signatures call."""
     return list(dict.fromkeys(signature.graph for signature in module.signatures))
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_core.backends.capabilities import UNRESTRICTED, Capabilities
+from compiler_core.backends.capabilities import UNRESTRICTED, Capabilities, Feature
 from compiler_core.errors import CompileError, ErrorCode, listed
 from compiler_core.ir import Module, Node
 from compiler_core.quantize import reporting
 from compiler_core.quantize.budget import Budget, shortfalls
 from compiler_core.quantize.calibration import Calibration, calibrate
+from compiler_core.quantize.dense_scales import share_dense_scales
 from compiler_core.quantize.first_layers import unfold_normalizations
 from compiler_core.quantize.inputs import data_for
 from compiler_core.quantize.integer import IntegerScheme
@@ -141,10 +142,12 @@ class _Quantization:
                 write_as_products(graph, journal)
         standardize_outputs(module, constraints, budget.outputs, journal)
         journal.write_to(self.log)
-        calibration = calibrate(module, self.bench)
+        calibration = calibrate(module, self.bench, constraints.loops(module))
         if self.settings.integer_only:
             _refuse_float_nodes(Placer(calibration, constraints).obstacles)
         scheme, self.section.techniques = tune(calibration, constraints, budget, self.log)
+        if Feature.PER_CHANNEL_DENSE in constraints.target.costly_features:
+            return share_dense_scales(scheme, constraints, budget, self.log)
         return scheme
 
     def _describe(self, scheme: Scheme, result: SearchResult) -> None:
@@ -180,5 +183,5 @@ def _refuse_float_nodes(obstacles: dict[Node, str]) -> None:
         raise CompileError(
             ErrorCode.UNSUPPORTED_OPERATOR,
             f"`integer_only` cannot be met, because {len(obstacles)} nodes need floats. {shown}. "
-            "Drop `integer_only`, or end the graph before them with `outputs`.",
+            "Set `integer_only` to false, or end the graph before them with `outputs`.",
         )

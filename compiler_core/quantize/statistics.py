@@ -54,6 +54,12 @@ class Spread:
         bins = np.clip(rows, *self._visible).view(np.uint32).ravel() >> _SHIFT
         self._counts += np.bincount(bins, minlength=_BINS)
 
+    def include(self, array: Array) -> None:
+        """Widens the extremes to these numbers, whatever bounds the tensor itself has."""
+        self.is_finite &= bool(np.isfinite(array).all())
+        self.low = np.minimum(self.low, array.min(initial=0))
+        self.high = np.maximum(self.high, array.max(initial=0))
+
     @property
     def extremes(self) -> Range:
         return float(self.low.min()), float(self.high.max())

@@ -39,7 +39,7 @@ def tune(
 
     equalized, journal = module.clone(), Journal()
     if equalize(equalized, calibration, _frozen(module, constraints), journal):
-        recalibrated = calibrate(equalized, budget.bench)
+        recalibrated = calibrate(equalized, budget.bench, constraints.loops(equalized))
         compare("equalization", IntegerScheme(recalibrated, constraints, Techniques()), True)
         if findings["equalization"].kept:
             journal.write_to(log)

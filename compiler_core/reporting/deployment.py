@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.reporting.section import Section
 
 
@@ -35,12 +36,51 @@ class Latency(Section):
     error: str | None = None
 
 
+class PatchedLayers(Section):
+    first: str
+    last: str
+    grid: list[int]
+    """How many patches there are down, and across."""
+
+
+class Memory(Section):
+    """Measured in the device's runtime, as it is built for the worker's 64-bit CPU."""
+
+    arena_bytes: int
+    """The smallest arena in which the file loads."""
+    tensor_bytes: int
+    """Of those, the inputs, computed tensors and scratch buffers."""
+    bookkeeping_bytes: int
+    """Of those, the runtime's tables and the model's state."""
+    flash_bytes: int
+    """The file. The runtime's own code comes on top."""
+    planned_offline: bool
+    """Whether the file says where each tensor lies in the arena."""
+    patched: list[PatchedLayers]
+    """The runs of layers that are computed patch by patch, to meet `gates.max_arena_bytes`."""
+    added_macs: int
+    """What the patches compute more than once."""
+
+
+def measured(memory: Memory | None) -> Memory:
+    """For a gate or a target that cannot do without the figures, even with `allow_unverified`."""
+    if memory is None:
+        raise CompileError(
+            ErrorCode.UNVERIFIED,
+            "The arena cannot be measured, because the worker lacks the device's runtime. Install "
+            "the Python package `tflite-micro` there.",
+        )
+    return memory
+
+
 class Deployment(Section):
     oldest_runtime: str | None
     """The first TensorFlow Lite release that computes the file; `null` if that is not known."""
     oldest_runtime_set_by: list[str]
     delegates: dict[str, Delegation]
     latency: Latency | None = None
+    memory: Memory | None = None
+    """On a device that has an arena."""
 
 
 class GateResult(Section):

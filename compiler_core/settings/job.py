@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -11,13 +11,14 @@ from pydantic import (
     ValidationError,
     create_model,
     field_validator,
+    model_validator,
 )
 
 from compiler_core.backends.interface import Backend
 from compiler_core.backends.registry import BACKENDS
 from compiler_core.devices.knobs import Preset, all_passes, enabled_passes, preset_knobs
 from compiler_core.devices.registry import DEFAULT_DEVICE, DEVICES
-from compiler_core.errors import CompileError, ErrorCode, suggest
+from compiler_core.errors import CompileError, ErrorCode, listed, suggest
 from compiler_core.rewrite import Rule
 from compiler_core.settings.gates import Gates
 from compiler_core.settings.quantization import QuantizationSettings
@@ -87,6 +88,10 @@ class Settings(StrictModel):
     """The oldest TensorFlow Lite release that must run the file, such as `"2.4"`. Newer operators
     and quantized forms are written with older ones, or the job fails and names them."""
 
+    plan_arena: StrictBool = True
+    """On a microcontroller, lets the file say where each tensor lies, if that saves memory. Turn it
+    off for a file that Arm's Vela will compile."""
+
     measure_latency: StrictBool = False
     """Times the model before and after, on the worker's CPU."""
 
@@ -120,6 +125,38 @@ class Settings(StrictModel):
                 raise ValueError(f"The knob {name!r} is set both on and off, under two spellings.")
         return knobs
 
+    @model_validator(mode="before")
+    @classmethod
+    def _device_of_targets(cls, given: Any) -> Any:
+        """A target that exists for one device only says which is meant."""
+        targets = given.get("targets") if isinstance(given, Mapping) else None
+        for name, backend in BACKENDS.items():
+            if backend.device and isinstance(targets, list) and name in targets:
+                return {"device": backend.device, **given}
+        return given
+
+    @model_validator(mode="after")
+    def _suits_the_device(self) -> Self:
+        device, mode = DEVICES[self.device], self.quantization.mode
+        if device.quantization_modes is not None and mode not in device.quantization_modes:
+            raise ValueError(
+                f"The {device.title} cannot run the quantization mode {mode!r}. Choose from "
+                f"{listed(device.quantization_modes)}."
+            )
+        if self.gates.max_arena_bytes is not None and not device.has_arena:
+            others = listed(name for name, other in DEVICES.items() if other.has_arena)
+            raise ValueError(f"`gates.max_arena_bytes` needs the `device` {others}.")
+        for backend in self.backends:
+            if backend.device not in (None, self.device):
+                raise ValueError(
+                    f"The target {backend.name!r} needs the `device` {backend.device!r}."
+                )
+        return self
+
+    @property
+    def quantization_in_force(self) -> QuantizationSettings:
+        return self.quantization.with_defaults(DEVICES[self.device].prefers_strict_int8)
+
     @property
     def backends(self) -> list[Backend]:
         return [backend for name, backend in BACKENDS.items() if name in self.targets]
@@ -147,8 +184,11 @@ class Settings(StrictModel):
 
     def in_force(self) -> dict[str, Any]:
         """With every default written out."""
-        knobs = self._knobs_in_force
-        return self.model_dump(mode="json") | {"optimization": self.preset, "knobs": knobs}
+        return self.model_dump(mode="json") | {
+            "optimization": self.preset,
+            "knobs": self._knobs_in_force,
+            "quantization": self.quantization_in_force.model_dump(mode="json"),
+        }
 
 
 def settings_model() -> type[Settings]:

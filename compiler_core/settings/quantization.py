@@ -13,8 +13,12 @@ class QuantizationSettings(StrictModel):
     """`float16` and `dynamic` (int8) shrink the weights. `int8` and `int16x8` also compute in
     integers, and need `samples`. With `none`, only a quantization-aware model is quantized."""
 
-    integer_only: StrictBool = False
-    """Forbids float operators: sensitive tensors are kept in int16."""
+    integer_only: StrictBool | None = None
+    """Forbids float operators. Unless set, it is on only for `int8` on a microcontroller."""
+
+    allow_int16: StrictBool | None = None
+    """Lets `integer_only` keep sensitive tensors in int16. Unless set, it is off only for `int8`
+    on a microcontroller."""
 
     io_type: Literal["float32", "int8", "uint8"] = "float32"
     """The type of the inputs and outputs that are float in the source."""
@@ -39,11 +43,20 @@ class QuantizationSettings(StrictModel):
     def _suits_the_mode(self) -> Self:
         if self.integer_only and not self.is_calibrated:
             raise ValueError("`integer_only` needs the mode 'int8' or 'int16x8'.")
+        if self.allow_int16 is False and self.mode == "int16x8":
+            raise ValueError("The mode 'int16x8' needs `allow_int16`.")
         if self.exclude and self.mode == "none":
             raise ValueError("`exclude` needs a `mode`.")
         if self.io_type != "float32" and self.mode != "int8":
             raise ValueError(f"The `io_type` {self.io_type!r} needs the mode 'int8'.")
         return self
+
+    def with_defaults(self, is_strict: bool) -> Self:
+        """With the device's choice for what is not set. `is_strict` is for the mode `int8`."""
+        is_strict = is_strict and self.mode == "int8"
+        defaults = {"integer_only": is_strict, "allow_int16": not is_strict}
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return self.model_copy(update=unset)
 
     def require_samples(self, given: bool) -> None:
         """Refuse a calibrated mode without samples. It needs no model, so it can run first."""

@@ -17,6 +17,7 @@ from click.testing import CliRunner
 from playwright.sync_api import expect
 
 from app.cli.main import main
+from compiler_core.devices.registry import DEVICES
 from tests.helpers import litert
 from tests.helpers.browser import (
     MARKUP,
@@ -150,6 +151,23 @@ def test_submit_a_model_watch_it_finish_read_the_log_and_download(visit, team):
     assert litert.operators(model).count("CONV_2D") == 2
     # Otherwise deleting the job would leave its model on the server.
     wait_for(lambda: team.get("/v1/jobs?kind=inspect").json()["jobs"] == [])
+
+
+def test_the_first_choice_is_where_it_will_run(visit, team, quick_model):
+    page = visit(team, "/")
+    expect(page.locator(".field > label").first).to_contain_text("Where will it run?")
+    devices = page.get_by_role("radiogroup", name="device")
+    expect(devices.locator("label")).to_have_text(list(DEVICES))
+    page.get_by_label("Model", exact=True).set_input_files(quick_model)
+    devices.get_by_label("microcontroller").check()
+    page.get_by_role("checkbox", name="c", exact=True).check()
+    expect(region(page, "Command")).to_contain_text("--device microcontroller")
+
+    job = compile_and_wait(page, team)
+    arena = json.loads(team.artifact(job, "report.json"))["deployment"]["memory"]["arena_bytes"]
+    expect(region(page, "Deployment")).to_contain_text(f"{arena:,} bytes")
+    expect(page.locator(".verdict")).to_contain_text("TFLite Micro")
+    assert download(page, "model_c.zip").read_bytes() == team.artifact(job, "model_c.zip")
 
 
 def test_a_failed_job_leads_with_its_cause(visit, team, tmp_path):
@@ -344,11 +362,12 @@ def test_a_refusal_says_why_and_keeps_the_form(visit, idle, quick_model):
     )
     page.locator(".drop").dispatch_event("drop", {"dataTransfer": dropped})
     unfold(page, "Quantization")
-    page.get_by_label("integer_only").check()
+    integer_only = page.get_by_role("radiogroup", name="integer_only")
+    integer_only.get_by_label("on", exact=True).check()
     page.get_by_role("button", name="Compile").click()
     expect(page.get_by_role("alert")).to_contain_text("integer_only needs the mode")
 
-    page.get_by_label("integer_only").uncheck()
+    integer_only.get_by_label("auto").check()
     page.get_by_role("button", name="Compile").click()
     expect(page.get_by_role("heading", name="dropped.tflite")).to_be_visible()
 

@@ -27,12 +27,14 @@ function curl({ model, samples, settings, labels, needsKey }) {
   ]);
 }
 
-function cli({ model, samples, settings: { targets = [], knobs = {}, ...others }, labels }) {
+function cli({ model, samples, settings, labels }) {
+  const { device, targets = [], knobs = {}, ...others } = settings;
   const pairs = (option, object) =>
     Object.entries(object).map(([name, value]) => `${option} ${quoted(`${name}=${value}`)}`);
   return lines([
     `graphkiln compile ${quoted(path(model))} -o out`,
     `--server ${quoted(location.origin)}`,
+    device && `--device ${quoted(device)}`,
     samples && `--samples ${quoted(path(samples))}`,
     ...targets.map((target) => `--target ${target}`),
     ...pairs("--knob", knobs),

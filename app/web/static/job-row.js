@@ -46,7 +46,9 @@ export function jobRow(first, isPicked, pick, problem) {
 
 function summary(job) {
   if (job.error) return h("code", { title: job.error.message }, job.error.code);
-  const artifact = artifactOf(job, "model.tflite") ?? artifactOf(job, "nnapi.zip");
+  const artifact = ["model.tflite", "nnapi.zip", "model_c.zip"]
+    .map((name) => artifactOf(job, name))
+    .find(Boolean);
   const mode = job.settings.quantization?.mode ?? "none";
   return (
     artifact && [

@@ -28,7 +28,8 @@ export function field(name, schema, value, suggest) {
   const help = h("p.help.muted", { id: helpId }, prose(schema.description));
   element.setAttribute("aria-describedby", helpId);
   element.id = uniqueId();
-  const label = h("label", { for: element.id }, h("code", name));
+  const question = schema.question && h("div", schema.question);
+  const label = h("label", { for: element.id }, question, h("code", name));
   return {
     element: h("div.field", label, h("div", element, help)),
     read() {
@@ -58,12 +59,15 @@ export function objectOf(entries) {
 }
 
 function control(name, schema, value, list) {
-  if (schema.type === "boolean") {
+  if (schema.type === "boolean" && !schema.isOptional) {
     const element = h("input", { type: "checkbox", checked: value });
     return { element, read: () => element.checked };
   }
-  if (schema.enum) {
-    const options = schema.enum.map((option) => [option, option]);
+  if (schema.enum || schema.type === "boolean") {
+    const options = schema.enum?.map((option) => [option, option]) ?? [
+      [true, "on"],
+      [false, "off"],
+    ];
     if (schema.isOptional) options.unshift([undefined, "auto"]);
     let chosen = value ?? options[0][0];
     return {

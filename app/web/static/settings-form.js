@@ -12,11 +12,12 @@ const SUGGESTED = {
   signatures: "signatures",
   signature: "signatures",
 };
-const TITLES = { nnapi: "NNAPI" };
+const TITLES = { nnapi: "NNAPI", c: "C source" };
 
 /** `samples` is the control for them, which belongs beside the quantization. */
 export function settingsForm(openapi, knobList, given, samples) {
   const {
+    device,
     targets,
     optimization,
     knobs: _,
@@ -29,7 +30,7 @@ export function settingsForm(openapi, knobList, given, samples) {
 
   const { mode, ...finer } = others.quantization.properties;
   const first = group(
-    { targets, optimization, quantization: mode },
+    { device: { ...device, question: "Where will it run?" }, targets, optimization, quantization: mode },
     { ...given, quantization: given.quantization?.mode },
     suggest,
   );

@@ -1,18 +1,17 @@
 """nnapi.zip: the fixed C runtime, a program's tables, and its weights."""
 
 import json
-import re
 import zipfile
 from collections.abc import Mapping
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from compiler_core import __version__
+from compiler_core.backends.c_text import filled_templates, harmless, zip_entry
 from compiler_core.backends.nnapi.geometry import shape_of
 from compiler_core.backends.nnapi.options import NnapiSettings
 from compiler_core.backends.nnapi.program import Program
-from compiler_core.backends.nnapi.tables import Tables, harmless
+from compiler_core.backends.nnapi.tables import Tables
 from compiler_core.decompositions.operands import quantization_of
 from compiler_core.ir import Value
 from compiler_core.ir.costs import byte_size
@@ -39,18 +38,11 @@ def write_bundle(
     }
     with zipfile.ZipFile(path, "w") as archive:
         for name, text in sorted(texts.items()):
-            archive.writestr(_entry(name), text, zipfile.ZIP_DEFLATED)
+            archive.writestr(zip_entry(name), text, zipfile.ZIP_DEFLATED)
         # Stored: weights hardly shrink, and deflating them would take longer than all the rest.
-        with archive.open(_entry("weights.bin", tables.weights.size), "w") as weights:
+        with archive.open(zip_entry("weights.bin", tables.weights.size), "w") as weights:
             weights.write(tables.weights_id)
             weights.writelines(tables.weights.chunks())
-
-
-def _entry(name: str, size: int = 0) -> zipfile.ZipInfo:
-    """With a fixed date, so that the same input gives the same bytes."""
-    entry = zipfile.ZipInfo(name)
-    entry.external_attr, entry.file_size = 0o100644 << 16, size
-    return entry
 
 
 def _filled_templates(program: Program, prefix: str) -> dict[str, str]:
@@ -60,19 +52,12 @@ def _filled_templates(program: Program, prefix: str) -> dict[str, str]:
         for index, (name, value) in enumerate(tensors.items())
     ]
     words = {
-        "prefix_": f"{prefix}_",
-        "PREFIX_": f"{prefix.upper()}_",
         "@api_level@": str(program.api_level),
         "@input_count@": str(len(program.inputs)),
         "@output_count@": str(len(program.outputs)),
         "@interface@": "\n".join(["| | Name | Type |", "| --- | --- | --- |", *rows]),
     }
-
-    def fill(text: str) -> str:
-        return re.sub("|".join(words), lambda match: words[match[0]], text)
-
-    templates = (files(__package__) / "templates").iterdir()
-    return {fill(template.name): fill(template.read_text("utf-8")) for template in templates}
+    return filled_templates(__package__, prefix, words)
 
 
 def _describe(name: str, value: Value) -> dict[str, Any]:

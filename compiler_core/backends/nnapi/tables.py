@@ -1,12 +1,12 @@
 """A program as the C tables that templates/prefix_internal.h declares."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from compiler_core import ops
+from compiler_core.backends.c_text import float_literal, harmless, string_literal
 from compiler_core.backends.nnapi.geometry import shape_of
 from compiler_core.backends.nnapi.model import Model, Operand
 from compiler_core.backends.nnapi.program import HostCall, Program, StridedView, Subnet
@@ -21,22 +21,6 @@ _FUSED = {
     ops.Activation.RELU_N1_TO_1: "RELU1",
     ops.Activation.RELU6: "RELU6",
 }
-
-
-def harmless(text: str) -> str:
-    """A model's text for a comment or a README, cut down to characters that mean nothing there."""
-    return re.sub(r"[^A-Za-z0-9_./:-]", "_", text[-60:])
-
-
-def _string(text: str) -> str:
-    def spell(byte: int) -> str:
-        return chr(byte) if byte < 128 and harmless(chr(byte)) == chr(byte) else f"\\{byte:03o}"
-
-    return '"' + "".join(map(spell, text.encode(errors="replace"))) + '"'
-
-
-def _float(number: float) -> str:
-    return f"{np.float32(number)!s}f"
 
 
 def _braced(items: Iterable[object]) -> str:
@@ -143,7 +127,7 @@ class Tables:
         value, scales = operand.value, np.array(operand.channel_scales, np.float32)
         constant: dict[str, object] = {}
         if value is not None and not operand.dims and np.isfinite(value):
-            literal = _float(value.item()) if value.dtype.kind == "f" else int(value)
+            literal = float_literal(value.item()) if value.dtype.kind == "f" else int(value)
             field = operand.type.name.lower().replace("bool", "bool8")
             constant = {"bytes": value.nbytes, "scalar": f"{{.{field} = {literal}}}"}
         elif value is not None:
@@ -152,7 +136,7 @@ class Tables:
             type=f"ANEURALNETWORKS_{operand.type.name}",
             rank=len(operand.dims),
             dims=operand.dims and _braced(operand.dims),
-            scale=operand.scale and _float(operand.scale),
+            scale=operand.scale and float_literal(operand.scale),
             zero_point=operand.zero_point,
             **constant,
             scales_offset=scales.size and self.weights.add(scales),
@@ -164,7 +148,7 @@ class Tables:
         return {
             "type": f"{self._prefix.upper()}_TYPE_{value.dtype.name}",
             "bytes": byte_size(value),
-            "scale": quantization and _float(quantization.scales[0]),
+            "scale": quantization and float_literal(quantization.scales[0]),
             "zero_point": quantization and quantization.zero_points[0],
         }
 
@@ -172,7 +156,7 @@ class Tables:
         for name, value in tensors.items():
             dims = value.rank and f"ITEMS({', '.join(map(str, shape_of(value)))})"
             yield _struct(
-                name=_string(name), rank=value.rank, dims=dims, **self._element_fields(value)
+                name=string_literal(name), rank=value.rank, dims=dims, **self._element_fields(value)
             )
 
     def _buffer_rows(self) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from compiler_core import ops
+from compiler_core.errors import CompileError
 from compiler_core.importers.tensorflow.blocks import Block, Compound, has_effects, pruned_compound
 from compiler_core.importers.tensorflow.items import Item, tensors_in, with_tensors
 from compiler_core.importers.tensorflow.tensor_lists import Listed, Stacked, TensorList
@@ -20,10 +21,13 @@ MAX_UNROLLED_TRIPS = 64
 MAX_UNROLLED_NODES = 2000
 
 
-def lower_compound(run: Run, b: Builder, node: Compound, inputs: Sequence[Item]) -> list[Item]:
+def lower_compound(
+    run: Run, b: Builder, node: Compound, inputs: Sequence[Item], unrolls: bool
+) -> list[Item]:
+    """Without `unrolls`, a loop of several rounds stays one, if its sizes are then fixed."""
     if node.op == "While":
         trips = _trips_to_unroll(run, b, node, inputs)
-        if trips is None:
+        if trips is None or (not unrolls and trips > 1 and _has_fixed_sizes(run, b, node, inputs)):
             return _Loop(run, b, node, inputs).lower()
         for _ in range(trips):
             inputs = run(node.blocks[1], b, inputs)
@@ -131,6 +135,17 @@ def _trips_to_unroll(run: Run, b: Builder, node: Compound, inputs: Sequence[Item
             return trips
         values = run(body, scratch.build, values)
     return None
+
+
+def _has_fixed_sizes(run: Run, b: Builder, node: Compound, inputs: Sequence[Item]) -> bool:
+    """Of the loop as a loop, with all that it hands from round to round."""
+    trial = Subgraph(b, "trial")
+    try:
+        _Loop(run, trial.build, node, _seen_from(trial, inputs)).lower()
+    except (Unsupported, CompileError):
+        return False
+    bodies = (each.op.body for each in trial.graph if isinstance(each.op, ops.While))
+    return all(y.type.is_static for body in bodies for each in body for y in each.outputs)
 
 
 def _node_count(block: Block) -> int:

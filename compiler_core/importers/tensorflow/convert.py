@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from compiler_core import ops
+from compiler_core.devices.registry import DEVICES
 from compiler_core.errors import CompileError
 from compiler_core.importers.source import (
     Source,
@@ -47,10 +48,11 @@ def convert(program: Program, settings: Settings) -> Source:
 
     signatures = _Signatures(program, settings)
     signatures.plan()
+    unrolls = DEVICES[settings.device].unrolls_loops
     while True:
         written = signatures.written_variables()
         bridge = Bridge(program.graph.limits) if settings.bridge else None
-        graphs = signatures.lower(Lowerer(program, written, bridge))
+        graphs = signatures.lower(Lowerer(program, written, bridge, unrolls))
         # What only a dropped signature writes is a constant after all, so the others start again.
         if signatures.written_variables() == written:
             break

@@ -34,10 +34,15 @@ _SETTLING = frozenset({"Floor", "Greater", "GreaterEqual", "Less", "LessEqual"})
 
 class Lowerer:
     def __init__(
-        self, program: Program, written: Collection[str] = (), bridge: Bridge | None = None
+        self,
+        program: Program,
+        written: Collection[str] = (),
+        bridge: Bridge | None = None,
+        unrolls: bool = True,
     ) -> None:
         """`written` names the variables that are state."""
         self._program, self._written, self._bridge = program, written, bridge
+        self._unrolls = unrolls
         # Gives the variables their first values. It grows as they are met.
         self.initializer = Graph("initialize variables")
         self._variables: dict[str, Variable] = {}
@@ -88,7 +93,7 @@ class Lowerer:
     def _lower_node(self, b: Builder, node: TfNode, inputs: list[Item]) -> Sequence[Item]:
         try:
             if isinstance(node, Compound):
-                return lower_compound(self.lower, b, node, inputs)
+                return lower_compound(self.lower, b, node, inputs, self._unrolls)
             if node.op == FORWARD:
                 return inputs
             if node.op in VARIABLES:

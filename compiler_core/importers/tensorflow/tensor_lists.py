@@ -181,5 +181,7 @@ TensorList: TypeAlias = Listed | Stacked
 
 
 def _with_row(b: Builder, rows: Value, index: Value, row: Value) -> Value:
+    if rows.type.is_static and rows.shape == (1, *row.shape):
+        return b(ops.ExpandDims(0), row)
     start = compose.vector(b, [index, *[0] * row.rank])
     return b(ops.DynamicUpdateSlice(), rows, b(ops.ExpandDims(0), row), start)

@@ -11,6 +11,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from compiler_core.backends.tflite.container import write_model
 from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.backends.tflite.schema import operator_label, text
+from compiler_core.devices.registry import DEVICES
 from compiler_core.errors import excerpt
 from compiler_core.importers.interface import Found
 from compiler_core.importers.outline import Outline
@@ -42,7 +43,8 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
         for t in range(len(subgraph.tensors))
     }
     reference = LiteRtRunner(path, model, indices, scratch)
-    module = read_module(model, _pins(model, settings), cache(reference.loads))
+    never_resizes = DEVICES[settings.device].has_arena
+    module = read_module(model, _pins(model, settings), cache(reference.loads), never_resizes)
     _refuse_if_litert_cannot_parse(path)
     module.attachments = read_attachments(found.path, limits)
     notes = [note for name, why in stale.items() for note in drop_metadata(module, name, why)]

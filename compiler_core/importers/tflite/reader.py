@@ -55,11 +55,14 @@ def tensor_key(subgraph: int, tensor: int) -> str:
     return f"{subgraph}:{tensor}"
 
 
-def read_module(model: Any, pins: Pins, litert_accepts: Callable[[], bool]) -> Module:
-    """`pins` are input shapes by subgraph and tensor index."""
+def read_module(
+    model: Any, pins: Pins, litert_accepts: Callable[[], bool], never_resizes: bool = False
+) -> Module:
+    """`pins` are input shapes by subgraph and tensor index. On a device that `never_resizes`,
+    loops, branches and variables have the shapes that the file declares."""
     graphs = [Graph(text(subgraph.name)) for subgraph in model.subgraphs]
     for index in range(len(graphs)):
-        _GraphReader(model, index, graphs, litert_accepts).read(pins)
+        _GraphReader(model, index, graphs, litert_accepts, never_resizes).read(pins)
 
     def signature(table: Any) -> Signature:
         subgraph = model.subgraphs[table.subgraphIndex]
@@ -81,11 +84,16 @@ def read_module(model: Any, pins: Pins, litert_accepts: Callable[[], bool]) -> M
 
 class _GraphReader:
     def __init__(
-        self, model: Any, index: int, graphs: list[Graph], litert_accepts: Callable[[], bool]
+        self,
+        model: Any,
+        index: int,
+        graphs: list[Graph],
+        litert_accepts: Callable[[], bool],
+        never_resizes: bool,
     ) -> None:
         self.model, self.index, self.graphs = model, index, graphs
         self.table, self.graph = model.subgraphs[index], graphs[index]
-        self.litert_accepts = litert_accepts
+        self.litert_accepts, self._never_resizes = litert_accepts, never_resizes
         self.build = Builder(self.graph)
         self._graph_inputs = set(self.table.inputs)
         self.values: dict[int, Value] = {-1: ABSENT}
@@ -100,6 +108,8 @@ class _GraphReader:
                 label = text(tensor.name) or f"input_{index}"
                 shape = input_shape(label, _signature_of(tensor), pins.get((self.index, index)))
                 type = _declared_type(tensor).with_shape(shape)
+            elif self._never_resizes:
+                type = _declared_type(tensor)
             else:  # The caller decides the sizes, and a loop may change them as it goes.
                 type = _open_type(tensor)
             self._bind(index, self.graph.add_input("", type))
@@ -202,6 +212,8 @@ class _GraphReader:
     def _opaque(self, operator: Any, code: Any, inputs: list[Value], results: list[Any]) -> Node:
         called = tuple(self.graphs[index] for index in called_subgraphs(operator))
         by_data = builtin_name(code) in _DATA_DEPENDENT or bool(called)
+        if self._never_resizes and (called or builtin_name(code) == "READ_VARIABLE"):
+            by_data = False
         fixed_inputs = all(value.type.is_static for value in inputs if value is not ABSENT)
         types = tuple(
             _declared_type(tensor)

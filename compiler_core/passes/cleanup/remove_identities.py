@@ -22,18 +22,21 @@ _MOST_ELEMENTS = 2**31 - 1
     ops.Split,
     ops.Reduce,
     ops.Pool2D,
+    ops.LogicalAnd,
 )
 def remove_identities(node: Node, edit: Rewriter) -> Declined | None:
     """Remove operators that hand on their input unchanged.
 
     These are identities, and casts, slices, paddings, repeats, joins, splits, reductions and 1×1
-    pools whose result has the type and shape of their input.
+    pools whose result has the type and shape of their input, and `x and x`.
     """
     x = node.inputs[0]
     if isinstance(node.op, ops.StridedSlice) and _reaches_past_any_end(node, node.op):
         edit.replace(node.output, x)
         return None
     if len(node.outputs) > 1 or node.output.type != x.type:
+        return None
+    if isinstance(node.op, ops.LogicalAnd) and node.inputs[1] is not x:
         return None
     if isinstance(node.op, ops.Pool2D) and (node.op.window != (1, 1) or node.op.activation):
         return None

@@ -23,6 +23,7 @@ export function deploymentSection(deployment) {
     );
   return section(
     "Deployment",
+    deployment.memory && memoryCard(deployment.memory),
     h(
       "div.card",
       facts([
@@ -39,6 +40,22 @@ export function deploymentSection(deployment) {
       h("p.muted", "An operator that a delegate refuses falls back to LiteRT's own CPU kernels."),
       Object.entries(delegates).map(delegate),
     ),
+  );
+}
+
+function memoryCard(memory) {
+  const exactly = (size) => `${count(size)} bytes`;
+  const patches = ({ first, last, grid }) => [named(first), named(last), grid.join(" × ")];
+  return h(
+    "div.card",
+    facts([
+      ["Arena", exactly(memory.arena_bytes)],
+      ["Of that, tensors", exactly(memory.tensor_bytes)],
+      ["Model in flash", exactly(memory.flash_bytes)],
+      ["MACs added by patches", memory.patched.length ? count(memory.added_macs) : null],
+    ]),
+    h("p.muted", "The arena was measured with portable kernels, on the worker's 64-bit CPU."),
+    memory.patched.length > 0 && table(["From", "To", "Patches"], memory.patched, patches, 5),
   );
 }
 

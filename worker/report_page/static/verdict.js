@@ -75,6 +75,7 @@ function success({ verification, quantization }) {
       [outputs.length ? "Largest float error" : "Largest error", error(verification.max_error)],
       ["Allowed", `${error(verification.tolerance)} of the peak`],
       ["Tested on", plural(cases, `${[...origins].join(" or ")} case`)],
+      ["On the device's runtime", verification.device_runtime ?? null],
       ["Kernels", verification.kernels.join(", ")],
       ["In float16", float16 ? inFloat16(float16) : null],
       ["Quantized signal to noise", lowest("snr_db", decibels)],

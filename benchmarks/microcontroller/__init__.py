@@ -1,0 +1,1 @@
+"""Arenas in TFLite Micro, and cycles on an Ethos-U, beside TensorFlow's files."""

@@ -1,0 +1,1 @@
+"""Microcontrollers, as TFLite Micro runs a file on them."""

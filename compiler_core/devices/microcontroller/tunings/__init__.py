@@ -1,0 +1,1 @@
+"""Passes that pay on a microcontroller."""
