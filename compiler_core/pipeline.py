@@ -15,6 +15,7 @@ from compiler_core.backends.outputs import Output
 from compiler_core.backends.registry import report_model
 from compiler_core.backends.tflite.emit import emit_tflite, write_legalized
 from compiler_core.backends.tflite.runner import LiteRtRunner
+from compiler_core.decompositions.composites import with_cells_spelled_out
 from compiler_core.devices.checking import check_on_device
 from compiler_core.devices.cpu.latency import measure_latency
 from compiler_core.devices.facts import describe_deployment
@@ -161,7 +162,7 @@ class _Compilation:
         report.interface = describe_interface(source.module)
         report.dropped_signatures = source.dropped_signatures
         report.notes += source.notes
-        report.before = measure(source.module, size)
+        report.before = measure(with_cells_spelled_out(source.module), size)
         report.seconds["framework"] = round(source.framework_seconds, 3)
         self.log.summary("import", source.format, operators=report.before.operators)
         for note in source.notes:

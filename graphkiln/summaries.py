@@ -59,7 +59,9 @@ def _quantization(section: dict[str, Any]) -> list[str]:
     if section["status"] != "passed":
         return list(section["warnings"])
     shares = ", ".join(f"{share:.0%} {kind}" for kind, share in section["mac_shares"].items())
-    lines = [f"Then quantized, with {len(section['lifted'])} tensors lifted. MACs: {shares or 0}."]
+    count = len(section["lifted"])
+    lifted = "1 tensor" if count == 1 else f"{count} tensors"
+    lines = [f"Then quantized, with {lifted} lifted. MACs: {shares or 0}."]
     for output in section["outputs"]:
         agreement, snr = output["top1_agreement"], output["worst_slice_snr_db"]
         figure = f"{snr} dB above the noise" if agreement is None else f"agreement {agreement:.3f}"

@@ -9,8 +9,9 @@ from compiler_core.decompositions.cache_update import cache_update
 from compiler_core.decompositions.legalizer import Objection, Runtime, decomposing
 from compiler_core.decompositions.library import Needs, decomposition
 from compiler_core.decompositions.rotary_embedding import rotary_embedding
-from compiler_core.ir import Builder, Node, Value
-from compiler_core.rewrite import Declined, Phase, Rewriter, Rule
+from compiler_core.ir import Builder, Module, Node, Value
+from compiler_core.reporting.passlog import PassLog
+from compiler_core.rewrite import Declined, Phase, Rewriter, Rule, run_rules
 
 _MAX_UNROLLED_STEPS = 16
 
@@ -23,6 +24,16 @@ class _AnyFile(Runtime):
 def decomposing_composites(*runtimes: Runtime) -> Rule:
     """It runs among the passes, which then tidy up after it."""
     return decomposing([*runtimes, _AnyFile()], (ops.Composite,), Phase.DECOMPOSE)
+
+
+def with_cells_spelled_out(module: Module) -> Module:
+    """For figures that compare with a file's, where a recurrent layer is dozens of operators."""
+    if not any(isinstance(node.op, ops.Recurrent) for node in module.nodes()):
+        return module
+    copy = module.clone()
+    run_rules(copy, [decomposing([_AnyFile()], (ops.Recurrent,))], PassLog())
+    copy.drop_unused_nodes()
+    return copy
 
 
 @decomposition(ops.Normalization, ops.Attention, ops.RotaryEmbedding, ops.CacheUpdate)

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from compiler_core.backends.registry import report_model
 from compiler_core.errors import CompileError
-from tests.helpers.compiling import compile_file
+from tests.helpers import onnx_models
+from tests.helpers.compiling import compile_file, normal
 from tests.helpers.tf_models import conv_chain, graph_def, save_graph
 
 
@@ -32,6 +33,15 @@ def test_the_report_has_true_figures(tmp_path):
     }
     assert summaries["fuse_bias_add"] == report["rewrites"]["fuse_bias_add"] == 2
     assert "fuse_relu" not in summaries
+
+
+def test_a_recurrent_layer_does_not_seem_to_grow(tmp_path):
+    weights = {"w": normal(1, 12, 5), "r": normal(1, 12, 4) / 2}
+    model = onnx_models.model("y = GRU<hidden_size=4>(x, w, r)", "float[n,1,5] x", weights)
+    report = compile_file(onnx_models.saved(model, tmp_path)).report
+    before, after = report["before"], report["after"]
+    assert before["operators_by_type"]["While"] == after["operators_by_type"]["While"]
+    assert before["operators"] > 0.8 * after["operators"]
 
 
 def test_a_name_cannot_forge_a_log_line(tmp_path):
