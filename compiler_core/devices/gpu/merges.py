@@ -20,7 +20,7 @@ def wrong_merge(node: Node) -> str | None:
         return "it takes a later part of a split for the first"
     for x in merged_inputs(node):
         assert x.producer is not None
-        if any(isinstance(user.op, Return) for user in x.users):
+        if _is_output(x):
             return "it overwrites an output by merging the operator that reads it"
         if reason := _fault(x.producer, node):
             return reason
@@ -31,7 +31,8 @@ def merged_inputs(node: Node) -> list[Value]:
     """Those that the accelerator never stores, unless something else on the GPU reads them."""
     if isinstance(node.op, ops.Slice | ops.StridedSlice):
         x = _before_views(node.inputs[0])
-        return [x] if x.producer and as_image(x) == as_image(node.output) else []
+        is_whole = as_image(x) == as_image(node.output)
+        return [x] if x.producer and is_whole and _is_output(node.output) else []
     if not isinstance(node.op, (*_LAYERS, ops.Add, ops.Mul, ops.Pool2D)):
         return []
     operands = node.inputs if isinstance(node.op, ops.Arithmetic) else node.inputs[:1]
@@ -53,6 +54,10 @@ def _mixes_parts(node: Node) -> bool:
         if x.producer and x.producer.op.has(Trait.ELEMENTWISE) and len(operands) < _REACH:
             operands += [y for y in map(_before_views, x.producer.inputs) if y not in operands]
     return False
+
+
+def _is_output(x: Value) -> bool:
+    return any(isinstance(user.op, Return) for user in x.users)
 
 
 def _before_views(x: Value) -> Value:

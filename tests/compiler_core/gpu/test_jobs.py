@@ -154,13 +154,28 @@ def test_a_norm_keeps_its_digits_in_float16(epsilon):
     np.testing.assert_allclose(in_float16(after.module, x), expected, atol=0.03)
 
 
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda n, seen, x, low: n(ops.Add(), x, n(ops.Select(), seen, n.c(4), low)),
+        lambda n, seen, x, low: n(ops.Select(), seen, x, low),
+    ],
+)
 @pytest.mark.parametrize("low", [-1e9, np.finfo(np.float32).min])
-def test_a_limited_mask_gives_the_same_weights_even_in_a_row_that_is_all_masked(low):
+def test_a_limited_mask_gives_the_same_weights_for_huge_scores_and_hidden_rows(masked, low):
     net = Sketch()
-    bias = net(ops.Select(), net.b(3, 4), net.scalar(0), net.scalar(low))
-    before, after = tuned(net, net(ops.Softmax(), net(ops.Add(), net.x(3, 4), bias)))
-    assert min(x.data.min() for node in after.nodes for x in node.inputs if x.is_stored) == -60000
-    inputs = {"x0": np.array([[1, 1, 0, 0], [1, 1, 1, 1], [0, 0, 0, 0]], bool), "x1": normal(3, 4)}
+    scores = masked(net, net.b(4, 4), net.x(4, 4), net.scalar(low))
+    before, after = tuned(net, net(ops.Softmax(), scores))
+    users = {
+        user.op.name
+        for user in after.nodes
+        for x in user.inputs
+        if x.is_stored and x.data.min() < -65504
+    }
+    assert users == {"Maximum"}
+    seen = np.array([[1, 1, 0, 0], [1, 1, 1, 1], [0, 0, 0, 0], [1, 0, 0, 0]], bool)
+    inputs = {"x0": seen, "x1": np.float32([*normal(3, 4), [-1e6, 1e6, -np.inf, 0]])}
+    inputs["x1"][0, 0] = -np.inf
     actual, expected = (run_module(each, inputs)["y0"] for each in (after.module, before))
     np.testing.assert_allclose(actual, expected, atol=1e-6)
 
