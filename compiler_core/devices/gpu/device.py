@@ -24,6 +24,7 @@ class Gpu(GpuAccelerator, Device):
     name, title = "gpu", "GPU"
     operators = KERNELS
     variables = driver.VARIABLES
+    quantization_modes = ("none", "float16", "dynamic", "int8")
     capabilities = Capabilities(
         frozenset(
             {
