@@ -184,7 +184,8 @@ class _Compilation:
         fitted, path = module.clone(), self.scratch / _PROGRAM
         if path.exists():
             path = self.scratch / _QUANTIZED
-        fit_runtime(fitted, self.settings.min_runtime, self.log, self.device)
+        runtime = self.device if is_final else self.device.before_quantizing()
+        fit_runtime(fitted, self.settings.min_runtime, self.log, runtime)
         memory = None
         if is_final:
             request = MemoryRequest(self.settings.gates.max_arena_bytes, self.settings.plan_arena)

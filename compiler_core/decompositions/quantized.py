@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from compiler_core import ops
 from compiler_core.decompositions.library import decomposition
 from compiler_core.decompositions.operands import (
@@ -9,6 +11,7 @@ from compiler_core.decompositions.operands import (
 )
 from compiler_core.ir import (
     Builder,
+    DType,
     Node,
     TensorType,
     Value,
@@ -59,3 +62,19 @@ def requantize_result(node: Node, edit: Rewriter) -> Declined | None:
 
 def requantized(build: Builder, x: Value, type: TensorType) -> Value:
     return build(ops.Quantize(type.dtype), x, quantization=type.quantization)
+
+
+@decomposition(ops.Gelu, ops.Exp, on_request=True)
+def look_up_in_table(node: Node, edit: Rewriter) -> Declined | None:
+    """An int8 function has 256 results, and a GATHER picks among them."""
+    (x,), y = node.inputs, node.output
+    before, after = quantization_of(x), quantization_of(y)
+    if not (before and after and x.dtype is y.dtype is DType.INT8):
+        return None
+    real = (np.arange(-128, 128) - before.zero_points[0]) * before.scales[0]
+    with np.errstate(over="ignore"):
+        results = np.asarray(node.op.evaluate(real))
+        steps = np.rint(results / after.scales[0]) + after.zero_points[0]
+    table = edit.constant(steps.clip(-128, 127).astype(np.int8), after)
+    edit.rebuild(node, ops.Gather(), [table, edit(ops.Add(), edit(ops.Cast(DType.INT32), x), 128)])
+    return None

@@ -102,6 +102,10 @@ class Device(Runtime):
     def cost(self, nodes: Sequence[Node]) -> float:
         """In a unit of its own, and from tables alone: the same job must give the same bytes."""
 
+    def before_quantizing(self) -> Runtime:
+        """What a float model must suit that is only a step towards a quantized one."""
+        return self
+
     def fit_memory(
         self, module: Module, request: MemoryRequest, scratch: Path, log: PassLog
     ) -> Fitted:

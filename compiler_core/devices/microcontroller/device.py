@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from compiler_core.decompositions.legalizer import Objection
+from compiler_core import ops
+from compiler_core.decompositions.legalizer import Objection, Runtime
 from compiler_core.decompositions.operands import quantization_of
 from compiler_core.devices.interface import Device, DeviceFile, Fitted, MemoryRequest
 from compiler_core.devices.microcontroller.kernels import CAPABILITIES, KERNELS
@@ -47,6 +48,9 @@ class Microcontroller(Device):
             _NODE_COST + macs(node) + sum(map(element_count, node.outputs)) for node in nodes
         )
 
+    def before_quantizing(self) -> Runtime:
+        return _BeforeQuantizing()
+
     def fit_memory(
         self, module: Module, request: MemoryRequest, scratch: Path, log: PassLog
     ) -> Fitted:
@@ -70,3 +74,9 @@ class Microcontroller(Device):
 
     def delegation(self, module: Module, path: Path) -> None:
         """Nothing falls back: an operator that it lacks fails the job."""
+
+
+class _BeforeQuantizing(Microcontroller):
+    def objection(self, node: Node) -> Objection | None:
+        """A GELU stays whole: its formula has no integer form, but its table has."""
+        return None if isinstance(node.op, ops.Gelu) else super().objection(node)

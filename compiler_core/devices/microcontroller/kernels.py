@@ -38,6 +38,9 @@ KERNELS = {
     for name in names.split()
 }
 
+# In int8, these become tables.
+_LOOKED_UP = ("EXP", "GELU")
+
 CAPABILITIES = Capabilities(
     # It reads one scale of a per-channel DEQUANTIZE, and gives wrong numbers.
     missing_features=frozenset({Feature.PER_CHANNEL_DEQUANTIZE, Feature.HYBRID_LAYERS}),
@@ -45,7 +48,7 @@ CAPABILITIES = Capabilities(
         (name, dtype)
         for name, types in KERNELS.items()
         for dtype in (DType.INT8, DType.INT16)
-        if dtype not in types
+        if dtype not in types and not (dtype is DType.INT8 and name in _LOOKED_UP)
     ),
     # Each scale takes eight bytes of the arena.
     costly_features=frozenset({Feature.PER_CHANNEL_DENSE}),

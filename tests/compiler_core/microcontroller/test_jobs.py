@@ -92,6 +92,15 @@ def test_int8_leaves_nothing_in_float_unless_that_is_allowed(tmp_path):
     assert mixed.operators == ["QUANTIZE", "FULLY_CONNECTED", "DEQUANTIZE", "SIN"]
 
 
+@pytest.mark.parametrize("op", [ops.Gelu(), ops.Exp()], ids=str)
+def test_an_int8_function_without_a_kernel_is_a_table(tmp_path, op):
+    path, samples = dense(tmp_path, 0.05, [op])
+    compiled = compile_file(path, samples, quantization=INT8, **ON_MICRO)
+    assert compiled.operators[-4:] == ["CAST", "ADD", "GATHER", "DEQUANTIZE"]
+    inputs = {"x0": samples["x0"][0]}
+    assert snr(litert.run(path, inputs)["y0"], compiled.run(**inputs)["y0"]) > 30
+
+
 def test_int8_leaves_nothing_in_int16_unless_that_is_allowed(tmp_path):
     net = Net()
     wide = net(ops.Add(), net.input(1, 64), 40.0)
