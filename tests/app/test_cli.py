@@ -106,6 +106,7 @@ def test_without_keys_the_server_listens_on_loopback_only(tmp_path):
     assert result.exit_code == 2 and "loopback" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "url"),
     [

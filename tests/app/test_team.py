@@ -22,6 +22,8 @@ from graphkiln import Client, JobFailed, ServerError
 from tests.helpers.servers import need_program, wait_for
 from tests.helpers.service import ROOT, Service, assert_problem, serving
 
+pytestmark = pytest.mark.slow
+
 SECRET = f"whsec_{b64encode(os.urandom(32)).decode()}"
 
 

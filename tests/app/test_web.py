@@ -31,6 +31,8 @@ from tests.helpers.servers import need_program, wait_for
 from tests.helpers.service import COMMAND, ROOT, Service, serving
 from worker.report_page import render_page
 
+pytestmark = pytest.mark.slow
+
 PHONE = {"width": 360, "height": 740}
 
 

@@ -25,6 +25,8 @@ from worker.queue.intake import Submission
 from worker.queue.webhooks import Webhooks
 from worker.storage.files import FileStore
 
+pytestmark = pytest.mark.slow
+
 
 def misnamed(url):
     return url.replace("127.0.0.1", "localhost")

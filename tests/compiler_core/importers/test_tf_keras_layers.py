@@ -34,6 +34,7 @@ def test_masked_attention_and_recurrence(tmp_path, length):
     assert ("WHILE" in compiled.operators) == (length is None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stateful", [False, True])
 def test_only_a_stateful_layer_remembers(tmp_path, stateful):
     layer = layers.LSTM(3, stateful=stateful, return_sequences=True)
