@@ -8,7 +8,7 @@ from compiler_core.devices.facts import describe_deployment
 from compiler_core.devices.old_runtimes.releases import first_release, parse_release
 from compiler_core.devices.old_runtimes.runtime import fit_runtime
 from compiler_core.errors import CompileError
-from compiler_core.ir import DType, Symbol
+from compiler_core.ir import DType, Quantization, Symbol
 from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.passes import PASSES
 from compiler_core.reporting.passlog import PassLog
@@ -208,6 +208,16 @@ def selected(n):
     return n(ops.Select(), n.input(2, 4, dtype=DType.BOOL), n.input(2, 4), n.input(4))
 
 
+def backward_slice(n):
+    return n(ops.StridedSlice(7, 7), vectors(n), *map(n.ints, ([0] * 3, [0] * 3, [1, -1, 1])))
+
+
+def hybrid_dense(n, scales, asymmetric=False):
+    quantization = Quantization((0.1,) * scales, (0,) * scales)
+    weights = n.constant(np.ones((3, 4), np.int8), quantization)
+    return n(ops.FullyConnected(asymmetric_quantize_inputs=asymmetric), n.input(2, 4), weights)
+
+
 def dropped_axis(n):
     bounds = n.ints([0, 1, 0]), n.ints([0, 2, 0]), n.ints([1, 1, 1])
     return n(ops.StridedSlice(5, 5, 2), vectors(n), *bounds)
@@ -241,6 +251,15 @@ def dropped_axis(n):
             "",
             "256",
         ),
+        (
+            lambda n: n(ops.BatchMatMul(), n.weights(3, 4), n.input(4, 2)),
+            "",
+            "left side",
+            "no such",
+        ),
+        (backward_slice, "strides", "negative step", ""),
+        (lambda n: hybrid_dense(n, scales=3), "", "version 9", "scale for each channel"),
+        (lambda n: hybrid_dense(n, scales=1, asymmetric=True), "", "", "version 5"),
         (mirrored, "no such", "the edge", "no such"),
         (cropped, "no such", "no such", "cannot crop"),
         (selected, "no such", "constant scalars", "no such"),

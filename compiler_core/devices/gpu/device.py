@@ -18,6 +18,13 @@ from compiler_core.verify.samples import Samples
 
 # What the GPU lacks becomes about this many operators that it has.
 _LACKING_COST = 8
+# Of these, the classic delegate lacks the first two, and the accelerator all that is int16.
+_MISSING_FEATURES = (
+    Feature.PER_CHANNEL_DEQUANTIZE,
+    Feature.PER_CHANNEL_HYBRID_DENSE,
+    Feature.INT8_TO_INT16,
+)
+_MISSING_KERNELS = frozenset((name, DType.INT16) for name in KERNELS)
 
 
 class Gpu(GpuAccelerator, Device):
@@ -25,16 +32,7 @@ class Gpu(GpuAccelerator, Device):
     operators = KERNELS
     variables = driver.VARIABLES
     quantization_modes = ("none", "float16", "dynamic", "int8")
-    capabilities = Capabilities(
-        frozenset(
-            {
-                Feature.PER_CHANNEL_DEQUANTIZE,
-                Feature.PER_CHANNEL_HYBRID_DENSE,
-                Feature.INT8_TO_INT16,
-            }
-        ),
-        frozenset((name, DType.INT16) for name in KERNELS),
-    )
+    capabilities = Capabilities(frozenset(_MISSING_FEATURES), _MISSING_KERNELS)
     needs_static_shapes, has_int64 = True, False
     integer_tunings = (straighten_control_flow,)
     tunings = (*integer_tunings, scale_norms_for_float16, limit_masks_for_float16)

@@ -114,12 +114,8 @@ def _out_of_range(peaks: Peaks) -> Iterator[str]:
 
 
 def _is_divisor(x: Value) -> bool:
-    return any(
-        user.op.has(Trait.HAS_POLE)
-        and position == len(user.inputs) - 1
-        and not isinstance(user.op, ops.Pow)
-        for user, position in x.uses
-    )
+    poles = (user for user in x.users if user.op.has(Trait.HAS_POLE))
+    return any(user.inputs[-1] is x and not isinstance(user.op, ops.Pow) for user in poles)
 
 
 def _errors(runner: GpuRunner, signature: Signature, cases: Sequence[Case]) -> dict[str, float]:

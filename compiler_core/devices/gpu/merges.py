@@ -77,10 +77,14 @@ def _may_merge(first: Node, second: Node) -> bool:
             return (before[0], before[3]) == (after[0], after[3])
         is_sum = isinstance(second.op, ops.Add) and not any(map(is_constant, second.inputs))
         return is_sum and before[:3] == after[:3]
-    if isinstance(second.op, _LAYERS):
+    if _is_layer(second):
         fits = isinstance(first.op, ops.Mul) or isinstance(second.op, ops.Conv2D)
         return fits and _has_channel_constant(first)
-    return isinstance(first.op, _LAYERS) and _has_channel_constant(second)
+    return _is_layer(first) and _has_channel_constant(second)
+
+
+def _is_layer(node: Node) -> bool:
+    return isinstance(node.op, _LAYERS) and is_constant(node.inputs[1])
 
 
 def _fault(first: Node, second: Node) -> str | None:
@@ -93,11 +97,8 @@ def _fault(first: Node, second: Node) -> str | None:
     if as_image(x)[3] != as_image(scaling.output)[3]:
         return "it merges a broadcast into the layer beside it"
     is_grouped = isinstance(second.op, ops.Conv2D) and x.shape[-1:] != second.inputs[1].shape[3:]
-    if (
-        is_grouped
-        and isinstance(first.op, ops.Mul)
-        and any(v.rank for v in first.inputs if v is not x)
-    ):
+    has_factors = isinstance(first.op, ops.Mul) and all(each.rank for each in first.inputs)
+    if is_grouped and has_factors:
         return "it merges the first group's factors into every group of a convolution"
     return None
 

@@ -26,7 +26,7 @@ from compiler_core.devices.delegates import is_constant
 from compiler_core.devices.gpu.images import as_image, fixed_shape
 from compiler_core.devices.gpu.merges import wrong_merge
 from compiler_core.devices.gpu.refusals import is_plain_integer
-from compiler_core.ir import Node, Value
+from compiler_core.ir import Dim, Node, Value, is_static
 from compiler_core.ops.signs import is_never_negative
 
 _LIFTED = (four_axes.add_leading_axes,)
@@ -138,23 +138,27 @@ def _of_a_layer(node: Node, op: ops.Linear) -> Iterator[Objection]:
     if is_dense and bias and not is_constant(weights):
         reason = "it drops the bias of a layer whose weights are computed"
         yield Objection(reason, [products.dense_layer_as_product])
-    if is_dense and (x.rank == 1 or x.shape[-1] != weights.shape[1]):
+    if is_dense and (x.rank < 2 or _differ(x.shape[-1], weights.shape[1])):
         reason = "it does not flatten the input of a dense layer"
         yield Objection(reason, [products.reshape_into_rows])
     if isinstance(op, ops.DepthwiseConv2D) and _has_faulty_multiplier(x, weights):
         reason = "it mixes up the weights of this depth multiplier"
         yield Objection(reason, [layers.repeat_channels_first])
-    is_pointwise = isinstance(op, ops.Conv2D) and weights.shape[1:3] == (1, 1)
-    if is_pointwise and quantization_of(weights) and x.shape[1:3] != node.output.shape[1:3]:
+    is_strided = isinstance(op, ops.Conv2D) and op.stride != (1, 1)
+    if is_strided and weights.shape[1:3] == (1, 1) and quantization_of(weights):
         reason = "it ignores the stride of a 1×1 convolution with quantized weights"
         yield Objection(reason, [layers.take_stride_first])
     if isinstance(op, ops.Conv2D) and x.shape[3] != weights.shape[3] and not is_constant(weights):
         yield Objection("it ignores the groups of computed weights", ())
 
 
+def _differ(a: Dim, b: Dim) -> bool:
+    return is_static((a, b)) and a != b
+
+
 def _has_faulty_multiplier(x: Value, weights: Value) -> bool:
     is_pointwise = weights.shape[1:3] == (1, 1) and x.shape[3] != 1
-    return x.shape[3] != weights.shape[3] and (is_pointwise or not is_constant(weights))
+    return _differ(x.shape[3], weights.shape[3]) and (is_pointwise or not is_constant(weights))
 
 
 def _is_misplaced(x: Value, result: Value) -> bool:

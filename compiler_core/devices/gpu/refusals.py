@@ -29,6 +29,7 @@ from compiler_core.decompositions.operands import FEW_AXES, aligned, quantizatio
 from compiler_core.devices.delegates import (
     EIGHT_BITS,
     NO_KERNEL,
+    computed_settings,
     computed_tensors,
     is_constant,
     tflite_name,
@@ -97,11 +98,6 @@ _WITHOUT_INTEGERS = (
     reductions.mean_by_summing,
 )
 _FLOATS_ONLY = (ops.Split, ops.SplitV, ops.Unpack, ops.Cumsum, ops.Mean, ops.Pow, ops.TopK)
-# Their inputs after the first are shapes, sizes or margins.
-_CONFIGURED = (
-    *(ops.Reshape, ops.Resize, ops.Pad, ops.PadV2, ops.MirrorPad, ops.Slice, ops.StridedSlice),
-    *(ops.Tile, ops.SplitV, ops.TopK),
-)
 _WITH_COMPUTED_SETTINGS = (
     stand_ins.store_known_inputs,
     movement.slice_by_gathering,
@@ -131,9 +127,8 @@ def _of_any_operator(node: Node) -> Iterator[Objection]:
             yield Objection("a tensor is empty", ())
     if (rank := max((x.rank for x in (*node.inputs, *tensors)), default=0)) > FEW_AXES:
         yield Objection(f"a tensor has rank {rank}, above 4", _ON_FEWER_AXES)
-    if isinstance(op, _CONFIGURED) and not all(map(is_constant, node.inputs[1:])):
-        reason = "its shape, sizes or margins are computed at run time"
-        yield Objection(reason, _WITH_COMPUTED_SETTINGS)
+    for found in computed_settings(node):
+        yield Objection(found.reason, _WITH_COMPUTED_SETTINGS)
     if isinstance(op, _FLOATS_ONLY) and is_plain_integer(node.inputs[0]):
         yield Objection(f"it does not compute this in {node.inputs[0].dtype}", _WITHOUT_INTEGERS)
     newest = None if isinstance(op, ops.Opaque) else _NEWEST_VERSIONS.get(tflite_name(node))
