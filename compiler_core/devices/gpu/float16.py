@@ -9,6 +9,8 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.backends.tflite.runner import LiteRtRunner
 from compiler_core.backends.tflite.writer import write_tflite
+from compiler_core.decompositions.operands import quantization_of
+from compiler_core.devices.delegates import EIGHT_BITS
 from compiler_core.devices.gpu.checking import affordable_cases
 from compiler_core.devices.gpu.quantized import fitted_calls, real_outputs, results_of
 from compiler_core.devices.gpu.runner import GpuRunner
@@ -62,10 +64,12 @@ def _typical_cases(signature: Signature, proved: Sequence[Case]) -> list[Case]:
 
 
 def _peaks(module: Module, signature: Signature, cases: Sequence[Case], scratch: Path) -> Peaks:
-    """The largest finite magnitude of each float tensor, in order."""
-    values = (x for node in signature.graph.ordered() for x in (*node.inputs, *node.outputs))
+    """The largest finite magnitude of each tensor of real numbers."""
+    nodes = signature.graph.ordered()
+    values = (x for node in nodes for x in (*node.inputs, *node.outputs))
     floats = [x for x in dict.fromkeys(values) if x.dtype is DType.FLOAT32 and not _is_bound(x)]
     peaks = {x: 0.0 if x.data is None else _peak(x.data) for x in floats}
+    peaks |= {y: _reach(y) for node in nodes for y in node.outputs if y.dtype in EIGHT_BITS}
     release_pages()
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         written = write_tflite(module, Path(folder, "model.tflite"))
@@ -80,6 +84,14 @@ def _peaks(module: Module, signature: Signature, cases: Sequence[Case], scratch:
                     for tap, x in taps.items():
                         peaks[x] = max(peaks[x], _peak(run.taps[tap]))
     return peaks
+
+
+def _reach(x: Value) -> float:
+    """The GPU holds a quantized tensor's real values."""
+    if not (scales := quantization_of(x)) or scales.per_channel:
+        return 0.0
+    limits, zero = np.iinfo(x.dtype.numpy), scales.zero_points[0]
+    return max(limits.max - zero, zero - limits.min) * scales.scales[0]
 
 
 def _is_bound(x: Value) -> bool:

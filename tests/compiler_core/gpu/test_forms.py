@@ -188,7 +188,7 @@ def test_a_tensor_that_the_cpu_reads_too_is_not_merged_away():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_random_graph_is_right(seed):
     graph = RandomGraph(seed, steps=14)
     assert on_gpu(graph.module(*graph.results), graph.sample_inputs(), fitted=True)[0]

@@ -47,6 +47,7 @@ def test_an_encoder_runs_wholly_on_the_gpu_and_suits_float16(tmp_path):
 
 
 @needs_driver
+@pytest.mark.slow
 def test_a_model_that_needs_float32_is_told_so_and_the_cpu_s_share_is_measured(tmp_path):
     def build(n):
         batched = n(
@@ -67,7 +68,7 @@ def test_a_model_that_needs_float32_is_told_so_and_the_cpu_s_share_is_measured(t
 
 
 @needs_driver
-@pytest.mark.parametrize("mode", ["none", "float16"])
+@pytest.mark.parametrize("mode", ["none", pytest.param("float16", marks=pytest.mark.slow)])
 def test_a_file_that_is_wrong_there_never_succeeds(tmp_path, monkeypatch, mode):
     monkeypatch.setattr(objections, "miscomputation", lambda node: None)
 
@@ -80,6 +81,7 @@ def test_a_file_that_is_wrong_there_never_succeeds(tmp_path, monkeypatch, mode):
 
 
 @needs_driver
+@pytest.mark.slow
 def test_an_int8_file_is_as_near_to_the_float_model_as_on_the_cpu(tmp_path):
     """The stride would be ignored, and the part that nothing reads would crash it."""
 
@@ -93,11 +95,13 @@ def test_an_int8_file_is_as_near_to_the_float_model_as_on_the_cpu(tmp_path):
     compiled = compile_file(
         upload(tmp_path, build), samples, device="gpu", quantization=quantization
     )
-    assert compiled.report["verification"]["status"] == "passed"
+    verification = compiled.report["verification"]
+    assert verification["status"] == "passed" and verification["float16"]["largest_value"] > 1
     assert gpu_entry(compiled) == {"method": "measured", "fallbacks": []}
 
 
 @needs_driver
+@pytest.mark.slow
 def test_a_size_that_depends_on_the_data_is_refused(tmp_path):
     path = saved(model("z = Relu(x) y = NonZero(z)", "float[2,3] x"), tmp_path)
     message = refusal(path, "unsupported_operator", device="gpu").error.message
