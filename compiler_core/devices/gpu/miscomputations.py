@@ -80,6 +80,8 @@ def _faults(node: Node) -> Iterator[Objection]:
             1,
         ):
             yield Objection("it pads the wrong axes at rank 3", [four_axes.pad_on_four_axes])
+        case ops.Pad() | ops.PadV2() if fixed_shape(x)[0] == 1 < fixed_shape(node.output)[0]:
+            yield Objection("it pads a batch of 1 wrongly", [indexing.pad_by_joining])
         case ops.Reverse() if x.rank < 3 or x.rank - 1 in op.axes or (x.rank == 3 and 0 in op.axes):
             yield Objection("it reverses this axis wrongly", [indexing.reverse_by_gathering])
         case ops.Cumsum() if op.exclusive or op.reverse:

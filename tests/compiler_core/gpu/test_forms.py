@@ -56,6 +56,7 @@ MISCOMPUTED = {
     "reduction over nothing": lambda n: n(ops.Sum(()), n.x(3, 1)),
     "padded integers": lambda n: n(ops.Pad(), n.i(2, 3, 4, 5), n.ints([[0, 1]] * 4)),
     "padding at rank 3": lambda n: n(ops.Pad(), n.x(2, 3, 4), n.ints([[0, 0], [1, 2], [3, 1]])),
+    "padded batch": lambda n: n(ops.Pad(), n.x(1, 2, 2, 8), n.ints([[0, 2]] + [[0, 0]] * 3)),
     "reversed channels": lambda n: n(ops.Reverse((3,)), n.x(1, 2, 7, 5)),
     "exclusive sums": lambda n: n(ops.Cumsum(1, True, True), n.x(2, 7, 3)),
     "sums along the batch": lambda n: n(ops.Cumsum(0), n.x(4, 7)),
