@@ -56,6 +56,13 @@ _STABLE: dict[str, Callable[..., Any]] = {
 }
 
 
+def _grouped_product(input: Any, weight: Any, offs: Any) -> Any:
+    """Hugging Face's custom operator, whose package the sandbox does not load."""
+    *groups, rest = input.tensor_split(offs.tolist())
+    products = [rows @ matrix for rows, matrix in zip(groups, weight, strict=True)]
+    return torch.cat([*products, rest.new_zeros(len(rest), weight.shape[2])])
+
+
 def is_allowed(schema: Schema) -> bool:
     return schema.name in _LOWERED or schema.name in DECOMPOSED or schema.name in _CHECKS
 
@@ -65,6 +72,8 @@ def allowed_function(name: str, breaks_ties: bool = False) -> Callable[..., Any]
     """For a name such as "aten.add.Tensor" or "_operator.mul". None if it may not run."""
     if name in _ON_NUMBERS:
         return partial(_on_numbers, _ON_NUMBERS[name])
+    if name == "transformers.grouped_mm_fallback.default":
+        return _grouped_product
     if (schema := schema_of(name)) is None or not is_allowed(schema):
         return None
     function: Callable[..., Any] = schema.function

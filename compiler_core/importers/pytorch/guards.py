@@ -87,6 +87,8 @@ def _with_input_names(text: str, names: Collection[str]) -> str:
 
 def _is_routine(tree: ast.expr) -> bool:
     match tree:
+        case ast.Compare(_, [ast.LtE()], [ast.Constant(limit)]) if limit == 2**31 - 1:
+            return True  # No TFLite tensor is larger.
         case ast.Compare(_, [ast.NotEq()], [ast.Constant(0 | 1)]) if "%" not in ast.unparse(tree):
             return True  # PyTorch assumes that of every size, and its kernels do not need it.
         case ast.Compare(ast.Subscript(), [ast.Eq()], [ast.Subscript()]):

@@ -304,3 +304,19 @@ def bucketize(
     is_below = ops.LessEqual() if right else ops.Less()
     below = build(is_below, typed(build, boundaries, dtype), column)
     return build(ops.Sum((-1,)), compose.cast(build, below, DType.INT32))
+
+
+@lowers("searchsorted:Tensor")
+def search_sorted(
+    build: Builder,
+    node: TorchNode,
+    sorted_sequence: Value,
+    self: Value,
+    right: bool,
+    out_int32: bool,
+    side: str | None,
+) -> Value:
+    """A sequence with more axes has boundaries for each row."""
+    rows = sorted_sequence
+    rows = build(ops.ExpandDims(-2), rows) if rows.rank > 1 else rows
+    return bucketize(build, node, self, rows, right or side == "right", out_int32)

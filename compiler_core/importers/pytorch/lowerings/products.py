@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from compiler_core import ops
 from compiler_core.importers.pytorch.lowerings.common import size_of, typed
-from compiler_core.importers.pytorch.lowerings.table import lowers
+from compiler_core.importers.pytorch.lowerings.table import lowers, lowers_by_position
 from compiler_core.importers.pytorch.nodes import TorchNode
 from compiler_core.ir import Builder, DType, Value
 from compiler_core.nn.attention import attention
 from compiler_core.nn.einsum import einsum
 from compiler_core.nn.matmul import gemm, matmul
+from compiler_core.nn.refusal import Unsupported, fixed
+from compiler_core.nn.sizes import positions
+from compiler_core.ops import compose
 
 
 @lowers("linear")
@@ -53,6 +56,28 @@ def add_batched_product(
     alpha: float,
 ) -> Value:
     return gemm(build, batch1, batch2, x, alpha=alpha, beta=beta)
+
+
+@lowers("_grouped_mm")
+@lowers_by_position("transformers.grouped_mm_fallback.default")
+def grouped_product(
+    build: Builder, node: TorchNode, x: Value, mat2: Value, offs: Value | None
+) -> Value:
+    """A mixture of experts: the rows are sorted by expert, and `offs` has where each one's end."""
+    if offs is None or (x.rank, mat2.rank) != (2, 3):
+        raise Unsupported("other than rows and a stack of matrices")
+    rows, count = size_of(build, x, 0), fixed(mat2.shape[0], "a stack")
+    numbers = build(ops.ExpandDims(1), positions(build, rows))
+    is_past = build(ops.GreaterEqual(), numbers, typed(build, offs, DType.INT32))
+    passed = build(ops.Sum((1,), keep_dims=True), typed(build, is_past, DType.INT32))
+    experts = build(ops.Squeeze((1,)), build(ops.Minimum(), passed, count - 1))
+    if isinstance(rows, int) and rows <= count:  # A few rows read their own matrices.
+        own = matmul(build, build(ops.ExpandDims(1), x), build(ops.Gather(), mat2, experts))
+        result = build(ops.Squeeze((1,)), own)
+    else:  # Every expert takes every row, which keeps all sizes apart from the data.
+        by_row = compose.transpose(build, matmul(build, x, mat2), [1, 0, 2])
+        result = build(ops.Gather(1, batch_dims=1), by_row, experts)
+    return build(ops.Select(), build(ops.Less(), passed, count), result, 0)
 
 
 @lowers("outer")

@@ -14,12 +14,11 @@ from compiler_core.importers.pytorch.lowerings.common import (
 from compiler_core.importers.pytorch.lowerings.elementwise import truth
 from compiler_core.importers.pytorch.lowerings.table import lowers
 from compiler_core.importers.pytorch.nodes import TorchNode
-from compiler_core.ir import Builder, DType, Value
+from compiler_core.ir import Builder, DType, Op, Value
 from compiler_core.nn import reductions
-from compiler_core.nn.padding import padded
 from compiler_core.nn.reductions import reduced
-from compiler_core.nn.refusal import Unsupported
-from compiler_core.nn.sizes import as_scalar
+from compiler_core.nn.refusal import Unsupported, fixed
+from compiler_core.nn.sizes import as_scalar, from_front, per_channel, positions
 from compiler_core.ops import compose
 from compiler_core.ops.compose import Size
 
@@ -122,17 +121,45 @@ def cumulative_sum(build: Builder, node: TorchNode, x: Value, dim: int) -> Value
     return build(ops.Cumsum(dim), x) if x.rank else x
 
 
+def _running(build: Builder, op: Op, x: Value, axis: int) -> Value:
+    """Each round doubles the number of earlier elements that each one has taken in."""
+    length = fixed(x.shape[axis], "an axis")
+    for shift in (2**power for power in range((length - 1).bit_length())):
+        cuts = slice(0, shift), slice(shift, None), slice(0, length - shift)
+        done, rest, earlier = (compose.slice_axes(build, x, {axis: cut}) for cut in cuts)
+        x = build(ops.Concat(axis), done, build(op, rest, earlier))
+    return x
+
+
 @lowers("cumprod")
 def cumulative_product(build: Builder, node: TorchNode, x: Value, dim: int) -> Value:
-    """Each round doubles the number of factors that an element has taken in."""
     x = typed(build, x, node.dtype)
-    for axis in axes_of(x, dim):
-        if not isinstance(length := x.shape[axis], int):
-            raise Unsupported("an axis of open size (pin it with `input_shapes`)")
-        for shift in (2**power for power in range((length - 1).bit_length())):
-            earlier = compose.slice_axes(build, x, {axis: slice(0, length - shift)})
-            x = build(ops.Mul(), x, padded(build, earlier, {axis: (shift, 0)}, build.like(x, 1)))
-    return x
+    return _running(build, ops.Mul(), x, from_front(dim, x.rank)) if x.rank else x
+
+
+@lowers("cummax", "cummin")
+def cumulative_extreme(build: Builder, node: TorchNode, x: Value, dim: int) -> list[Value]:
+    """Of equal elements, the last gives the index."""
+    axis = from_front(dim, x.rank)
+    values = _running(build, ops.Maximum() if node.name == "cummax" else ops.Minimum(), x, axis)
+    places = per_channel(build, positions(build, size_of(build, x, axis)), x.rank, axis)
+    leaders = build(ops.Select(), build(ops.Equal(), x, values), places, 0)
+    return [values, _running(build, ops.Maximum(), leaders, axis)]
+
+
+@lowers("histc")
+def histogram(
+    build: Builder, node: TorchNode, x: Value, bins: int, min: float, max: float
+) -> Value:
+    """The last bin includes its upper end."""
+    if min == max:
+        raise Unsupported("a range that the elements decide")
+    column = compose.reshape(build, typed(build, x, DType.FLOAT32), [-1, 1])
+    place = build(ops.Div(), build(ops.Mul(), build(ops.Sub(), column, min), bins), max - min)
+    own = build(ops.Minimum(), build(ops.Floor(), place), bins - 1)
+    own = build(ops.Select(), build(ops.LessEqual(), column, max), own, -1)
+    hits = build(ops.Equal(), own, typed(build, positions(build, bins), DType.FLOAT32))
+    return build(ops.Sum((0,)), typed(build, hits, node.dtype))
 
 
 @lowers("topk")

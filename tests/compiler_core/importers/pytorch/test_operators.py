@@ -238,6 +238,11 @@ WRITES = [
     ),
 ]
 REDUCTIONS = [
+    lambda t: (*t.x.round().cummax(1), *t.x.long().cummin(1), t.ids.float().histc(4, 0, 3)),
+    lambda t: (
+        t.x.histc(5, -1, 1.5),
+        torch.searchsorted(t.rows.sort()[0], t.ids * 0.5, side="right"),
+    ),
     lambda t: (t.x.sum(), t.x.sum((1, -1), True), t.x.mean(2), t.rows.prod(1), (t.ids > 1).sum(1)),
     lambda t: (t.x.amax((2, 3)), t.x.amin(1, True), t.x.max(), *t.x.max(1), *t.x.min(-1, True)),
     lambda t: (

@@ -243,6 +243,22 @@ def test_weights_of_other_precisions(tmp_path, dtype, at_the_interface, bytes_a_
     assert compiled.model.stat().st_size // 128**2 == bytes_a_weight
 
 
+@torch.library.custom_op("transformers::grouped_mm_fallback", mutates_args=())
+def experts(input: torch.Tensor, weight: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:
+    owners = torch.searchsorted(offs, torch.arange(len(input)), right=True)
+    return torch.einsum("ri,rio->ro", input, F.pad(weight, (0, 0, 0, 0, 0, 1))[owners])
+
+
+experts.register_fake(lambda input, weight, offs: input.new_empty(len(input), weight.shape[2]))
+
+
+@pytest.mark.parametrize("ends", [[1, 1, 2], [0, 4, 7], [2, 5, 6]])
+def test_a_mixture_of_experts(tmp_path, ends):
+    module = Function(lambda m, x, ends: experts(x, m.weights, ends), weights=randn(3, 4, 5))
+    example = randn(2 if ends[-1] == 2 else 7, 4), torch.tensor(ends, dtype=torch.int32)
+    assert_like_eager(compile_on(export(tmp_path, module, *example), *example), module, *example)
+
+
 def test_tied_weights_are_stored_once(tmp_path):
     table, head = nn.Embedding(512, 64), nn.Linear(64, 512, bias=False)
     head.weight = table.weight
