@@ -26,6 +26,7 @@ def limit_masks_for_float16(node: Node, edit: Rewriter) -> Declined | None:
         masked = masked.producer.inputs[0]
     if not masked.producer or masked.shape[-1:] != node.output.shape[-1:]:
         return None
+    found: tuple[Value, Value] | Declined | None
     if isinstance(masked.op, ops.Select):
         found = _split_selection(edit, *masked.producer.inputs)
     elif isinstance(masked.op, ops.Add) and not masked.op.activation:
