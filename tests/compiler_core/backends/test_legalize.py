@@ -104,3 +104,16 @@ def test_an_empty_slice(tmp_path, is_open):
     empty = net(ops.StridedSlice(begin_mask=1, end_mask=1), x, *bounds)
     path = write_module(net.module(net(ops.Concat(1), empty, x)), tmp_path / "model.tflite")
     assert_close(litert.run(path, {"x0": normal(2, 3)}, xnnpack=True)["y0"], normal(2, 3))
+
+
+@pytest.mark.parametrize(
+    ("channels", "multiplier", "parts"), [(4832, 1, 1), (4833, 1, 2), (3300, 3, 3)]
+)
+def test_a_wide_depthwise_convolution(tmp_path, channels, multiplier, parts):
+    net, x = Net(), normal(1, 1, 2, channels)
+    weights, bias = net.weights(1, 1, 2, channels * multiplier), net.weights(channels * multiplier)
+    y = net(ops.DepthwiseConv2D(), net.input(*x.shape), weights, bias)
+    path = write_module(net.module(y), tmp_path / "model.tflite")
+    assert litert.operators(path).count("DEPTHWISE_CONV_2D") == parts  # Or it would never return.
+    expected = (x.repeat(multiplier, 3) * weights.data).sum(2, keepdims=True) + bias.data
+    assert_close(litert.run(path, {"x0": x}, xnnpack=False)["y0"], expected)

@@ -7,6 +7,7 @@ from compiler_core.backends.tflite.legalize import (
     extremes,
     rounding,
     shared_buffers,
+    wide_layers,
 )
 from compiler_core.backends.tflite.legalize.objections import kernel_objection
 from compiler_core.decompositions import legalizer
@@ -29,6 +30,7 @@ class _Kernels(Runtime):
         rounding.floor_the_float32_quotient,
         rounding.split_long_sum,
         rounding.take_exact_root,
+        wide_layers.split_wide_depthwise,
         control_flow.mark_branches_as_unlike,
         control_flow.mark_loop_as_growing,
         shared_buffers.copy_before_overwriting,
