@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from compiler_core.backends.registry import report_model
 from compiler_core.errors import CompileError
 from compiler_core.importers.loading import import_frameworks
 from compiler_core.inspection import inspect_model
@@ -14,6 +15,8 @@ from compiler_core.uploads.limits import Limits
 
 def preload() -> None:
     import_frameworks()
+    # Each is built on its first use, which would otherwise be in every job.
+    report_model().start(parse_settings({}).in_force())
 
 
 def compile_job(
