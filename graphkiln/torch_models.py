@@ -4,6 +4,7 @@ The file also holds the example and, for a module, what the module gave for it. 
 artifact against those, so the caller needs no LiteRT.
 """
 
+import inspect
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -55,10 +56,24 @@ def call_of(module: Any, example_inputs: Any, dynamic_shapes: Any) -> ModuleCall
             "of keyword arguments."
         )
     if isinstance(example_inputs, Mapping):
-        return ModuleCall(module, (), dict(example_inputs), dynamic_shapes)
-    is_several = isinstance(example_inputs, tuple | list)
-    arguments = tuple(example_inputs) if is_several else (example_inputs,)
-    return ModuleCall(module, arguments, {}, dynamic_shapes)
+        call = ModuleCall(module, (), dict(example_inputs), dynamic_shapes)
+    else:
+        is_several = isinstance(example_inputs, tuple | list)
+        arguments = tuple(example_inputs) if is_several else (example_inputs,)
+        call = ModuleCall(module, arguments, {}, dynamic_shapes)
+    _check_arguments(call)
+    return call
+
+
+def _check_arguments(call: ModuleCall) -> None:
+    parameters = inspect.signature(call.module.forward)
+    try:
+        parameters.bind(*call.arguments, **call.keywords)
+    except TypeError as error:
+        raise TypeError(
+            f"`example_inputs` does not suit the module's `forward{parameters}`: {error}. Give a "
+            "tuple of its arguments, or a dict of them by name."
+        ) from None
 
 
 def save_module(call: ModuleCall, folder: Path) -> Path:

@@ -81,6 +81,8 @@ def _search_folder(root: Path) -> Found | Path:
     sniffed = [found for path, head in heads.items() if (found := _sniff(path, head))]
     models = [one for one in sniffed if not any(_is_part(one, whole) for whole in sniffed)]
     archives = [path for path, head in heads.items() if is_archive(head)]
+    # A checkpoint is often saved beside the program that was exported from it.
+    archives = [path for path in archives if not other_files.is_zipped_pickle(path)] or archives
     candidates = [model.path for model in models] or archives
     if len(candidates) > 1:
         names = listed(str(path.relative_to(root)) for path in candidates)

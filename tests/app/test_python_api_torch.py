@@ -98,5 +98,7 @@ def test_samples_may_be_tensors_with_gradients():
 def test_misplaced_or_missing_examples_are_explained(tmp_path):
     with pytest.raises(TypeError, match="needs `example_inputs`"):
         graphkiln.compile(Scorer(), tmp_path)
+    with pytest.raises(TypeError, match=r"does not suit the module's `forward\("):
+        graphkiln.compile(Scorer(), tmp_path, example_inputs={"misnamed": X})
     with pytest.raises(TypeError, match="for a PyTorch module, not for a str"):
         graphkiln.compile("model.pt2", tmp_path, example_inputs=X)

@@ -15,7 +15,11 @@ _MOST_STEPS = 512
 
 
 class GpuAccelerator(Runtime):
-    workarounds = (workarounds.merge_reshapes, workarounds.isolate_at_borders)
+    workarounds = (
+        workarounds.merge_reshapes,
+        workarounds.isolate_at_borders,
+        workarounds.store_scalars_as_vectors,
+    )
     falls_back = True
 
     def objection(self, node: Node) -> Objection | None:

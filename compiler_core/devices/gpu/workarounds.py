@@ -1,5 +1,7 @@
 """What the GPU needs that one node does not show."""
 
+from dataclasses import replace
+
 from compiler_core import ops
 from compiler_core.decompositions.isolating import isolate_from_inputs
 from compiler_core.decompositions.operands import static_shape
@@ -33,4 +35,20 @@ def isolate_at_borders(node: Node, edit: Rewriter) -> Declined | None:
             edit.sweep_memo[isolate_at_borders] = any(map(refusal, edit.graph))
         if edit.sweep_memo[isolate_at_borders]:
             return isolate_from_inputs.apply(node, edit)
+    return None
+
+
+@rule(ops.ReadVariable, ops.AssignVariable)
+def store_scalars_as_vectors(node: Node, edit: Rewriter) -> Declined | None:
+    """LiteRT takes a scalar variable for one of unknown shape, and then delegates nothing."""
+    handle, *assigned = node.inputs
+    (value,) = assigned or node.outputs
+    if value.rank or not value.type.ranked:
+        return None
+    if assigned:
+        edit.rebuild(node, inputs=[handle, edit(ops.Reshape(), value, edit.ints([1]))])
+    else:
+        vector = ops.ReadVariable(replace(value.type, shape=(1,)))
+        edit.replace(value, edit(ops.Reshape(), edit(vector, handle), edit.ints([])))
+        edit.remove(node)
     return None

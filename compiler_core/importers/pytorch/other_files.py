@@ -1,6 +1,8 @@
 """What to tell someone who uploads one of PyTorch's pickles. It is searched, never loaded."""
 
 import re
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 # What `torch.save` wrote before PyTorch 1.6 starts with this number.
@@ -16,6 +18,13 @@ _SAVE = 'torch.export.save(torch.export.export(model.eval(), example), "model.pt
 
 def is_old_pickle(head: bytes) -> bool:
     return head.startswith(_OLD_MAGIC)
+
+
+def is_zipped_pickle(archive: Path) -> bool:
+    """As `torch.save` writes one."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(archive) as opened:
+        return any(name.partition("/")[2] == "data.pkl" for name in opened.namelist())
+    return False
 
 
 def advice(pickle: Path) -> str:

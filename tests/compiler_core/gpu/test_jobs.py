@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from compiler_core import ops
 from compiler_core.devices.gpu import driver, objections
@@ -189,3 +190,16 @@ def test_two_masks_that_are_added_stay():
     first, second = (net(ops.Select(), net.b(3, 4), net.scalar(0), net.scalar(-1e9)) for _ in "ab")
     scores = net(ops.Add(), net(ops.Add(), net.x(3, 4), first), second)
     assert "two masks are added" in tuned(net, net(ops.Softmax(), scores))[1].reasons
+
+
+@needs_driver
+@pytest.mark.slow
+def test_a_scalar_variable_stays_on_the_cpu(tmp_path):
+    counter = tf.Module()
+    counter.calls = tf.Variable(0.0)
+    scaled = tf.function(lambda x: {"y": tf.tanh(x / counter.calls.assign_add(1))})
+    signature = scaled.get_concrete_function(tf.TensorSpec((1, 8), name="x"))
+    tf.saved_model.save(counter, tmp_path / "counter", signature)
+    compiled = compile_file(tmp_path / "counter", device="gpu")
+    assert compiled.report["verification"]["status"] == "passed"
+    assert "READ_VARIABLE" in {fallback["op"] for fallback in gpu_entry(compiled)["fallbacks"]}

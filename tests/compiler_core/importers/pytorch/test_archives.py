@@ -73,7 +73,10 @@ def test_every_way_of_packing_gives_the_same_file(path, tmp_path):
         archive.writestr("export/README.md", "Our model")
     shutil.unpack_archive(path, tmp_path / "unpacked" / "folder", "zip")
     renamed = shutil.copyfile(path, tmp_path / "model.pth")
-    for packed in (renamed, tmp_path / "wrapped.zip", tmp_path / "unpacked"):
+    (run := tmp_path / "run").mkdir()
+    shutil.copy(path, run)
+    torch.save({"weight": X}, run / "weights.pth")
+    for packed in (renamed, tmp_path / "wrapped.zip", tmp_path / "unpacked", run):
         assert compile_on(packed, X).model.read_bytes() == wanted
 
 
