@@ -15,6 +15,8 @@ from graphkiln import Client, JobFailed, ServerError
 from graphkiln.output import OutputFolder
 from tests.helpers.servers import free_port
 
+pytestmark = pytest.mark.slow
+
 BOTH = {"targets": ["tflite", "nnapi"]}
 RECORDS = {"passes.jsonl", "passes.log", "report.html", "report.json"}
 

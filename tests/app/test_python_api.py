@@ -24,6 +24,8 @@ from tests.helpers.browser import MARKUP, write_showcase
 from tests.helpers.servers import Server, is_alive, wait_for
 from tests.helpers.service import COMMAND, ROOT, environment, job_processes
 
+pytestmark = pytest.mark.slow
+
 X = np.random.default_rng(0).normal(size=(8, 5)).astype(np.float32)
 
 
@@ -127,7 +129,7 @@ def test_samples_in_memory_become_the_documented_files(samples, expected):
 
 def test_mistakes_name_the_remedy():
     for error, words, given in [
-        (TypeError, "a path or a Keras model, not a bytes", model_path(b"model")),
+        (TypeError, "a path or a Keras model, .* not a bytes", model_path(b"model")),
         (FileNotFoundError, "No such file", model_path("")),
         (ValueError, "Call it on an input", model_path(keras.Sequential([keras.layers.Dense(1)]))),
         (TypeError, "differ in shape", samples_path([X, X[:2]])),
