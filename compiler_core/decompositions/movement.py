@@ -19,6 +19,8 @@ from compiler_core.rewrite import Declined, Rewriter
 # Up to here, float32 holds every integer.
 _EXACT = 2**24
 
+_MOST_AXES_OF_A_PRODUCT = 6
+
 
 @decomposition(ops.Identity)
 def identity_as_reshape(node: Node, edit: Rewriter) -> Declined | None:
@@ -63,6 +65,8 @@ def split_by_sizes(node: Node, edit: Rewriter) -> Declined | None:
 def broadcast_by_multiplying(node: Node, edit: Rewriter) -> Declined | None:
     """x · fill(shape, 1)"""
     x, shape = node.inputs
+    if node.output.rank > _MOST_AXES_OF_A_PRODUCT:
+        return Declined("a product of so many axes would itself need a broadcast")
     edit.replace(node.output, edit(ops.Mul(), x, edit(ops.Fill(), shape, edit.like(x, 1))))
     return None
 

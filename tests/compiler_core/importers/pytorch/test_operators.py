@@ -366,7 +366,6 @@ DECOMPOSED = [
     ),
     lambda t: (
         F.mse_loss(t.x, t.y),
-        t.rows.take_along_dim(t.ids, 1),
         torch.cross(t.x[:, :3], t.y[:, :3], 1),
     ),
 ]
@@ -375,7 +374,7 @@ AT_FIXED_SIZES = [
     lambda t: (t.m.lstm(t.x[:, :, 0].mT), t.m.rnn(t.x[:, :, 0].mT)),
     lambda t: t.m.gru(t.x[:, :, 0].movedim(2, 0), t.y[None, :, :, 0, 0].contiguous()),
     lambda t: (F.max_pool2d(t.x, 2, return_indices=True), F.local_response_norm(t.x, 3)),
-    lambda t: F.max_pool1d(t.x[0], 2),
+    lambda t: (F.max_pool1d(t.x[0], 2), t.rows.take_along_dim(t.ids, 1)),
     lambda t: (F.unfold(t.x, 2, stride=2), F.fold(F.unfold(t.x, 3), t.x.shape[2:], 3)),
     lambda t: [F.interpolate(t.x, (4, 5), mode=m, antialias=True) for m in ("bilinear", "bicubic")],
     lambda t: (t.x.as_strided((3, 4), (2, 5), 1), t.x.mT.as_strided((2, 2), (1, 3))),
