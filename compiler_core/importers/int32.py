@@ -1,7 +1,7 @@
 """For a device without int64: the whole model, with its inputs and outputs, computes in int32."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from compiler_core.errors import listed
 from compiler_core.importers.source import Source
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Array, Builder, DType, Graph, Module, Value
-from compiler_core.verify.running import Kernels, Run, Runner, Tensors
+from compiler_core.verify.references import RunnerWrapper
+from compiler_core.verify.running import Kernels, Run, Tensors
 
 _INT32 = np.iinfo(np.int32)
 # Ids and positions, times a factor up to this, stay within int32.
@@ -110,18 +111,10 @@ def _narrow(graph: Graph) -> None:
 
 
 @dataclass
-class _Narrowed:
-    """A `Runner` around the source's own."""
-
-    source: Runner
+class _Narrowed(RunnerWrapper):
     # By signature, those that were int64.
     inputs: Mapping[str, Sequence[str]]
     outputs: Mapping[str, Sequence[str]]
-    name: str = field(init=False)
-    follows_kernels: bool = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.name, self.follows_kernels = self.source.name, self.source.follows_kernels
 
     def run(
         self,
@@ -133,7 +126,7 @@ class _Narrowed:
     ) -> list[Run]:
         wide = self.inputs[signature]
         own = [call | {name: call[name].astype(np.int64) for name in wide} for call in calls]
-        runs = self.source.run(signature, own, kernels, taps, overrides)
+        runs = self.runner.run(signature, own, kernels, taps, overrides)
         for run in runs:
             for name in self.outputs[signature]:
                 # One that does not fit stays int64, and so differs from the artifact's.

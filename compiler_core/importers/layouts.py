@@ -1,14 +1,15 @@
 """The `layouts` setting: moves the channel axis of chosen inputs and outputs, in any format."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from compiler_core import ops
 from compiler_core.errors import CompileError, ErrorCode
 from compiler_core.importers.source import Source, check_names
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Array, Builder, Graph, Node, Origin, Value
-from compiler_core.verify.running import Kernels, Run, Runner
+from compiler_core.verify.references import RunnerWrapper
+from compiler_core.verify.running import Kernels, Run
 
 Perm = tuple[int, ...]
 # By signature, and then by the name of the input or output.
@@ -110,17 +111,9 @@ def _move_input(graph: Graph, position: int, perm: Perm) -> None:
 
 
 @dataclass
-class _Moved:
-    """A `Runner` around the source's own."""
-
-    source: Runner
+class _Moved(RunnerWrapper):
     inputs: Moves
     outputs: Moves
-    name: str = field(init=False)
-    follows_kernels: bool = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.name, self.follows_kernels = self.source.name, self.source.follows_kernels
 
     def run(
         self,
@@ -132,7 +125,7 @@ class _Moved:
     ) -> list[Run]:
         back = {name: _inverse(perm) for name, perm in self.inputs[signature].items()}
         own = [_transposed(call, back) for call in calls]
-        runs = self.source.run(signature, own, kernels, taps, overrides)
+        runs = self.runner.run(signature, own, kernels, taps, overrides)
         return [Run(_transposed(run.outputs, self.outputs[signature]), run.taps) for run in runs]
 
 

@@ -24,7 +24,9 @@ class SharesState(Protocol):
 
 
 @dataclass
-class _InFront:
+class RunnerWrapper:
+    """Goes by the name of the runner that it wraps. A subclass adds `run`."""
+
     runner: Runner
 
     def __post_init__(self) -> None:
@@ -32,7 +34,7 @@ class _InFront:
 
 
 @dataclass
-class InOurLayout(_InFront):
+class InOurLayout(RunnerWrapper):
     """Lets a source be asked for its tensors as this signature has them: see `SourceTensor`."""
 
     ours: Signature
@@ -66,7 +68,7 @@ class InOurLayout(_InFront):
 
 
 @dataclass
-class AfterPrelude(_InFront):
+class AfterPrelude(RunnerWrapper):
     """Starts each run from the state that the model's other signatures leave."""
 
     prelude: Prelude
