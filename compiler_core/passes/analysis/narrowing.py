@@ -46,14 +46,16 @@ class Narrowing:
                 return None
             if (hull := part.hull(hull or part)) is None:
                 return None
-        if hull is None or hull.is_all_of(node.outputs[0]):
+        # The operator is asked first: a loop's results, unlike a split's, need not have the axis.
+        if hull is None or (operands := operand_parts(node, hull)) is None:
+            return None
+        if hull.is_all_of(node.outputs[0]):
             return None
         if isinstance(node.op, ops.Reshaping):
             shape = replaced(node.output.shape, hull.axis, hull.length)
             if not can_reshape_to(self._edit.graph, shape):
                 return None
-        operands = operand_parts(node, hull)
-        return None if operands is None else Step(hull, operands)
+        return Step(hull, operands)
 
     def build(self) -> None:
         for node, step in reversed(self.steps.items()):

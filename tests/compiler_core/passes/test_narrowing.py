@@ -7,6 +7,7 @@ from compiler_core import ops
 from compiler_core.ir import DType, Symbol
 from compiler_core.ir.costs import macs
 from compiler_core.ir.sharing import Freedom, SharedWeights
+from compiler_core.nn.loops import stacking_loop
 from compiler_core.ops import compose
 from tests.helpers.nets import BATCH, Net
 from tests.helpers.rewrites import ADD, MUL, RELU, SAME, also_inner, check, int8
@@ -161,6 +162,13 @@ def attended(n):
     return n(ops.Attention(0.1), *(n.input(4, 32, 32) for _ in range(3)))
 
 
+def stacked_by_a_loop(n):
+    def body(inner, variables, shared):
+        return [inner(ops.Tanh(), inner(ops.Gather(), shared[0], variables[0]))]
+
+    return stacking_loop(n, n.ints([32]), [], [n.input(32, 2, 64)], body)[0]
+
+
 def reversed_batch(n):
     bounds = [0, 0, 0], [0, 1, 0], [-1, 1, 1]
     return n(ops.StridedSlice(0b101, 0b101, 0b010), tokens(n, LENGTH), *map(n.ints, bounds))
@@ -185,6 +193,7 @@ def reversed_batch(n):
         (lambda n: cut(n, n(ADD, x := int8(n, 64, 512), x), 0, 0, 1), None),
         (lambda n: token(n, n(ADD, n.input(2, LENGTH, 4), n.input(2, BATCH, 4)), 1), None),
         (reversed_batch, None),
+        (lambda n: cut(n, stacked_by_a_loop(n), 0, 31), None),
         (lambda n: cut(n, n(ADD, n.input(8), n.input(8)), 0, 0, 1), "gains nothing"),
         (lambda n: n(ops.Gather(1), tokens(n), n.ints([0, 2] * 20)), "gains nothing"),
     ],
