@@ -164,9 +164,9 @@ def attended(n):
 
 def stacked_by_a_loop(n):
     def body(inner, variables, shared):
-        return [inner(ops.Tanh(), inner(ops.Gather(), shared[0], variables[0]))]
+        return [inner(ops.Tanh(), variables[1])] * 2
 
-    return stacking_loop(n, n.ints([32]), [], [n.input(32, 2, 64)], body)[0]
+    return stacking_loop(n, 32, [n.input(2, 64)], [], body)[1]
 
 
 def reversed_batch(n):
