@@ -20,6 +20,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 MOST_PIXELS = 2**27
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
+_PHOTOMETRIC = TiffImagePlugin.PHOTOMETRIC_INTERPRETATION
 _TIFFFILE_COMPRESSIONS = ("raw", "packbits", "tiff_adobe_deflate", "tiff_deflate")
 # Resampling overshoots: a float picture may pass its white by this factor.
 _OVERSHOOT = 1.5
@@ -34,6 +35,16 @@ _DAMAGE = (
 class PictureFile:
     name: str
     open: Callable[[], IO[bytes]]
+
+
+@dataclass(frozen=True)
+class _DeepPicture:
+    """One of more than 8 bits, as it is stored."""
+
+    numbers: Array
+    # TIFF's tags: whether 0 is white, and how to turn it upright.
+    is_negative: bool = False
+    orientation: int = 1
 
 
 @dataclass(frozen=True)
@@ -73,8 +84,8 @@ def read_pixels(
 
 
 @contextmanager
-def _opened(file: PictureFile) -> Iterator[Image.Image | Array]:
-    """An image of 8 bits a channel, which is yet to be decoded, or the numbers of a deeper one."""
+def _opened(file: PictureFile) -> Iterator[Image.Image | _DeepPicture]:
+    """An image of 8 bits a channel is yet to be decoded."""
     try:
         with file.open() as content:
             yield _open(content)
@@ -88,7 +99,7 @@ def _opened(file: PictureFile) -> Iterator[Image.Image | Array]:
         ) from error
 
 
-def _open(content: IO[bytes]) -> Image.Image | Array:
+def _open(content: IO[bytes]) -> Image.Image | _DeepPicture:
     is_tiff = content.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
     content.seek(0)
     try:
@@ -99,24 +110,29 @@ def _open(content: IO[bytes]) -> Image.Image | Array:
             raise
         return _read_tiff(content)
     _check_size(image.width * image.height)
-    if isinstance(image, TiffImagePlugin.TiffImageFile) and _pillow_misreads(image):
-        return _read_tiff(content)
-    is_deep = image.mode.startswith(("I", "F"))
-    return np.asarray(ImageOps.exif_transpose(image)) if is_deep else image
+    is_negative = False
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        if _pillow_misreads(image):
+            return _read_tiff(content)
+        is_negative = image.tag_v2.get(_PHOTOMETRIC) == tifffile.PHOTOMETRIC.MINISWHITE
+    if not image.mode.startswith(("I", "F")):  # Pillow inverts only these by itself.
+        return image
+    return _DeepPicture(np.asarray(ImageOps.exif_transpose(image)), is_negative)
 
 
 def _pillow_misreads(image: TiffImagePlugin.TiffImageFile) -> bool:
     tags, compression = image.tag_v2, image.info["compression"]
     bits: int = max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,)))
     if bits == 16 and image.mode == "RGB":  # It keeps the top 8 bits, of which 12 fill only 4.
-        is_upright = tags.get(ExifTags.Base.Orientation, 1) == 1
-        return is_upright and compression in _TIFFFILE_COMPRESSIONS
+        return compression in _TIFFFILE_COMPRESSIONS
     swaps_bytes = tags.prefix == b"MM" and compression != "raw"
     is_unsigned: bool = tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 1
+    if bits == 8 and not is_unsigned:
+        return compression in _TIFFFILE_COMPRESSIONS
     return bits == 32 and (swaps_bytes or is_unsigned)
 
 
-def _read_tiff(content: IO[bytes]) -> Array:
+def _read_tiff(content: IO[bytes]) -> _DeepPicture:
     """For what Pillow misreads or lacks, such as floats in colour, or of 16 or 64 bits."""
     content.seek(0)
     with tifffile.TiffFile(content, name="picture") as tiff:
@@ -124,7 +140,12 @@ def _read_tiff(content: IO[bytes]) -> Array:
         _check_size(page.size // 4)
         if page.axes not in ("YX", "YXS", "SYX") or page.samplesperpixel > 4:
             raise ValueError(f"it has the shape {list(page.shape)}")
-        return np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
+        colours = tifffile.PHOTOMETRIC(page.tags.valueof(_PHOTOMETRIC, 1)).name
+        if colours not in ("MINISWHITE", "MINISBLACK", "RGB"):
+            raise ValueError(f"its colours are {colours}, in {page.bitspersample} bits")
+        numbers = np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
+        orientation = int(page.tags.valueof(ExifTags.Base.Orientation, 1))
+        return _DeepPicture(numbers, colours == "MINISWHITE", orientation)
 
 
 def _check_size(pixels: int) -> None:
@@ -138,28 +159,34 @@ def _ranges_of(files: Sequence[PictureFile]) -> _Ranges:
         with _opened(file) as picture:
             if isinstance(picture, Image.Image):
                 continue
-            if picture.dtype.kind == "f":
-                numbers = _finite(picture)
+            if picture.numbers.dtype.kind == "f":
+                numbers = _finite(picture.numbers)
                 low, high = min(low, float(numbers.min())), max(high, float(numbers.max()))
             else:
-                peak = max(peak, int(picture.max()))
+                peak = max(peak, int(picture.numbers.max()))
     # Cameras store 10 or 12 bits in 16.
     integer_white = next((2**bits - 1 for bits in _BIT_DEPTHS if peak < 2**bits), peak)
     stretched = (low, high if high > low else low + 1)
     return _Ranges(integer_white, _usual_float_range(low, high) or stretched)
 
 
-def _in_8_bits(picture: Image.Image | Array, ranges: _Ranges) -> Image.Image:
+def _in_8_bits(picture: Image.Image | _DeepPicture, ranges: _Ranges) -> Image.Image:
     if isinstance(picture, Image.Image):
         return ImageOps.exif_transpose(picture)
-    numbers = _finite(picture)
+    numbers = _finite(picture.numbers)
     low, high = float(numbers.min()), float(numbers.max())
-    if picture.dtype.kind == "f":
+    if picture.numbers.dtype.kind == "f":
         black, white = _usual_float_range(low, high) or ranges.floats
     else:
         black, white = min(low, 0), ranges.integer_white
-    levels = np.rint((numbers - black) * (255 / (white - black)))
-    return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+    levels = np.rint((numbers - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8)
+    if picture.is_negative:
+        has_alpha = levels.ndim == 3 and levels.shape[2] in (2, 4)
+        shades = levels[..., :-1] if has_alpha else levels
+        np.invert(shades, out=shades)
+    image = Image.fromarray(levels)
+    image.getexif()[ExifTags.Base.Orientation] = picture.orientation
+    return ImageOps.exif_transpose(image)
 
 
 def _finite(picture: Array) -> Array:

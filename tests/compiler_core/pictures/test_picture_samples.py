@@ -129,6 +129,39 @@ def test_tiffs_that_pillow_misreads(read, tmp_path, numbers, options):
     np.testing.assert_allclose(read(tmp_path)[0, 0, ..., 1], RAMP * 255, atol=1)
 
 
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize("photometric", ["miniswhite", "minisblack"])
+@pytest.mark.parametrize(
+    ("top", "dtype"), [(255, "u1"), (4095, "u2"), (65535, "i4"), (1, "f2"), (1, "f4"), (1, "f8")]
+)
+def test_a_tiff_says_what_is_white_and_what_is_up(
+    read, tmp_path, top, dtype, photometric, byteorder
+):
+    stored = np.rot90(1 - RAMP if photometric == "miniswhite" else RAMP) * top
+    options = {"photometric": photometric, "byteorder": byteorder}
+    turned = [(0x0112, "H", 1, 6)]
+    tifffile.imwrite(tmp_path / "a.tif", stored.astype(dtype), extratags=turned, **options)
+    np.testing.assert_allclose(read(tmp_path)[0, 0, ..., 1], RAMP * 255, atol=1)
+
+
+def test_alpha_is_not_inverted_with_the_shades(read, tmp_path):
+    numbers = (np.stack([1 - RAMP, np.ones_like(RAMP)], -1) * 65535).astype(np.uint16)
+    options = {"photometric": "miniswhite", "extrasamples": ["unassalpha"]}
+    tifffile.imwrite(tmp_path / "a.tif", numbers, **options)
+    np.testing.assert_allclose(read(tmp_path)[0, 0, ..., 1], RAMP * 255, atol=1)
+
+
+def test_the_negative_numbers_of_a_signed_tiff_are_dark(read, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", (RAMP * 200 - 100).astype(np.int8))
+    assert (np.diff(read(tmp_path)[0, 0, ..., 1].ravel()) > 0).all()
+
+
+def test_deep_inks_are_not_taken_for_colours(read, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((4, 4, 4), np.float32), photometric="separated")
+    with pytest.raises(CompileError, match="its colours are SEPARATED"):
+        read(tmp_path)
+
+
 @pytest.mark.parametrize("white", [1, 255, 60000])
 def test_a_dark_float_picture_stays_dark(read, tmp_path, white):
     for level in (5, 255):
