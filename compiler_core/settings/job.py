@@ -78,6 +78,10 @@ class Settings(StrictModel):
     bridge: StrictBool = True
     """Lets TensorFlow's converter import a model with pure operators that Graphkiln lacks."""
 
+    unsaved_flags: dict[Name, StrictBool] = {}
+    """By Keras layer, whether it was built with the flag that its release left out of the file:
+    `causal` of an attention, `rms_scaling` of a layer norm, or `invert` of a `Normalization`."""
+
     layouts: dict[Name, Literal["NCHW", "NHWC"]] = {}
     """The layout that an input or output should have in the artifact. `input_shapes` stays in
     the model's own layout; samples take the new one."""

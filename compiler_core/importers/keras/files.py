@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,8 @@ class Configuration:
     weights: Path
     # The folder of a .keras file's vocabularies.
     assets: Path | None = None
+    # By layer, a flag that the file lacks, and that upgrading could not restore.
+    open_flags: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_keras_2(self) -> bool:

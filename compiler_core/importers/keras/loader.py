@@ -16,6 +16,7 @@ from compiler_core.importers.interface import Found
 from compiler_core.importers.keras.eager import EagerRunner
 from compiler_core.importers.keras.files import MALFORMED, Configuration, read_configuration
 from compiler_core.importers.keras.libraries import KERAS_2, KERAS_3, Library
+from compiler_core.importers.keras.open_flags import judge_open_flags
 from compiler_core.importers.keras.open_sizes import deciding_at_run_time
 from compiler_core.importers.keras.scopes import name_layers, recording_scopes
 from compiler_core.importers.keras.screening import can_stand_in_for, screen
@@ -36,7 +37,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
     configuration = read_configuration(found)
     library = KERAS_2 if configuration.is_keras_2 else KERAS_3
     assumed = assumptions(configuration, library)
-    upgrade(configuration, library)
+    upgrade(configuration, library, settings.unsaved_flags)
     if refusal := screen(configuration, library):
         source = _load_around(refusal, configuration, library, settings, limits, scratch)
     else:
@@ -97,6 +98,7 @@ def _load_screened(
     started = time.perf_counter()
     try:
         model = library.load(configuration, scratch)
+        notes = judge_open_flags(_layers(model), configuration.open_flags, configuration.saved_by)
         widened = _compute_in_float32(model)
         interface = _Interface(model)
         with deciding_at_run_time(model):
@@ -117,6 +119,7 @@ def _load_screened(
     source = convert(program, settings)
     name_layers(source.nodes, scopes)
     source.framework_seconds = framework_seconds
+    source.notes += notes
     if not (is_cut or stand_ins):  # Keras cannot run a part of a model.
         source.reference = EagerRunner(model, interface.call, source.reference)
     if widened:

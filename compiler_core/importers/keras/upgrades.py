@@ -3,6 +3,7 @@
 It runs before screening, so all that it writes is screened too.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from compiler_core.importers.keras.files import MALFORMED, Configuration, Entry,
 from compiler_core.importers.keras.libraries import KERAS_2, OPERATION_MODULES, Library
 from compiler_core.importers.keras.model_optimization import upgrade_wrapper
 from compiler_core.importers.keras.old_layers import UpSamplingFromCorners
+from compiler_core.importers.keras.unsaved import restore_arguments
 
 _RENAMED_CLASSES = {
     "BatchNormalizationV1": "BatchNormalization",
@@ -42,8 +44,9 @@ _RENAMED_ARGUMENTS = {
 }
 
 
-def upgrade(configuration: Configuration, library: Library) -> None:
+def upgrade(configuration: Configuration, library: Library, flags: Mapping[str, bool]) -> None:
     try:
+        configuration.open_flags.update(restore_arguments(configuration, flags))
         for entry in configuration.entries():
             _drop_training_settings(entry)
             upgrade_wrapper(entry)

@@ -32,7 +32,7 @@ def load_weights(model: Any, configuration: Configuration, scratch: Path) -> Non
             return
         has_old_groups = any(name == _OLD_LAYERS or "\\" in name for name in file)
         if isinstance(model, keras.Model) and configuration.is_older_than(3, 4):
-            has_old_groups |= any(map(_OLD_PROJECTION.search, _paths_in(file)))
+            has_old_groups |= any(map(_OLD_PROJECTION.search, paths_in(file)))
     path = configuration.weights
     if has_old_groups:
         path = shutil.copyfile(path, scratch / "renamed.weights.h5")
@@ -76,7 +76,7 @@ def _load_by_attribute(model: Any, path: Path, assets: Path | None) -> None:
             layer.finalize_state()
 
 
-def _paths_in(file: Any) -> list[str]:
+def paths_in(file: Any) -> list[str]:
     paths: list[str] = []
     file.visit(paths.append)
     return paths
@@ -86,7 +86,7 @@ def _rename_groups(file: Any, is_keras_3: bool) -> None:
     # On Windows, Keras 2 joined paths with backslashes, which made each one a single name.
     for name in sorted(name for name in file if "\\" in name):
         file.move(name, name.replace("\\", "/"))
-    for old in reversed(_paths_in(file)):  # Inner models first, while their paths still hold.
+    for old in reversed(paths_in(file)):  # Inner models first, while their paths still hold.
         if is_keras_3 and _OLD_PROJECTION.search(old):
             file.move(old, _OLD_PROJECTION.sub(r"\1/\2", old))
         if old.rpartition("/")[2] == _OLD_LAYERS:

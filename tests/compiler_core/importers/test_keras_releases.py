@@ -62,18 +62,18 @@ def save(model, path, version=None, edit=lambda layers: None, edit_weights=lambd
     return path
 
 
-def loaded(path):
+def loaded(path, **flags):
     """The model as a job loads it."""
     configuration = read_configuration(find_model(path, path.parent, Limits()))
     library = KERAS_2 if configuration.is_keras_2 else KERAS_3
-    upgrade(configuration, library)
+    upgrade(configuration, library, flags)
     assert screen(configuration, library) is None
     return library.load(configuration, path.parent)
 
 
-def assert_loads_as(path, model):
+def assert_loads_as(path, model, **flags):
     x = normal(2, *model.input_shape[1:])
-    assert_close(np.asarray(loaded(path)(x, training=False)), model(x, training=False))
+    assert_close(np.asarray(loaded(path, **flags)(x, training=False)), model(x, training=False))
 
 
 def renamed(kind, position=1, without=(), **arguments):
@@ -123,6 +123,122 @@ def test_attention_that_was_causal_as_a_layer(tmp_path):
     causal = build(tf_keras, (3, 4), lambda x: OLD.Attention()([x, x], use_causal_mask=True))
     path = save(plain, tmp_path / "m.h5", "2.4.0", renamed("Attention", causal=True))
     assert_loads_as(path, causal)
+
+
+def without(*keys):
+    """As a release that did not save these arguments."""
+
+    def edit(item):
+        for key in keys if isinstance(item, dict) else ():
+            item.pop(key, None)
+        for inner in item.values() if isinstance(item, dict) else item:
+            if isinstance(inner, dict | list):
+                edit(inner)
+
+    return edit
+
+
+def attending(kind, name="flagged", **arguments):
+    return lambda x: kind(name=name, **arguments)([OLD.Dense(4)(x), x])
+
+
+POOL = OLD.GlobalAveragePooling1D
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+@pytest.mark.parametrize(
+    ("package", "version", "layers"),
+    [
+        (tf_keras, "2.12.0", lambda on: [attending(OLD.Attention, causal=on), OLD.Dense(2)]),
+        (tf_keras, "2.15.0", lambda on: [attending(OLD.AdditiveAttention, causal=on)]),
+        (
+            tf_keras,
+            "2.11.0",
+            lambda on: [OLD.Dense(4), OLD.Normalization(-1, 2, 9, invert=on, name="flagged")],
+        ),
+        (
+            keras,
+            "3.3.3",
+            lambda on: [
+                keras.layers.LayerNormalization(center=False, rms_scaling=on, name="flagged")
+            ],
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:You passed `rms_scaling")
+def test_a_flag_that_the_file_leaves_in_doubt_must_be_stated(
+    tmp_path, package, version, layers, is_on
+):
+    model, x = build(package, (3, 4), *layers(is_on)), normal(2, 3, 4)
+    path = save(model, tmp_path / "m.h5", version, without("invert", "rms_scaling"))
+    message = refusal(path, "invalid_settings").error.message
+    assert 'settings {"unsaved_flags": {"flagged": false}}' in message
+    compiled = compile_file(path, unsaved_flags={"flagged": is_on})
+    assert_close(*compiled.run(x=x).values(), model(x))
+    assert not compiled.report["notes"]
+
+
+def from_an_encoder(x):
+    return OLD.Attention()([OLD.RepeatVector(3)(POOL()(x)), x])
+
+
+@pytest.mark.parametrize(
+    ("layers", "is_noted"),
+    [
+        (lambda: [attending(OLD.Attention), POOL()], True),
+        (lambda: [from_an_encoder], True),
+        (
+            lambda: [
+                attending(OLD.Attention),
+                lambda x: OLD.Attention()([x, x], use_causal_mask=True),
+            ],
+            False,
+        ),
+        (lambda: [OLD.Normalization(-1, 2, 9), OLD.Dense(2)], False),
+    ],
+)
+def test_a_flag_that_nothing_speaks_for_is_off(tmp_path, layers, is_noted):
+    model, x = build(tf_keras, (3, 4), *layers()), normal(2, 3, 4)
+    compiled = compile_file(save(model, tmp_path / "m.h5", "2.12.0", without("invert")))
+    assert_close(*compiled.run(x=x).values(), model(x))
+    assert ("`unsaved_flags`" in "".join(compiled.report["notes"])) == is_noted
+
+
+def test_a_causal_attention_before_a_pool(tmp_path):
+    layer = attending(OLD.Attention, "CausalAttention", causal=True)
+    model = build(tf_keras, (3, 4), layer, POOL())
+    path = save(model, tmp_path / "m.keras")
+    assert "is named so" in refusal(path, "invalid_settings").error.message
+    assert_loads_as(path, model, CausalAttention=True)
+    mistyped = refusal(path, "unknown_tensor", unsaved_flags={"Causal": True})
+    assert "Did you mean 'CausalAttention'" in mistyped.error.message
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+@pytest.mark.filterwarnings("ignore:You passed `rms_scaling")
+def test_the_number_of_weights_tells_of_rms_scaling(tmp_path, suffix):
+    def norms():
+        return [
+            keras.layers.LayerNormalization(center=both, scale=both, rms_scaling=is_rms)
+            for both, is_rms in ((True, True), (True, False), (False, True), (False, False))
+        ]
+
+    wrapped = keras.layers.TimeDistributed(norms()[0])
+    model = build(keras, (3, 4), build(keras, (3, 4), *norms()), wrapped, *norms()[::-1][1:])
+    assert_loads_as(save(model, tmp_path / f"m.{suffix}", "3.3.3", without("rms_scaling")), model)
+
+
+@pytest.mark.parametrize(("suffix", "is_sequential"), [("keras", 1), ("keras", 0), ("h5", 0)])
+def test_the_next_layer_tells_of_an_output_padding(tmp_path, suffix, is_sequential):
+    layers = [
+        keras.layers.Conv2DTranspose(2, 3, 2, padding, output_padding=extra)
+        for padding, extra in (("valid", (1, 0)), ("same", None), ("same", (0, 1)))
+    ]
+    model = build(keras, (2, 3, 1), *layers, last := keras.layers.Dense(1))
+    if is_sequential:
+        model = keras.Sequential([keras.Input((2, 3, 1)), *layers, last])
+    path = save(model, tmp_path / f"m.{suffix}", "3.12.0", without("output_padding"))
+    assert_loads_as(path, model)
 
 
 def test_a_cudnn_layer(tmp_path):
