@@ -36,7 +36,7 @@ def compile_language_model(job: Compilation, source: LanguageModel, text: Path |
         with job.stage("verify"):
             job.report.verification = exam.prove_in_pieces(module)
         with job.stage("quantize"):
-            quantizer = Quantizer(exam, module, job.log, account)
+            quantizer = Quantizer(exam, module, job.capabilities, job.log, account)
             program, job.report.quantization = quantizer.run(job.fit)
     with job.stage("chat"):
         account.answers = conversation.ask(program.path)

@@ -25,7 +25,10 @@ class Conversation:
         self._exam, self._now = exam, datetime.now().astimezone()
         # Why the template turned down the question alone, if it did.
         self._template_fault = ""
-        self._turns = list(filter(None, map(self._turn, ([], _HISTORY, [_SYSTEM]))))
+        self._turns = list(filter(None, map(self._turn, ([], _HISTORY))))
+        # These are asked for real too, so they need room.
+        if (instructed := self._turn([_SYSTEM])) and self._room_for(instructed) <= exam.context:
+            self._turns += filter(None, (instructed, self._turn([_SYSTEM, *_HISTORY])))
         self._obstacle = self._find_obstacle()
         self._chats = any(backend.needs_chat for backend in exam.settings.backends)
         if self._obstacle and self._chats:
@@ -63,21 +66,25 @@ class Conversation:
                 f"({self._template_fault or 'it makes no tokens'}). Mend `chat_template`, or "
                 "choose the target 'tflite' alone.",
             )
-        prompt, prefill = self._turns[0].tokens, exam.settings.language_model.prefill_lengths[0]
+        prompt = self._turns[0].tokens
         if max(prompt) >= exam.model.decoder.config.vocab_size:
             return CompileError(
                 ErrorCode.INVALID_MODEL,
                 f"The tokenizer gives the token {max(prompt)}, which is past the model's "
                 "`vocab_size`. Upload the tokenizer that belongs to the model.",
             )
-        # A prefill writes its padding too, and the answer needs room.
-        if (needed := -(-len(prompt) // prefill) * prefill + 2) > exam.context:
+        if (needed := self._room_for(self._turns[0])) > exam.context:
             return CompileError(
                 ErrorCode.INVALID_SETTINGS,
                 f"One short question takes {len(prompt)} tokens in this model's chat template. Set "
                 f"`language_model.context` to {needed} or more, or choose a shorter `prefill`.",
             )
         return None
+
+    def _room_for(self, turn: Turn) -> int:
+        """A prefill writes its padding too, and the answer needs room."""
+        prefill = self._exam.settings.language_model.prefill_lengths[0]
+        return -(-len(turn.tokens) // prefill) * prefill + 2
 
     def _turn(self, history: list[Message]) -> Turn | None:
         """None if the template has no such turn: some take no system message."""

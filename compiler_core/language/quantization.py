@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from compiler_core import ops
-from compiler_core.backends.capabilities import Feature
-from compiler_core.devices.old_runtimes.quantized_forms import capabilities_of
+from compiler_core.backends.capabilities import Capabilities, Feature
 from compiler_core.errors import ErrorCode
 from compiler_core.importers.huggingface.decoder import DECODE, EMBEDDING, HEAD, LOGITS
 from compiler_core.ir import Array, Module
@@ -66,12 +65,12 @@ _SENSITIVE = "it is sensitive to rounding"
 class Quantizer:
     exam: Examination
     weightless: Module
+    target: Capabilities
     log: PassLog
     account: LanguageModelSection
 
     def __post_init__(self) -> None:
         self._matrices, self._settings = self.exam.model.decoder.matrices, self.exam.settings
-        self._target = capabilities_of(self._settings.min_runtime)
         self._calibrated = int4.Calibrated()
         self._stored = cache(self._store)
 
@@ -83,7 +82,7 @@ class Quantizer:
                 for name in counted(list(plan), "storing weights")
             }
             journal = Journal()
-            file = write(with_weights(self.weightless, forms.__getitem__, self._target, journal))
+            file = write(with_weights(self.weightless, forms.__getitem__, self.target, journal))
             judgement = self.exam.judge_quantized(file.path)
             fidelity = self.account.fidelity = judgement.fidelity
             self.log.summary(
@@ -136,7 +135,7 @@ class Quantizer:
             return self._calibrated.in_int4[name]
         if (energy := self._calibrated.input_energy.get(name)) is not None:
             return round_balanced_to_int8(self._matrices[name], energy)
-        if precision == "int8" and not self._target.has(Feature.PER_CHANNEL_HYBRID_DENSE):
+        if precision == "int8" and not self.target.has(Feature.PER_CHANNEL_HYBRID_DENSE):
             return in_int8_with_one_scale(self._matrices[name])
         return _STORE[precision](self._matrices[name])
 

@@ -50,7 +50,7 @@ class _Bundle(Artifact):
             )
         for turn in turns:
             if any(message["role"] == "assistant" for message in turn.messages):
-                _check_follow_up(turn, transcript.follow_up)
+                _check_follow_up(turn, transcript.follow_ups[turn.messages[0]["role"]])
         # A stream of tokens is decoded otherwise in its spaces, and where a character is broken.
         start = self.chat.answer_start.partition("\ufffd")[0]
         if not _without_spaces(transcript.answer).startswith(_without_spaces(start)):

@@ -17,8 +17,8 @@ class Transcript:
     # Of the first: how many tokens the model was really fed, and what it said.
     prefilled: int
     answer: str
-    # What it would feed the model next, for the same question again.
-    follow_up: str
+    # By the role that opens a chat: what it would feed the model next, for the same question again.
+    follow_ups: dict[str, str]
 
 
 def hold_chat(
@@ -42,6 +42,13 @@ def hold_chat(
         with open_chat(sampler_config=greedy, max_output_tokens=_ANSWER_TOKENS) as chat:
             reply = chat.send_message(conversations[0][-1]["content"])
             prefilled = chat.get_benchmark_info().last_prefill_token_count
-            follow_up = chat.render_message_to_string(conversations[0][-1])
+            follow_ups = {"user": chat.render_message_to_string(conversations[0][-1])}
+        for *history, question in conversations:
+            if [message["role"] for message in history] == ["system"]:
+                with open_chat(
+                    messages=history, sampler_config=greedy, max_output_tokens=1
+                ) as chat:
+                    chat.send_message(question["content"])
+                    follow_ups["system"] = chat.render_message_to_string(question)
     answer = "".join(part.get("text", "") for part in reply.get("content", []))
-    return Transcript(prompts, prefilled, answer, follow_up)
+    return Transcript(prompts, prefilled, answer, follow_ups)

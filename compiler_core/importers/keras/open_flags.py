@@ -37,7 +37,7 @@ def _reason_to_doubt(layer: Any, flag: str) -> str | None:
         return "has one weight either way"
     if flag == "invert":
         is_late = any(_is_trained(node.layer) for node in _nodes_before(layer))
-        return "follows trained layers, where it may restore a prediction's scale" if is_late else None
+        return "follows trained layers, as one that scales a result back does" if is_late else None
     if "causal" in layer.name.lower():
         return "is named so"
     is_decoder = any(_attends_to_itself(x) and _steps_reach_the_end(x) for x in layer.inbound_nodes)
@@ -66,7 +66,9 @@ def _attends_to_itself(node: Any) -> bool:
     def origin(tensor: Any) -> Any:
         """Before any projections."""
         inputs = tensor.node.keras_inputs
-        while len(inputs) == 1 and len(inputs[0].shape) > 2 and _keeps_steps(tensor.node, inputs[0]):
+        while (
+            len(inputs) == 1 and len(inputs[0].shape) > 2 and _keeps_steps(tensor.node, inputs[0])
+        ):
             tensor = inputs[0]
             inputs = tensor.node.keras_inputs
         return tensor

@@ -1,6 +1,6 @@
 """Arguments that change a layer's result, and that some Keras releases left out of their files.
 
-Keras itself loads such a layer with the default, and so does the reference: verification cannot tell.
+Keras itself loads such a layer with the default, as the reference does: verification cannot tell.
 """
 
 from collections import Counter
@@ -21,7 +21,7 @@ _TRANSPOSED = ("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose")
 
 
 def restore_arguments(configuration: Configuration, stated: Mapping[str, bool]) -> dict[str, str]:
-    """From `unsaved_flags`, or from the rest of the file. Returns each layer's flag that is open."""
+    """From `unsaved_flags`, or from the rest of the file. Returns the flags left open, by layer."""
     lacking = [(x, flag) for x in configuration.entries() if (flag := _lost_flag(x, configuration))]
     what = "a Keras layer whose file lacks a flag"
     check_names(stated, (entry.layer for entry, _ in lacking), "unsaved_flags", what)

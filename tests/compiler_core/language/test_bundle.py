@@ -73,6 +73,35 @@ def test_two_turns_with_a_template_that(habit, llama, tmp_path):
         assert chat.token_count > len(prompt) + 4
 
 
+# As Mistral's does, it puts the system message into the last question.
+MOVES_THE_SYSTEM_MESSAGE = (
+    "{% for message in messages if message.role != 'system' %}"
+    "{% if loop.last and messages[0].role == 'system' %}{{ messages[0].content }}{% endif %}"
+    "{{ message.content + (' END' if message.role == 'user' else eos_token) }}{% endfor %}"
+)
+
+
+def test_a_system_message_that_moves_to_the_last_question(llama, tmp_path):
+    save_tokenizer(llama, MOVES_THE_SYSTEM_MESSAGE)
+    compile_checkpoint(llama, tmp_path / "out", **BUNDLE)
+    system = [{"role": "system", "content": "Be brief."}]
+    with (
+        litert_lm.Engine(str(tmp_path / "out" / "model.litertlm"), cache_dir=":nocache") as engine,
+        engine.create_conversation(messages=system, max_output_tokens=4) as chat,
+    ):
+        for question in ("One?", "Two?", "Three?"):
+            fed = chat.render_message_to_string({"role": "user", "content": question})
+            assert fed == f"Be brief.{question} END"
+            chat.send_message(question)
+
+
+def test_a_chat_that_breaks_only_after_a_system_message_fails_the_job(llama, tmp_path):
+    """With no token that closes an answer, the bundle cannot tell where the history ends."""
+    template = MOVES_THE_SYSTEM_MESSAGE.replace("eos_token", "'.'")
+    save_tokenizer(llama, template.replace("loop.last", "loop.revindex <= 2"))
+    assert refusal(llama, tmp_path / "out", **BUNDLE).code is ErrorCode.VERIFICATION_FAILED
+
+
 def test_the_answers_are_those_of_transformers_also_from_the_command(llama, tmp_path):
     tokenizer = save_tokenizer(llama, marks_spaces=True)
     messages = [{"role": "user", "content": "What is the capital of France?"}]
