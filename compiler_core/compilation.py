@@ -103,7 +103,8 @@ class Compilation:
         report.interface = describe_interface(source.module)
         report.dropped_signatures = source.dropped_signatures
         report.notes += source.notes
-        report.before = measure(with_cells_spelled_out(source.module), total_size(source.files))
+        spelled_out = with_cells_spelled_out(source.module, self.settings.passes)
+        report.before = measure(spelled_out, total_size(source.files))
         report.seconds["framework"] = round(source.framework_seconds, 3)
         self.log.summary("import", source.format, operators=report.before.operators)
         for note in source.notes:

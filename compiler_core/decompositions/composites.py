@@ -26,12 +26,15 @@ def decomposing_composites(*runtimes: Runtime) -> Rule:
     return decomposing([*runtimes, _AnyFile()], (ops.Composite,), Phase.DECOMPOSE)
 
 
-def with_cells_spelled_out(module: Module) -> Module:
-    """For figures that compare with a file's, where a recurrent layer is dozens of operators."""
+def with_cells_spelled_out(module: Module, passes: Sequence[Rule] = ()) -> Module:
+    """For figures that compare with a file's, where a recurrent layer is dozens of operators.
+    It is a loop where the job's passes make one of it."""
     if not any(isinstance(node.op, ops.Recurrent) for node in module.nodes()):
         return module
     copy = module.clone()
-    run_rules(copy, [decomposing([_AnyFile()], (ops.Recurrent,))], PassLog())
+    tunings = [rule for rule in passes if rule.roots == (ops.Recurrent,)]
+    usual = decomposing([_AnyFile()], (ops.Recurrent,), Phase.DECOMPOSE)
+    run_rules(copy, [*tunings, usual], PassLog())
     copy.drop_unused_nodes()
     return copy
 

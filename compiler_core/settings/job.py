@@ -17,6 +17,7 @@ from pydantic import (
 from compiler_core.backends.capabilities import Feature
 from compiler_core.backends.interface import Backend
 from compiler_core.backends.registry import BACKENDS
+from compiler_core.devices.cpu.tunings.loop_large_recurrence import loop_large_recurrence
 from compiler_core.devices.knobs import Preset, all_passes, enabled_passes, preset_knobs
 from compiler_core.devices.registry import DEFAULT_DEVICE, DEVICES
 from compiler_core.errors import CompileError, ErrorCode, listed, suggest
@@ -232,6 +233,8 @@ class Settings(StrictModel):
             knobs |= {rule.name: rule.default for rule in DEVICES[self.device].integer_tunings}
         if not self._runs_in_float:
             knobs |= {name: False for name, rule in all_passes().items() if not rule.suits_integers}
+        if self.min_runtime or not self._runs_on_device:
+            knobs[loop_large_recurrence.name] = False
         if self._may_spend_size:
             knobs |= {rule.name: True for rule in DEVICES[self.device].speed_tunings}
         return knobs | self.knobs

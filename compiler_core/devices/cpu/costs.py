@@ -42,6 +42,8 @@ class CostTable(StrictModel):
     most_growth: int
     most_unrolled_steps: int
     most_unrolled_bytes: int
+    least_looped_bytes: int
+    least_looped_steps: int
     operators: dict[Kernel, str]
     nanoseconds: dict[Precision, dict[str, float]]
 

@@ -24,6 +24,7 @@ from compiler_core.devices.cpu.tunings.convert_transposed_convolution import (
 )
 from compiler_core.devices.cpu.tunings.convert_uneven_split import convert_uneven_split
 from compiler_core.devices.cpu.tunings.flatten_narrow_padding import flatten_narrow_padding
+from compiler_core.devices.cpu.tunings.loop_large_recurrence import loop_large_recurrence
 from compiler_core.devices.cpu.tunings.move_product_before_steps import move_product_before_steps
 from compiler_core.devices.cpu.tunings.move_product_out_of_loop import move_product_out_of_loop
 from compiler_core.devices.cpu.tunings.resize_plane_by_plane import resize_plane_by_plane
@@ -51,6 +52,7 @@ class Cpu(Device):
         convert_transposed_convolution,
         convert_uneven_split,
         flatten_narrow_padding,
+        loop_large_recurrence,
         move_product_before_steps,
         move_product_out_of_loop,
         resize_plane_by_plane,

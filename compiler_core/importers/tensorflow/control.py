@@ -1,14 +1,16 @@
 """Lowers branches and loops. What is decided at compile time leaves no control flow behind."""
 
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
 from functools import partial
 
 from compiler_core import ops
+from compiler_core.devices.cpu.tunings.loop_large_recurrence import is_faster_as_loop
 from compiler_core.errors import CompileError
 from compiler_core.importers.tensorflow.blocks import Block, Compound, has_effects, pruned_compound
 from compiler_core.importers.tensorflow.items import Item, tensors_in, with_tensors
 from compiler_core.importers.tensorflow.tensor_lists import Listed, Stacked, TensorList
-from compiler_core.ir import Builder, Dims, DType, TensorType, Value
+from compiler_core.ir import Builder, Dims, DType, Node, TensorType, Value
 from compiler_core.nn.loops import Subgraph, Widening
 from compiler_core.nn.refusal import Unsupported
 from compiler_core.ops.compose import Size, scalar, size_product, sizes_of
@@ -21,13 +23,21 @@ MAX_UNROLLED_TRIPS = 64
 MAX_UNROLLED_NODES = 2000
 
 
+class Unrolling(Enum):
+    """Which of the short loops are unrolled."""
+
+    ALL = auto()
+    SMALL_WEIGHTS = auto()
+    # Those of one round, and those whose sizes would be open as a loop.
+    UNAVOIDABLE = auto()
+
+
 def lower_compound(
-    run: Run, b: Builder, node: Compound, inputs: Sequence[Item], unrolls: bool
+    run: Run, b: Builder, node: Compound, inputs: Sequence[Item], unrolling: Unrolling
 ) -> list[Item]:
-    """Without `unrolls`, a loop of several rounds stays one, if its sizes are then fixed."""
     if node.op == "While":
         trips = _trips_to_unroll(run, b, node, inputs)
-        if trips is None or (not unrolls and trips > 1 and _has_fixed_sizes(run, b, node, inputs)):
+        if trips is None or _stays_a_loop(run, b, node, inputs, trips, unrolling):
             return _Loop(run, b, node, inputs).lower()
         for _ in range(trips):
             inputs = run(node.blocks[1], b, inputs)
@@ -137,15 +147,31 @@ def _trips_to_unroll(run: Run, b: Builder, node: Compound, inputs: Sequence[Item
     return None
 
 
-def _has_fixed_sizes(run: Run, b: Builder, node: Compound, inputs: Sequence[Item]) -> bool:
-    """Of the loop as a loop, with all that it hands from round to round."""
+def _stays_a_loop(
+    run: Run, b: Builder, node: Compound, inputs: Sequence[Item], trips: int, unrolling: Unrolling
+) -> bool:
+    """Lowers it as a loop, on trial, and looks at the nodes of its body."""
+    if unrolling is Unrolling.ALL or trips < 2:
+        return False
     trial = Subgraph(b, "trial")
     try:
         _Loop(run, trial.build, node, _seen_from(trial, inputs)).lower()
     except (Unsupported, CompileError):
         return False
-    bodies = (each.op.body for each in trial.graph if isinstance(each.op, ops.While))
-    return all(y.type.is_static for body in bodies for each in body for y in each.outputs)
+    loops = (each.op for each in trial.graph if isinstance(each.op, ops.While))
+    body = [each for loop in loops for each in loop.body]
+    if unrolling is Unrolling.SMALL_WEIGHTS:
+        return is_faster_as_loop(trips, sum(map(_state_weight_bytes, body)))
+    return all(y.type.is_static for each in body for y in each.outputs)
+
+
+def _state_weight_bytes(node: Node) -> int:
+    """Of a product of constant weights with what the round before handed on."""
+    if not isinstance(node.op, ops.BatchMatMul | ops.FullyConnected):
+        return 0
+    state, weights = map(_unwrapped, node.inputs[:2])
+    assert isinstance(state, Value) and isinstance(weights, Value)
+    return weights.data.nbytes if state.producer is None and weights.data is not None else 0
 
 
 def _node_count(block: Block) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from compiler_core import ops
+from compiler_core.devices.cpu.tunings.loop_large_recurrence import loop_large_recurrence
 from compiler_core.devices.registry import DEVICES
 from compiler_core.errors import CompileError
 from compiler_core.importers.source import (
@@ -14,6 +15,7 @@ from compiler_core.importers.source import (
     unsupported,
 )
 from compiler_core.importers.tensorflow.bridge import Bridge
+from compiler_core.importers.tensorflow.control import Unrolling
 from compiler_core.importers.tensorflow.dataflow import dataflow
 from compiler_core.importers.tensorflow.equivalence import counterparts
 from compiler_core.importers.tensorflow.items import tensor_of
@@ -51,11 +53,10 @@ def convert(program: Program, settings: Settings) -> Source:
 
     signatures = _Signatures(program, settings)
     signatures.plan()
-    unrolls = DEVICES[settings.device].unrolls_loops
     while True:
         written = signatures.written_variables()
         bridge = Bridge(program.graph.limits) if settings.bridge else None
-        lowerer = Lowerer(program, written, bridge, unrolls)
+        lowerer = Lowerer(program, written, bridge, _unrolling(settings))
         graphs = signatures.lower(lowerer)
         # What only a dropped signature writes is a constant after all, so the others start again.
         if signatures.written_variables() == written:
@@ -68,6 +69,13 @@ def convert(program: Program, settings: Settings) -> Source:
     if bridge and bridge.notes:
         source.importer, source.notes = "bridge", bridge.notes
     return source
+
+
+def _unrolling(settings: Settings) -> Unrolling:
+    if not DEVICES[settings.device].unrolls_loops:
+        return Unrolling.UNAVOIDABLE
+    loops_large_layers = any(rule.name == loop_large_recurrence.name for rule in settings.passes)
+    return Unrolling.SMALL_WEIGHTS if loops_large_layers else Unrolling.ALL
 
 
 class _Signatures:

@@ -8,7 +8,7 @@ from compiler_core.importers.source import unsupported
 from compiler_core.importers.source_nodes import Imported, SourceNodes
 from compiler_core.importers.tensorflow.blocks import FORWARD, UNUSED, Block, Compound
 from compiler_core.importers.tensorflow.bridge import Bridge, can_bridge
-from compiler_core.importers.tensorflow.control import lower_compound
+from compiler_core.importers.tensorflow.control import Unrolling, lower_compound
 from compiler_core.importers.tensorflow.items import Item, Variable, tensor_of
 from compiler_core.importers.tensorflow.lowerings import LOWERINGS
 from compiler_core.importers.tensorflow.lowerings.state import RANDOM
@@ -39,11 +39,11 @@ class Lowerer:
         program: Program,
         written: Collection[str] = (),
         bridge: Bridge | None = None,
-        unrolls: bool = True,
+        unrolling: Unrolling = Unrolling.ALL,
     ) -> None:
         """`written` names the variables that are state."""
         self._program, self._written, self._bridge = program, written, bridge
-        self._unrolls = unrolls
+        self._unrolling = unrolling
         # Gives the variables their first values. It grows as they are met.
         self.initializer = Graph("initialize variables")
         self._variables: dict[str, Variable] = {}
@@ -102,7 +102,7 @@ class Lowerer:
     def _lower_node(self, b: Builder, node: TfNode, inputs: list[Item]) -> Sequence[Item]:
         try:
             if isinstance(node, Compound):
-                return lower_compound(self.lower, b, node, inputs, self._unrolls)
+                return lower_compound(self.lower, b, node, inputs, self._unrolling)
             if node.op == FORWARD:
                 return inputs
             if node.op in VARIABLES:

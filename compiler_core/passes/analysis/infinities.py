@@ -12,12 +12,15 @@ _MOST_TENSORS_SEARCHED = 32
 _LAYERS = (ops.Linear, ops.BatchMatMul)
 
 
-def refusal_to_convolve(x: Value) -> Declined | None:
+def refusal_to_convolve(x: Value, trusts_inputs: bool = False) -> Declined | None:
     """For rules that make a convolution of something else. XNNPACK fills up a small kernel with
-    zero weights, which turn the -∞ of a log(0) into NaN."""
+    zero weights, which turn the -∞ of a log(0) into NaN.
+
+    A rule may trust the graph's inputs if the source feeds x to a convolution itself.
+    """
     reached = [x]
     for value in reached:
-        if _may_start_infinite(value):
+        if _may_start_infinite(value, trusts_inputs):
             return Declined(f"{value.name!r} may be infinite, which a convolution turns into NaN")
         node = value.producer
         if node is None or isinstance(node.op, _LAYERS):
@@ -27,10 +30,10 @@ def refusal_to_convolve(x: Value) -> Declined | None:
     return None
 
 
-def _may_start_infinite(value: Value) -> bool:
+def _may_start_infinite(value: Value, trusts_inputs: bool) -> bool:
     if value.data is not None:
         return not np.isfinite(value.data).all()
-    return value.producer is None or _may_hit_pole(value.producer)
+    return _may_hit_pole(value.producer) if value.producer else not trusts_inputs
 
 
 def _may_hit_pole(node: Node) -> bool:

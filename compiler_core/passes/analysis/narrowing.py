@@ -84,6 +84,9 @@ def _rebuilt(edit: Rewriter, node: Node, step: Step, inputs: list[Value]) -> tup
         return (reshaped(edit, inputs[0], replaced(node.output.shape, part.axis, part.length)),)
     if (box := box_of(node)) is not None:
         return (sliced(edit, inputs[0], box),)
+    if isinstance(op, ops.Recurrent) and not step.operands:
+        _, *states = edit.variant(node).outputs
+        return (edit(ops.ExpandDims(0), states[0]), *states)
     if isinstance(op, ops.Linear) and not step.operands:
         operands[1:] = _channels(node, part)
     elif isinstance(op, ops.Pad | ops.PadV2):

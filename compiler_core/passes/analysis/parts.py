@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from compiler_core import ops
 from compiler_core.ir import Builder, Dim, Dims, Node, Value, is_static, product
+from compiler_core.ops.rules import dims_in
 from compiler_core.passes.analysis.boxes import box_of, sliced
 from compiler_core.passes.analysis.matching import float_weights, is_pointwise
 from compiler_core.passes.analysis.regions import is_elementwise
@@ -15,14 +16,29 @@ class Part:
     """A part has as many axes as its tensor."""
 
     axis: int
-    # A range of a fixed axis, one index of an open axis, or a vector of indices.
+    # A range of a fixed axis, one index of an open axis, or a vector of indices. Coordinates, as
+    # [count, 1, 2], pick from axes 0 and 1 at once, as in each sample's last token.
     picks: range | int | Value
+
+    @property
+    def has_coordinates(self) -> bool:
+        return isinstance(self.picks, Value) and self.picks.rank > 1
 
     @property
     def length(self) -> Dim:
         if isinstance(self.picks, Value):
             return self.picks.shape[0]
         return len(self.picks) if isinstance(self.picks, range) else 1
+
+    def only_index(self, size: Dim) -> Dim | None:
+        """Counted from the front of an axis of this size. None if it picks more."""
+        if self.length != 1:
+            return None
+        if isinstance(self.picks, Value):
+            return dims_in(self.picks)[0]
+        if isinstance(self.picks, range):
+            return self.picks.start
+        return self.picks if self.picks >= 0 else size + self.picks
 
     def on(self, axis: int) -> "Part":
         return replace(self, axis=axis)
@@ -31,7 +47,8 @@ class Part:
         if isinstance(self.picks, range):
             return sliced(build, x, {self.axis: self.picks})
         if isinstance(self.picks, Value):
-            return build(ops.Gather(self.axis), x, self.picks)
+            op = ops.GatherNd() if self.has_coordinates else ops.Gather(self.axis)
+            return build(op, x, self.picks)
         # Unlike a range, an index has a length that does not depend on the open size.
         dropped = 1 << self.axis
         whole = (1 << x.rank) - 1 - dropped
@@ -66,6 +83,8 @@ def operand_parts(node: Node, part: Part) -> OperandParts | None:
     op, axis, result = node.op, part.axis, node.outputs[0]
     if any(value.type.quantization or not value.type.ranked for value in (*node.inputs, result)):
         return None
+    if part.has_coordinates:
+        return _at_coordinates(node, part)
     is_last = axis == result.rank - 1
     if is_elementwise(node) or (isinstance(op, ops.RotaryEmbedding) and not is_last):
         return _broadcast(node, part, list(range(len(node.inputs))))
@@ -98,10 +117,37 @@ def operand_parts(node: Node, part: Part) -> OperandParts | None:
             return {0: part}
         case ops.Concat() if axis != op.axis:
             return dict.fromkeys(range(len(node.inputs)), part)
+        case ops.Pack() if axis != op.axis:
+            return dict.fromkeys(range(len(node.inputs)), part.on(axis - (axis > op.axis)))
+        case ops.Recurrent() if axis == 0:
+            return _of_steps(node, op, part)
         case ops.Gather(axis=0, batch_dims=0) if axis < node.inputs[1].rank:
             return {1: part}
     box = box_of(node)
     return {0: part} if box is not None and axis not in box else None
+
+
+def _at_coordinates(node: Node, part: Part) -> OperandParts | None:
+    """The node must work position by position along both axes, and leave them where they are."""
+    if isinstance(node.op, ops.Reshaping):
+        return None
+    by_sample, by_token = (operand_parts(node, Part(axis, 0)) for axis in (0, 1))
+    if not by_sample or not by_token or by_sample.keys() != by_token.keys():
+        return None
+    if any((by_sample[at].axis, by_token[at].axis) != (0, 1) for at in by_sample):
+        return None
+    return dict.fromkeys(by_sample, part)
+
+
+def _of_steps(node: Node, op: ops.Recurrent, part: Part) -> OperandParts | None:
+    """The step that runs first needs no other, and the one that runs last is the final state."""
+    if op.has_lengths or any(state.uses for state in node.outputs[1:]):
+        return None
+    steps = node.outputs[0].shape[0]
+    runs_first, runs_last = (steps - 1, 0) if op.backwards else (0, steps - 1)
+    if (index := part.only_index(steps)) == runs_first:
+        return {0: part}
+    return {} if index == runs_last else None
 
 
 def _broadcast(node: Node, part: Part, positions: list[int]) -> OperandParts | None:

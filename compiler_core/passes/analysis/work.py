@@ -22,6 +22,8 @@ def _arithmetic(node: Node) -> int:
         return 0
     results = [_sizes(result) for result in node.outputs]
     products = node.op.macs([_sizes(x) for x in node.inputs], results[0])
+    if isinstance(node.op, ops.Recurrent) and node.outputs[0].uses:
+        products += _PER_OPERATOR * results[0][0]  # Each step's result is stored.
     return products + _PER_ELEMENT * sum(map(math.prod, results))
 
 

@@ -16,11 +16,12 @@ from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 _LEAST_SAVING = 0.01
 
 
-@rule(ops.Slice, ops.StridedSlice, ops.Gather, phase=Phase.RESTRUCTURE)
+@rule(ops.Slice, ops.StridedSlice, ops.Gather, ops.GatherNd, phase=Phase.RESTRUCTURE)
 def compute_only_what_is_read(node: Node, edit: Rewriter) -> Declined | None:
     """Move a slice or a gather up through all that works position by position, if nothing reads the
     rest. It passes arithmetic, norms, layers, windows without padding, and an attention's queries,
-    so the last block of a classifier runs on one token.
+    so the last block of a classifier runs on one token. Of a recurrent layer, the last step is read
+    from the final state, and the first is computed alone.
 
         dense(x + attention(q, k, v))[:, :1]  →  dense(x[:, :1] + attention(q[:, :1], k, v))
     """
@@ -33,6 +34,10 @@ def compute_only_what_is_read(node: Node, edit: Rewriter) -> Declined | None:
         narrowing = Narrowing(edit, {use: read.part for use, read in reads.items()})
         if all(step.op.has(Trait.MOVES_DATA) for step in narrowing.steps):
             continue
+        if not all(_has_known_count(read.part, x) for read in reads.values()):
+            return Declined(
+                "the number of indices is open: it may be 0, or more than the positions"
+            )
         if refusal := refusal_to_grow(edit):
             return refusal
         narrowing.build()
@@ -42,6 +47,11 @@ def compute_only_what_is_read(node: Node, edit: Rewriter) -> Declined | None:
         }
         return edit.propose_all(results, _LEAST_SAVING, work)
     return None
+
+
+def _has_known_count(part: Part, x: Value) -> bool:
+    """XNNPACK fails on an attention without queries, as after a mask that picks nothing."""
+    return isinstance(part.length, int) or (part.has_coordinates and part.length == x.shape[0])
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,8 @@ def _reads(build: Builder, x: Value, axis: int) -> dict[Use, _Read] | None:
         op, read = use.node.op, None
         if use.position == 0 and isinstance(op, ops.Gather):
             read = _gathered(build, use.node, op, axis)
+        elif use.position == 0 and isinstance(op, ops.GatherNd) and axis == 1:
+            read = _one_of_each_sample(build, use.node)
         elif use.position == 0 and isinstance(op, ops.Slice | ops.StridedSlice):
             read = _cut(use.node, axis) or _one_of_open_axis(use.node, axis)
         if read is None:
@@ -83,6 +95,15 @@ def _gathered(build: Builder, node: Node, op: ops.Gather, axis: int) -> _Read | 
             return _Read(Part(axis, run), dropped_axes=dropped)
     vector = indices if indices.rank else reshaped(build, indices, (1,))
     return _Read(Part(axis, vector), dropped_axes=dropped)
+
+
+def _one_of_each_sample(build: Builder, node: Node) -> _Read | None:
+    """x[range(batch), last], or any other list of coordinates on the first two axes."""
+    coordinates = node.inputs[1]
+    if coordinates.shape[1:] != (2,):
+        return None
+    column = reshaped(build, coordinates, (coordinates.shape[0], 1, 2))
+    return _Read(Part(1, column), dropped_axes=(1,))
 
 
 def _cut(node: Node, axis: int) -> _Read | None:

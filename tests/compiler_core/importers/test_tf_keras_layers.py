@@ -35,6 +35,15 @@ def test_masked_attention_and_recurrence(tmp_path, length):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("features", "units", "is_loop"), [(4, 330, True), (3400, 32, False)])
+def test_large_state_weights_keep_a_short_layer_a_loop(tmp_path, features, units, is_loop):
+    compiled, model = compiled_and_model(tmp_path, layers.LSTM(units), shape=(6, features))
+    x = normal(2, 6, features)
+    assert_close(compiled.run(x=x)["y"], model(x))
+    assert ("WHILE" in compiled.operators) == is_loop
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("stateful", [False, True])
 def test_only_a_stateful_layer_remembers(tmp_path, stateful):
     layer = layers.LSTM(3, stateful=stateful, return_sequences=True)

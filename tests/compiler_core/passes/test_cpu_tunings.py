@@ -5,6 +5,7 @@ import pytest
 
 from compiler_core import ops
 from compiler_core.backends.tflite.emit import emit_tflite
+from compiler_core.decompositions.composites import with_cells_spelled_out
 from compiler_core.devices.cpu import choosing
 from compiler_core.ir import Symbol
 from compiler_core.nn.dft import frames
@@ -13,7 +14,7 @@ from compiler_core.rewrite import run_rules
 from compiler_core.settings import parse_settings
 from compiler_core.verify.verifier import verify
 from tests.helpers.nets import BATCH, Net, run_module
-from tests.helpers.rewrites import RELU, SAME, also_inner, check
+from tests.helpers.rewrites import RELU, SAME, also_inner, chain, check
 
 VALID, OPEN = ops.Padding.VALID, Symbol.named("length")
 
@@ -182,6 +183,16 @@ def test_winograd_computes_the_convolution(size, options, points):
     assert result.ops.count("DepthwiseConv2D") == points
 
 
+def on_input(n, *before):
+    x = chain(n, n.input(1, 18, 11, 96), *before)
+    return n(ops.Conv2D(), x, n.weights(96, 3, 3, 96))
+
+
+@pytest.mark.slow
+def test_winograd_takes_a_layer_that_reads_the_input():
+    rewritten("convert_to_winograd", on_input)
+
+
 @pytest.mark.slow
 def test_a_wide_layer_gets_winograd_on_both_axes_and_verifies_under_speed(tmp_path):
     net = Net()
@@ -207,11 +218,40 @@ def test_a_wide_layer_gets_winograd_on_both_axes_and_verifies_under_speed(tmp_pa
         (lambda n: wide(n, (8, 16), depth=4), "too little"),
         (lambda n: wide(n, (8, OPEN)), "is open"),
         (lambda n: n(ops.Floor(), wide(n, (8, 16))), "last bit"),
-        (lambda n: n(ops.Conv2D(), n.input(1, 8, 16, 96), n.weights(96, 3, 3, 96)), "infinite"),
+        (lambda n: on_input(n, ops.Log()), "infinite"),
     ],
 )
 def test_winograd_leaves_a_convolution(build, outcome):
     check("convert_to_winograd", build, outcome)
+
+
+def recurrent_layer(net, steps, units):
+    shapes = (units, 3), (units, units), (units,), (units,), (1, units)
+    constants = (net.weights(*shape).data / units for shape in shapes)
+    return net.module(net.node(ops.Rnn(), [net.input(steps, 1, 3), *constants]).outputs[0])
+
+
+@pytest.mark.parametrize(
+    ("steps", "units", "settings", "is_loop"),
+    [
+        (16, 400, {}, True),
+        (15, 400, {}, False),
+        (5, 720, {}, False),
+        (16, 400, {"min_runtime": "2.14"}, False),
+        (16, 400, {"optimization": "default", "targets": ["nnapi"]}, False),
+        (16, 400, {"optimization": "default", "quantization": {"mode": "dynamic"}}, False),
+    ],
+)
+def test_a_large_recurrent_layer_stays_a_loop(steps, units, settings, is_loop):
+    net = Net()
+    module, passes = recurrent_layer(net, steps, units), parse_settings(settings).passes
+    run_rules(optimized := module.clone(), passes, PassLog())
+    # The report compares these two.
+    for each in (optimized, with_cells_spelled_out(module, passes)):
+        assert any(isinstance(node.op, ops.While) for node in each.nodes()) == is_loop
+    inputs = net.sample_inputs()
+    actual, expected = (run_module(each, inputs)["y0"] for each in (optimized, module))
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -219,9 +259,7 @@ def test_winograd_leaves_a_convolution(build, outcome):
 )
 def test_a_small_recurrent_layer_is_unrolled_for_speed(steps, units, fits):
     net = Net()
-    shapes = (units, 3), (units, units), (units,), (units,), (1, units)
-    constants = (net.weights(*shape).data / units for shape in shapes)
-    module = net.module(net.node(ops.Rnn(), [net.input(steps, 1, 3), *constants]).outputs[0])
+    module = recurrent_layer(net, steps, units)
     inputs, results = net.sample_inputs(), {}
     for objective in ("balanced", "speed"):
         passes = parse_settings({"objective": objective}).passes

@@ -90,6 +90,65 @@ def test_the_last_block_runs_on_the_tokens_that_are_read(length, mask, causal, r
     assert found.count(rows) == 4 and len(found) == 6
 
 
+def last_of_each(n, x, count=None):
+    """As a decoder's classifier reads the last token before each sample's padding."""
+    last = n(ops.ArgMax(1), n.input(count or x.shape[0], x.shape[1]))
+    samples = n(ops.ArgMax(1), n.input(count or x.shape[0], x.shape[0]))
+    return n(ops.GatherNd(), x, n(ops.Pack(1), samples, last))
+
+
+@pytest.mark.parametrize("length", [16, LENGTH])
+def test_the_layers_after_the_last_attention_run_on_a_token_of_each_sample(length):
+    n = Net()
+    result = n.optimize(NARROW, last_of_each(n, block(n, n.input(2, length, 64), causal=True)))
+    assert rows_of_layers(result) == [length] * 3 + [1] * 3
+
+
+def test_coordinates_stop_at_what_only_one_of_their_axes_spans():
+    n = Net()
+    placed = n(ADD, dense(n, n.input(BATCH, 32, 64), 64), n.weights(32, 64))
+    result = n.optimize(NARROW, last_of_each(n, dense(n, n(MUL, placed, n.weights(64)), 64)))
+    assert rows_of_layers(result) == [32, 1]
+
+
+def recurrent(n, steps=20, **attributes):
+    constants = scaled_weights(n, 24, 3), scaled_weights(n, 24, 8), n.weights(24), n.weights(24)
+    lengths = [n.ints([steps, 7])] if attributes.get("has_lengths") else []
+    inputs = [n.input(steps, 2, 3), *constants, n.input(2, 8), *lengths]
+    return n.node(ops.Gru(**attributes), inputs).outputs
+
+
+def step(n, x, index):
+    bounds = [index, 0, 0], [index + 1, 0, 0], [1, 1, 1]
+    return n(ops.StridedSlice(0b110, 0b110, 0b001), x, *map(n.ints, bounds))
+
+
+def gathered_last(n, x):
+    """As ONNX counts from the end."""
+    return n(ops.Gather(0), x, n(ADD, compose.size_of(n, n.graph.inputs[0], 0), -1))
+
+
+@pytest.mark.parametrize(
+    ("steps", "backwards", "read", "steps_left"),
+    [
+        (20, False, lambda n, y: step(n, y, 19), 20),
+        (20, False, lambda n, y: step(n, y, 0), 1),
+        (20, True, lambda n, y: step(n, y, 19), 1),
+        (20, True, lambda n, y: step(n, y, 0), 20),
+        (20, False, lambda n, y: cut(n, n(ops.Pack(0), y, n.input(20, 2, 8)), 1, 19), 20),
+        (LENGTH, False, lambda n, y: step(n, y, -1), LENGTH),
+        (LENGTH, True, lambda n, y: step(n, y, -1), 1),
+        (LENGTH, False, gathered_last, LENGTH),
+    ],
+)
+def test_one_end_of_a_recurrent_layer_needs_no_stack_of_steps(steps, backwards, read, steps_left):
+    n = Net()
+    result = n.optimize(NARROW, read(n, recurrent(n, steps, backwards=backwards)[0]))
+    ((every_step, _),) = (node.outputs for node in result.nodes if isinstance(node.op, ops.Gru))
+    assert every_step.shape[0] == steps_left
+    assert steps_left == 1 or not every_step.uses
+
+
 def padded_conv(n, before, after, **attributes):
     margins = n.ints([[0, 0], [before, after], [1, 1], [0, 0]])
     return conv(n, n(ops.Pad(), n.input(1, 16, 8, 16), margins), 16, 3, **attributes)
@@ -193,6 +252,16 @@ def reversed_batch(n):
         (lambda n: cut(n, n(ADD, x := int8(n, 64, 512), x), 0, 0, 1), None),
         (lambda n: token(n, n(ADD, n.input(2, LENGTH, 4), n.input(2, BATCH, 4)), 1), None),
         (reversed_batch, None),
+        (lambda n: step(n, recurrent(n)[0], 18), None),
+        (lambda n: step(n, recurrent(n, has_lengths=True)[0], 19), None),
+        (lambda n: cut(n, recurrent(n)[1], 0, 0, 1), None),
+        (lambda n: (step(n, (results := recurrent(n))[0], 0), results[1]), None),
+        (lambda n: last_of_each(n, n(ops.LayerNorm(0.1, (1, 2)), tokens(n))), None),
+        (lambda n: last_of_each(n, n(ops.Transpose((1, 0, 2)), tokens(n))), None),
+        (lambda n: last_of_each(n, n(ops.Reshape(), tokens(n), n.ints([2, 32, 8, 8]))), None),
+        (lambda n: n(ops.GatherNd(), tokens(n), n.ints([[1, 2, 3]])), None),
+        (lambda n: last_of_each(n, tokens(n), LENGTH), "may be 0"),
+        (lambda n: n(ops.Gather(1), tokens(n), n(ops.ArgMax(1), n.input(LENGTH, 9))), "may be 0"),
         (lambda n: cut(n, stacked_by_a_loop(n), 0, 31), None),
         (lambda n: cut(n, n(ADD, n.input(8), n.input(8)), 0, 0, 1), "gains nothing"),
         (lambda n: n(ops.Gather(1), tokens(n), n.ints([0, 2] * 20)), "gains nothing"),

@@ -78,7 +78,7 @@ def convert_to_winograd(node: Node, edit: Rewriter) -> Declined | None:
         return Declined("that axis, or more than one dimension, is open")
     if refusal := refusal_to_grow(edit) or refusal_to_round(result):
         return refusal
-    if refusal := refusal_to_convolve(x):
+    if refusal := refusal_to_convolve(x, trusts_inputs=True):
         return refusal
     weights, bias = constants
     by_tap = np.moveaxis(weights, axis, 0)
