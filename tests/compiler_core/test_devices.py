@@ -112,7 +112,9 @@ def tunable():
     rows = net.input(8, 999)
     norm = chain(net, rows, ops.Square(), ops.Sum((1,), True), (ops.Maximum(), 1e-12), ops.Rsqrt())
     joint = net(ops.FullyConnected(), net.input(4096, 16), net.weights(64, 16))
+    cell = (net.weights(*shape) for shape in ((400, 3), (400, 400), (400,), (400,), (1, 400)))
     return net.module(
+        net.node(ops.Rnn(), [net.input(16, 1, 3), *cell]).outputs[1],
         *net.node(ops.Split(1, 2), [joint]).outputs,
         *unrolled(net),
         recurrence(net),
