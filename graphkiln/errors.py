@@ -40,9 +40,6 @@ class JobFailed(ServerError):
 
     @classmethod
     def of_sweep(cls, sweep: Comparison) -> "JobFailed":
-        """With the error of its first variant that has one."""
-        for variant in sweep.variants if sweep.status == "failed" else ():
-            if error := variant.error:
-                message = f"No variant succeeded. {variant.name}: {error.message}"
-                return cls(error.code, message, sweep=sweep)
+        if sweep.error:
+            return cls(sweep.error.code, sweep.error.message, sweep=sweep)
         return cls(sweep.status, f"The sweep is {sweep.status}.", sweep=sweep)

@@ -207,12 +207,15 @@ class Variant(Document):
 
 class Comparison(Displayed, Document):
     status: JobStatus
-    """It has `succeeded` once all variants have ended, and one of them has succeeded."""
+    """It has `succeeded` once all variants have ended, one of them has succeeded, and none was lost
+    to a fault of the server."""
     objective: Literal["balanced", "speed"]
     variants: list[Variant]
     best: str | None
     """Once it has succeeded, the id of the job with the smallest file that met the floors and the
     gates. Under the objective `speed`, of the fastest."""
+    error: JobError | None
+    """Why it has failed."""
 
     @property
     def is_final(self) -> bool:
@@ -225,7 +228,11 @@ class Comparison(Displayed, Document):
     def _blocks(self) -> list[Block]:
         heading = ("variant", "bytes", "latency", "accuracy", "")
         lines: list[Block] = [Table([*map(self._row, self.variants)], "<>><<", heading)]
-        lines += [f"{each.name}: {each.error.message}" for each in self.variants if each.error]
+        names_by_message: dict[str, list[str]] = {}
+        for each in self.variants:
+            if each.error:
+                names_by_message.setdefault(each.error.message, []).append(each.name)
+        lines += [f"{'; '.join(names)}: {message}" for message, names in names_by_message.items()]
         if best := self.best_variant:
             lines += self._verdict(best)
         return lines

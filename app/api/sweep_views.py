@@ -2,19 +2,14 @@
 
 from typing import Any
 
-from compiler_core.errors import ErrorCode
+from compiler_core.errors import ErrorCode, listed
 from graphkiln import models
 from worker.db.tables import Job, Status
-from worker.queue.sweeps import SweepState, figures_of
+from worker.queue.sweeps import SERVER_FAULTS, SweepState, figures_of
 
 # These say nothing of the file that the job would have made.
-_INTERRUPTIONS = (
-    ErrorCode.QUOTA_EXCEEDED,
-    ErrorCode.DISK_FULL,
-    ErrorCode.WORKER_LOST,
-    ErrorCode.TIMEOUT,
-    ErrorCode.OUT_OF_MEMORY,
-)
+_INTERRUPTIONS = (*SERVER_FAULTS, ErrorCode.TIMEOUT, ErrorCode.OUT_OF_MEMORY)
+_TOO_POOR = (ErrorCode.ACCURACY_NOT_MET, ErrorCode.GATE_FAILED)
 
 
 def comparison_view(sweep: SweepState) -> models.Comparison:
@@ -24,6 +19,7 @@ def comparison_view(sweep: SweepState) -> models.Comparison:
             "objective": sweep.record.objective,
             "variants": [_variant_view(job, sweep) for job in sweep.jobs],
             "best": sweep.best,
+            "error": sweep.error,
         }
     )
 
@@ -48,7 +44,7 @@ def _variant_view(job: Job, sweep: SweepState) -> models.Variant:
         {
             "job_id": job.id,
             "name": job.variant,
-            "error": job.error,
+            "error": _error_among_others(job, sweep),
             "applies": not _has_unsuitable_mode(job, sweep),
             "interrupted": job.status == Status.CANCELLED or job.error_code in _INTERRUPTIONS,
             "latency_ms": sweep.ranking.latencies_ms.get(job.id),
@@ -59,6 +55,22 @@ def _variant_view(job: Job, sweep: SweepState) -> models.Variant:
             "cached": job.cached,
         }
     )
+
+
+def _error_among_others(job: Job, sweep: SweepState) -> dict[str, str | None] | None:
+    """A job that misses a floor advises other modes, which the sweep may have tried."""
+    if job.error_code != ErrorCode.ACCURACY_NOT_MET:
+        return job.error
+    message = job.error_message or ""
+    alike = (other for other in sweep.jobs if _without_mode(other) == _without_mode(job))
+    failed = (_mode(other) for other in alike if other.error_code in _TOO_POOR)
+    if advised := [mode for mode in failed if mode != _mode(job) and repr(mode) in message]:
+        message += f" In this sweep, {listed(advised)} failed too."
+    return {"code": job.error_code, "message": message}
+
+
+def _mode(job: Job) -> str:
+    return str(job.settings.get("quantization", {}).get("mode", "none"))
 
 
 def _has_unsuitable_mode(job: Job, sweep: SweepState) -> bool:

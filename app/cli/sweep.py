@@ -50,7 +50,7 @@ def sweep_command(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Compile MODEL in several ways, and compare them. Exits with 1 if none succeeds.
+    """Compile MODEL in several ways, and compare them. Exits with 1 if there is no best.
 
     Without --mode and --variants, it tries the modes that the device and the samples allow.
     """

@@ -44,9 +44,30 @@ def test_only_a_mode_can_be_unsuitable_and_a_mistake_stays_one(failed, outcome):
 def test_the_choice_says_when_variants_did_not_have_their_chance():
     judged = [job("none"), job("int4", "gate_failed")]
     assert "may be missing" not in str(view(*judged))
-    sweep = view(*judged, job("dynamic", "quota_exceeded"), job("int8", status="cancelled"))
+    sweep = view(*judged, job("dynamic", "timeout"), job("int8", status="cancelled"))
     assert [variant.interrupted for variant in sweep.variants] == [False, False, True, True]
     assert "2 of the 4 variants did not run to the end" in str(sweep)
+    assert (sweep.status, sweep.best_variant.name, sweep.error) == ("succeeded", "none", None)
+
+
+@pytest.mark.parametrize("fault", ["worker_lost", "disk_full", "quota_exceeded"])
+def test_a_sweep_that_lost_a_variant_has_no_best(fault):
+    sweep = view(job("none"), job("int4", "gate_failed"), job("int8", fault))
+    assert (sweep.status, sweep.best, sweep.error.code) == ("failed", None, fault)
+    assert "1 of the 3 variants could not run" in JobFailed.of_sweep(sweep).message
+    assert view(job("none", status="running"), job("int8", fault)).status == "running"
+
+
+def test_advice_for_a_mode_that_failed_too_says_so():
+    int4 = job("int4", "accuracy_not_met")
+    int4.error_message = "Choose 'dynamic'."
+    for other, is_known in (
+        (job("dynamic", "accuracy_not_met"), True),
+        (job("dynamic", "accuracy_not_met", min_snr_db=90), False),
+        (job("dynamic", "timeout"), False),
+        (job("float16", "gate_failed"), False),
+    ):
+        assert ("failed too" in view(int4, other).variants[0].error.message) == is_known
 
 
 @pytest.mark.parametrize(

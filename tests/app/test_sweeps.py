@@ -90,3 +90,17 @@ def test_the_page_shows_progress_and_cancels_a_sweep(visit, idle):
     assert {job["status"] for job in idle.get("/v1/jobs").json()["jobs"]} == {"cancelled"}
     counts = [event.get("progress") for event in idle.history({"id": lease.job.id})]
     assert counts == [None, None, {"what": "rounding layers", "done": 3, "total": 1200}, None]
+
+
+def test_the_list_of_sweeps_fits_a_phone_and_cancels_and_deletes(visit, idle):
+    name = "a_long_name" * 9
+    record = idle.post("/v1/sweeps", files={"model": (name, b"model")}).json()
+    page = visit(idle, "/#/sweeps", viewport=PHONE)
+    row = page.get_by_role("row").filter(has_text=name)
+    expect(row.get_by_text("0 of 5 ended")).to_be_in_viewport(ratio=1)
+    row.get_by_role("button", name="Cancel").click()
+    expect(row).to_contain_text("cancelled")
+    page.on("dialog", lambda dialog: dialog.accept())
+    row.get_by_role("button", name="Delete").click()
+    expect(row).to_have_count(0)
+    assert idle.get(f"/v1/sweeps/{record['id']}").status_code == 404

@@ -8,9 +8,13 @@ from functools import cached_property
 from sqlalchemy import ColumnElement, Exists, exists, select
 from sqlalchemy.orm import Session
 
+from compiler_core.errors import ErrorCode
 from worker.db.tables import OPEN, Job, Status, Sweep
 from worker.queue.ranking import Ranking, rank
 from worker.sandbox.figures import Figures
+
+# These come from the server's state at the time, so the same job may well succeed later.
+SERVER_FAULTS = (ErrorCode.WORKER_LOST, ErrorCode.DISK_FULL, ErrorCode.QUOTA_EXCEEDED)
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,28 @@ class SweepState:
             return Status.RUNNING
         if self.record.is_cancelled or statuses == {Status.CANCELLED}:
             return Status.CANCELLED
-        return Status.SUCCEEDED if Status.SUCCEEDED in statuses else Status.FAILED
+        has_answer = Status.SUCCEEDED in statuses and not self._lost_jobs
+        return Status.SUCCEEDED if has_answer else Status.FAILED
+
+    @property
+    def error(self) -> dict[str, str | None] | None:
+        if self.status != Status.FAILED:
+            return None
+        if lost := self._lost_jobs:
+            job = lost[0]
+            message = (
+                f"{len(lost)} of the {len(self.jobs)} variants could not run, so the best is not "
+                f"known. {job.error_message} If you send the sweep again, the cache answers the "
+                "variants that succeeded."
+            )
+        else:
+            job = next(job for job in self.jobs if job.error)
+            message = f"No variant succeeded. {job.variant}: {job.error_message}"
+        return {"code": job.error_code, "message": message}
+
+    @property
+    def _lost_jobs(self) -> list[Job]:
+        return [job for job in self.jobs if job.error_code in SERVER_FAULTS]
 
     @property
     def finished_at(self) -> datetime | None:

@@ -153,6 +153,7 @@ def _sweep_payload(sweep: SweepState) -> str:
         "owner": sweep.record.owner,
         "status": sweep.status,
         "labels": sweep.jobs[0].labels,
+        "error": sweep.error,
         "best": sweep.best,
         "variants": [
             {"job_id": job.id, "name": job.variant, "status": job.status, "error": job.error}

@@ -2,7 +2,7 @@
 import { fill, h } from "../report/dom.js";
 import { seconds } from "../report/format.js";
 import { badge, notice } from "../report/widgets.js";
-import { jobPath, request } from "./api.js";
+import { isOpen, jobPath, request } from "./api.js";
 
 const TONES = {
   queued: "plain",
@@ -35,6 +35,25 @@ export function labelLinks(job) {
     const label = `${name}=${value}`;
     return h("a.badge.plain.label", { href: `#/jobs?${new URLSearchParams({ label })}` }, label);
   });
+}
+
+/** The top of a job's or a sweep's view. */
+export function recordHeading(record, facts, { cancel, erase, links }) {
+  const [action, onclick] = isOpen(record) ? ["Cancel", cancel] : ["Delete", erase];
+  return h(
+    "div.spread.job-head",
+    h(
+      "div",
+      h("h1", h("bdi", record.model.name)),
+      h(
+        "div.toolbar.muted",
+        statusBadge(record),
+        facts.filter(Boolean).map((fact) => h("span.fact", fact)),
+        labelLinks(record),
+      ),
+    ),
+    h("div.toolbar", links, h("button", { onclick }, action)),
+  );
 }
 
 /** Asks first, and says whether the job is gone. */

@@ -10,10 +10,9 @@ import { inspectionOf, inspectionView } from "./inspection.js";
 import {
   deleteJob,
   duration,
-  labelLinks,
+  recordHeading,
   reporting,
   showOutage,
-  statusBadge,
   submitted,
 } from "./job-parts.js";
 import { stepCount } from "./step-count.js";
@@ -55,29 +54,13 @@ function heading(job, problem) {
   if (job.attempts > 1) about.push(`attempt ${job.attempts}`);
   if (job.stage && !isOpen(job) && job.status !== "succeeded")
     about.push(`stopped in ${job.stage}`);
-  return h(
-    "div.spread.job-head",
-    h(
-      "div",
-      h("h1", h("bdi", job.model.name)),
-      h(
-        "div.toolbar.muted",
-        statusBadge(job),
-        about.filter(Boolean).map((fact) => h("span.fact", fact)),
-        job.sweep_id && h("a.fact", { href: `#/sweeps/${job.sweep_id}` }, "part of a sweep"),
-        labelLinks(job),
-      ),
-    ),
-    h(
-      "div.toolbar",
-      h("a.button", { href: `#/jobs/${job.id}/rerun` }, isInspection ? "Compile…" : "Rerun…"),
-      !isInspection &&
-        h("a.button", { href: `#/jobs?model_sha256=${job.model.sha256}&pick=${job.id}` }, "Compare…"),
-      isOpen(job)
-        ? h("button", { onclick: cancel }, "Cancel")
-        : h("button", { onclick: erase }, "Delete"),
-    ),
-  );
+  if (job.sweep_id) about.push(h("a", { href: `#/sweeps/${job.sweep_id}` }, "part of a sweep"));
+  const links = [
+    h("a.button", { href: `#/jobs/${job.id}/rerun` }, isInspection ? "Compile…" : "Rerun…"),
+    !isInspection &&
+      h("a.button", { href: `#/jobs?model_sha256=${job.model.sha256}&pick=${job.id}` }, "Compare…"),
+  ];
+  return recordHeading(job, about, { cancel, erase, links });
 }
 
 function progress(job, count) {

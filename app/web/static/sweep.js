@@ -5,7 +5,7 @@ import { banner } from "../report/verdict.js";
 import { badge, section, table } from "../report/widgets.js";
 import { isOpen, jobPath, json, request, watch } from "./api.js";
 import { downloads } from "./downloads.js";
-import { labelLinks, reporting, showOutage, statusBadge, submitted } from "./job-parts.js";
+import { recordHeading, reporting, showOutage, statusBadge, submitted } from "./job-parts.js";
 import { sweepPlots } from "./sweep-plot.js";
 
 const POLL_MILLISECONDS = 1000;
@@ -39,31 +39,23 @@ function redrawing() {
   };
 }
 
+export const cancelSweep = ({ id }) => request(`/v1/sweeps/${id}/cancel`, { method: "POST" });
+
+/** Asks first, and says whether the sweep is gone. */
+export async function deleteSweep({ id, model }) {
+  const question = `Delete this sweep of ${model.name}, with all its jobs and their artifacts?`;
+  if (!confirm(question)) return false;
+  await request(`/v1/sweeps/${id}`, { method: "DELETE" });
+  return true;
+}
+
 function heading(sweep, problem) {
-  const path = `/v1/sweeps/${sweep.id}`;
-  const cancel = reporting(problem, () => request(`${path}/cancel`, { method: "POST" }));
+  const cancel = reporting(problem, () => cancelSweep(sweep));
   const erase = reporting(problem, async () => {
-    if (!confirm("Delete this sweep, with all its jobs and their artifacts?")) return;
-    await request(path, { method: "DELETE" });
-    location.hash = "/sweeps";
+    if (await deleteSweep(sweep)) location.hash = "/sweeps";
   });
   const about = ["sweep", bytes(sweep.model.size), submitted(sweep)];
-  return h(
-    "div.spread.job-head",
-    h(
-      "div",
-      h("h1", h("bdi", sweep.model.name)),
-      h(
-        "div.toolbar.muted",
-        statusBadge(sweep),
-        about.map((fact) => h("span.fact", fact)),
-        labelLinks(sweep),
-      ),
-    ),
-    isOpen(sweep)
-      ? h("button", { onclick: cancel }, "Cancel")
-      : h("button", { onclick: erase }, "Delete"),
-  );
+  return recordHeading(sweep, about, { cancel, erase });
 }
 
 function outcome(sweep, ended) {
@@ -74,7 +66,9 @@ function outcome(sweep, ended) {
   if (sweep.status === "cancelled")
     return banner("plain", "Cancelled", h("p", "Variants that had ended keep their artifacts."));
   const best = sweep.variants.find((variant) => variant.job_id === sweep.best);
-  if (!best) return banner("bad", "No variant succeeded", h("p", "The table says why."));
+  if (!sweep.variants.some((variant) => variant.status === "succeeded"))
+    return banner("bad", "No variant succeeded", h("p", "The table says why."));
+  if (!best) return banner("bad", "Incomplete", h("p", prose(sweep.error.message)));
   const merit = sweep.objective === "speed" && best.latency_ms != null ? "fastest" : "smallest";
   const interrupted = sweep.variants.filter((variant) => variant.interrupted).length;
   const caveat =
@@ -114,9 +108,11 @@ function variantTable({ variants, best }) {
     ),
   ];
   const headings = ["Variant", "Outcome", ...figures.map(([text]) => text)];
-  const reasons = variants
-    .filter((variant) => variant.error)
-    .map(({ name, error }) => h("p.sweep-reason", h("strong", name), ": ", prose(error.message)));
+  const failed = variants.filter((variant) => variant.error);
+  const reasons = [...new Set(failed.map(({ error }) => error.message))].map((message) => {
+    const names = failed.filter(({ error }) => error.message === message).map(({ name }) => name);
+    return h("p.sweep-reason", h("strong", names.join("; ")), ": ", prose(message));
+  });
   return section(
     "Variants",
     h("div.card.variants", table(headings, variants, cells, variants.length), reasons),
