@@ -6,12 +6,13 @@ from contextlib import ExitStack, asynccontextmanager
 from typing import Annotated
 
 from anyio import CancelScope
-from fastapi import Depends, Header, Request
+from fastapi import Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app.api.problems import documented
+from app.api.problems import ApiError, documented
 from app.api.spellings import RequestKey
 from app.api.watching import Watcher
+from compiler_core.errors import suggest
 from worker.db.keys import Caller
 from worker.jobs import Jobs
 from worker.storage.folders import Draft
@@ -39,11 +40,22 @@ async def _caller(request: Request) -> Caller:
 
 
 async def _wait_seconds(
+    response: Response,
     prefer: Annotated[
         str, Header(description="`wait=N`: answer when the job ends, or after N seconds (max 300).")
     ] = "",
 ) -> int:
-    return min(int(match[1]), _MAX_WAIT_SECONDS) if (match := _WAIT.search(prefer)) else 0
+    seconds = min(int(match[1]), _MAX_WAIT_SECONDS) if (match := _WAIT.search(prefer)) else 0
+    if seconds:
+        response.headers["Preference-Applied"] = f"wait={seconds}"
+    return seconds
+
+
+async def _refuse_unknown_filters(request: Request) -> None:
+    """Ignoring one would list everything, perhaps to a script that deletes what it is given."""
+    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    if name := min(request.query_params.keys() - known, default=None):
+        raise ApiError(422, "invalid_request", f"Unknown filter {name!r}. {suggest(name, known)}")
 
 
 @asynccontextmanager
@@ -57,6 +69,7 @@ async def drafting(jobs: Jobs) -> AsyncIterator[Draft]:
             await run_in_threadpool(stack.close)
 
 
+KNOWN_FILTERS = Depends(_refuse_unknown_filters)
 JobsDependency = Annotated[Jobs, Depends(_jobs)]
 WatcherDependency = Annotated[Watcher, Depends(_watcher)]
 CallerDependency = Annotated[Caller, Depends(_caller)]

@@ -3,7 +3,14 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app.api.dependencies import PRIVATE, CallerDependency, IdempotencyKey, JobsDependency, drafting
+from app.api.dependencies import (
+    KNOWN_FILTERS,
+    PRIVATE,
+    CallerDependency,
+    IdempotencyKey,
+    JobsDependency,
+    drafting,
+)
 from app.api.problems import ApiError, documented
 from app.api.uploads import FormReader, form_body
 from app.api.views import Cursor, Limit, next_cursor, position, upload_view
@@ -45,7 +52,7 @@ async def upload_file(
     return upload_view(upload)
 
 
-@router.get("")
+@router.get("", dependencies=[KNOWN_FILTERS])
 def list_files(
     jobs: JobsDependency, caller: CallerDependency, limit: Limit = 50, cursor: Cursor = None
 ) -> models.UploadPage:

@@ -4,11 +4,12 @@ import logging
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
 from pydantic import AwareDatetime
 
 from app.api.dependencies import (
+    KNOWN_FILTERS,
     PRIVATE,
     CallerDependency,
     JobsDependency,
@@ -18,7 +19,6 @@ from app.api.dependencies import (
 from app.api.problems import ApiError, documented
 from app.api.spellings import MAX_LABELS, LabelFilter, Sha256
 from app.api.views import Cursor, Limit, job_view, next_cursor, position
-from compiler_core.errors import suggest
 from graphkiln import models
 from worker.db.tables import Kind, Status
 from worker.queue.catalog import JobFilter
@@ -30,9 +30,8 @@ _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzin
 logger = logging.getLogger(__name__)
 
 
-@router.get("")
+@router.get("", dependencies=[KNOWN_FILTERS])
 def list_jobs(
-    request: Request,
     jobs: JobsDependency,
     caller: CallerDependency,
     label: Annotated[
@@ -48,10 +47,6 @@ def list_jobs(
     cursor: Cursor = None,
 ) -> models.JobPage:
     """List your jobs, newest first."""
-    # Ignoring a misspelt filter would list every job, perhaps to a script that deletes them.
-    known = [field.alias for field in request.scope["route"].dependant.query_params]
-    if name := min(request.query_params.keys() - known, default=None):
-        raise ApiError(422, "invalid_request", f"Unknown filter {name!r}. {suggest(name, known)}")
     labels = [(name, value) for name, _, value in (each.partition("=") for each in label)]
     # The calendar's first and last day do not fit in UTC from every zone.
     after, before = (t and min(max(t, _EARLIEST), _LATEST) for t in (created_after, created_before))
@@ -65,7 +60,6 @@ def list_jobs(
 @router.get("/{job_id}", responses=documented(404))
 async def get_job(
     job_id: str,
-    response: Response,
     jobs: JobsDependency,
     caller: CallerDependency,
     watcher: WatcherDependency,
@@ -73,8 +67,6 @@ async def get_job(
 ) -> models.Job:
     """A job's status, and its artifacts once it has ended."""
     job = await run_in_threadpool(jobs.catalog.job, caller.owner, job_id)
-    if wait_seconds:
-        response.headers["Preference-Applied"] = f"wait={wait_seconds}"
     return job_view(await watcher.until_final(job, wait_seconds))
 
 

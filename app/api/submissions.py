@@ -125,8 +125,6 @@ class Exchange:
         self.response.headers["Location"] = location
         if not is_new:
             self.response.headers["Idempotent-Replayed"] = "true"
-        if self.wait_seconds:
-            self.response.headers["Preference-Applied"] = f"wait={self.wait_seconds}"
 
 
 @router.post("/v1/jobs", status_code=202, openapi_extra=form_body(FIELDS[Kind.COMPILE]))

@@ -4,11 +4,12 @@ import logging
 from dataclasses import replace
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends
 from fastapi.concurrency import run_in_threadpool
 from pydantic import TypeAdapter, ValidationError
 
 from app.api.dependencies import (
+    KNOWN_FILTERS,
     PRIVATE,
     CallerDependency,
     JobsDependency,
@@ -52,7 +53,7 @@ async def submit_sweep(exchange: Annotated[Exchange, Depends()]) -> models.Sweep
     return sweep_view(await exchange.watcher.until_all_final(sweep, exchange.wait_seconds))
 
 
-@router.get("")
+@router.get("", dependencies=[KNOWN_FILTERS])
 def list_sweeps(
     jobs: JobsDependency, caller: CallerDependency, limit: Limit = 50, cursor: Cursor = None
 ) -> models.SweepPage:
@@ -67,7 +68,6 @@ def list_sweeps(
 @router.get("/{sweep_id}", responses=documented(404))
 async def get_sweep(
     sweep_id: str,
-    response: Response,
     jobs: JobsDependency,
     caller: CallerDependency,
     watcher: WatcherDependency,
@@ -75,8 +75,6 @@ async def get_sweep(
 ) -> models.Sweep:
     """Each variant's status and figures and, once all have ended, the best."""
     sweep = await run_in_threadpool(jobs.catalog.sweep, caller.owner, sweep_id)
-    if wait_seconds:
-        response.headers["Preference-Applied"] = f"wait={wait_seconds}"
     return sweep_view(await watcher.until_all_final(sweep, wait_seconds))
 
 

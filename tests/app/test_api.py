@@ -140,6 +140,7 @@ PART = b'--b\r\ncontent-disposition: form-data; name="model"; filename="m"\r\n\r
             "",
         ),
         (lambda s: s.get("/v1/jobs", params={"limit": 0}), 422, "invalid_request", "limit"),
+        (lambda s: s.get("/v1/sweeps?status=failed"), 422, "invalid_request", "Unknown filter"),
         (lambda s: s.get("/v1/jobs?labels=a=b"), 422, "invalid_request", "Did you mean 'label'"),
         (
             lambda s: s.post("/v1/jobs", files={"model": b"x", "settings": b"\r\n"}),
