@@ -252,6 +252,9 @@ def test_a_storage_quota_refuses_uploads_until_something_is_deleted(member):
     assert ada.post("/v1/files", files={"file": bytes(600)}, headers=key).json() == kept
     ada.delete(f"/v1/files/{kept['id']}")
     assert ada.post("/v1/files", files={"file": bytes(1000)}).status_code == 201
+    keys(ada, "limit", me["key_id"], "--max-stored-bytes=default")
+    assert ada.get("/v1/me").json()["max_stored_bytes"] is None
+    assert ada.post("/v1/files", files={"file": bytes(1)}).status_code == 201
 
 
 def test_events_arrive_while_the_job_runs(ada, slow_model):
