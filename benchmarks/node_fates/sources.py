@@ -46,6 +46,8 @@ def _saved_model(model: Path) -> list[str]:
 def _keras(model: Path) -> list[str]:
     if model.suffix == ".keras":
         config = json.loads(zipfile.ZipFile(model).read("config.json"))["config"]
+    elif model.is_dir():  # The architecture, beside its weights.
+        config = json.loads(next(model.glob("*.json")).read_bytes())["config"]
     else:
         config = json.loads(h5py.File(model).attrs["model_config"])["config"]
     layers = config["layers"] if isinstance(config, dict) else config

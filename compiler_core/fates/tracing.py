@@ -14,6 +14,7 @@ from compiler_core.reporting.fates import ArtifactOperator, NodeFate
 from compiler_core.reporting.ledger import Ledger
 from compiler_core.rewrite.lineage import main_node, role_of
 
+_AN_INPUT = "It is an input."
 _WITHOUT_NODES = {
     Imported.UNREAD: ("removed", "No output depends on it."),
     Imported.SHARED: ("removed", "Another signature computes the same, and they share its nodes."),
@@ -26,7 +27,7 @@ _WITHOUT_NODES = {
     Imported.PASSED_ON: ("removed", "It only hands on a tensor that is there already."),
     Imported.INLINED: ("removed", "The nodes of its body took its place."),
     Imported.COMPUTED: ("removed", "Once the model was imported, nothing read its result."),
-    Imported.INPUT: ("kept", "It is an input."),
+    Imported.INPUT: ("kept", _AN_INPUT),
 }
 _IN_A_LOST_BODY = "It lies in a branch or a loop that is gone."
 
@@ -51,7 +52,14 @@ class Tracer:
         file = _File(module, tables, Reasons(ledger, passes))
         history = _History(ledger, file)
         added = [name for name in file.nodes_of if name not in self._nodes]
-        return [self._fate(name, file, history) for name in (*self._nodes, *added)]
+        fates = [self._fate(name, file, history) for name in (*self._nodes, *added)]
+        # Only TensorFlow has a node for each input.
+        inputs = dict.fromkeys(name for each in module.signatures for name in each.input_values)
+        return fates + [
+            NodeFate(name=name, op="Input", fate="kept", reason=_AN_INPUT)
+            for name in inputs
+            if name not in self._nodes and name not in file.nodes_of
+        ]
 
     def _fate(self, name: str, file: "_File", history: "_History") -> NodeFate:
         source, left = self._nodes.get(name), file.nodes_of.get(name, [])

@@ -189,6 +189,7 @@ def test_the_command_explains_a_node_and_traces_a_tensor(job):
     layer = by_name(job)["conv"]["operators"][-1]
     assert "also does the work of 'bias', 'relu_10'" in why(layer["constants"][0]).output
     assert len(json.loads(why("--json").output)) == len(job.report["nodes"])
+    assert why("x").output == "Input 'x': kept\n  It is an input.\n"
     assert why("absent").exit_code == 1
     assert CliRunner().invoke(why_command, [str(job.model)]).exit_code == 2
 
