@@ -15,7 +15,7 @@ from compiler_core.ir import Array, DType, Graph, Module, Node, Value
 from compiler_core.ir.storage import release_pages, stored
 from compiler_core.quantize.balancing import row_ranges
 from compiler_core.quantize.journal import Journal
-from compiler_core.quantize.rounding import Rounded, round_to_nearest
+from compiler_core.quantize.rounding import Rounded, round_to_nearest, round_to_peaks
 from compiler_core.quantize.storing import store_rounded
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import Rewrite, Rewriter, Rule, run_rules
@@ -99,16 +99,17 @@ def in_float16(matrix: Array) -> Array:
 def in_int8(matrix: Array) -> Rounded:
     """One scale for each row. A table in float32 can take gigabytes, so it goes in parts."""
     parts = [round_to_nearest(matrix[rows].astype(np.float32), 0) for rows in row_ranges(matrix)]
-    release_pages()
-    steps = stored(np.concatenate([part.steps for part in parts]))
-    return Rounded(steps, np.concatenate([part.scales for part in parts]), axis=0)
+    return _joined(parts, np.concatenate([part.scales for part in parts]))
 
 
 def in_int8_with_one_scale(matrix: Array) -> Rounded:
     """For a runtime that is too old for more."""
     ranges = list(row_ranges(matrix))
     peak = max(np.abs(matrix[rows].astype(np.float32)).max() for rows in ranges)
-    scale = np.array([peak or 1], np.float32) / 127
-    parts = [np.rint(matrix[rows].astype(np.float32) / scale).astype(np.int8) for rows in ranges]
+    parts = [round_to_peaks(matrix[rows].astype(np.float32), 0, peak[None]) for rows in ranges]
+    return _joined(parts, parts[0].scales)
+
+
+def _joined(parts: list[Rounded], scales: Array) -> Rounded:
     release_pages()
-    return Rounded(stored(np.concatenate(parts)), scale, axis=0)
+    return Rounded(stored(np.concatenate([part.steps for part in parts])), scales, axis=0)

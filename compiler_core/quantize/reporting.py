@@ -132,8 +132,8 @@ def budget_error(
         remedies.append("set `integer_only` to false")
     if settings.has_integer_io:
         remedies.append("keep `io_type` at 'float32'")
+    # When int4 fails, it has tried all its weights in int8, which is what 'dynamic' makes of them.
     gentler = {"int8": "'int16x8', 'dynamic' or 'float16'", "float16": "'none'"}
-    gentler["int4"] = "'dynamic' or 'float16'"
     if settings.integer_only:
         gentler["int8"] = "'int16x8'"
     remedies.append("choose the mode " + gentler.get(settings.mode, "'float16'"))

@@ -44,7 +44,11 @@ class Rounded:
 
 def round_to_nearest(weights: Array, axis: int, per_channel: bool = True) -> Rounded:
     others = tuple(a for a in range(weights.ndim) if a != axis or not per_channel)
-    peaks = np.atleast_1d(np.abs(weights).max(others))
+    return round_to_peaks(weights, axis, np.atleast_1d(np.abs(weights).max(others)))
+
+
+def round_to_peaks(weights: Array, axis: int, peaks: Array) -> Rounded:
+    """`peaks`, one or one for each channel, become 127."""
     # A channel of zeros may have any scale; a usual one keeps its bias precise.
     peaks = np.where(peaks > 0, peaks, peaks.max() or 1)
     scales = np.maximum(peaks / 127, _SMALLEST_SCALE).astype(np.float32)

@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
 from compiler_core.errors import ErrorCode
-from compiler_core.language import int4
+from compiler_core.language import int4, weights
 from compiler_core.language.fidelity import log_probabilities
 from compiler_core.quantize.blocks import round_plainly_in_blocks
 from tests.helpers.checkpoints import (
@@ -119,3 +119,11 @@ def test_dynamic_for_a_runtime_without_a_scale_for_each_row(llama, tmp_path):
     report = compile_checkpoint(llama, tmp_path / "out", mode="dynamic", min_runtime="2.13")
     assert 0 < report["language_model"]["fidelity"]["kl_divergence"] < 0.01
     assert {layer["precision"] for layer in report["quantization"]["layers"]} == {"int8"}
+
+
+def test_one_scale_is_that_of_the_whole_matrix(monkeypatch):
+    matrix = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
+    monkeypatch.setattr(weights, "row_ranges", lambda matrix: [slice(2), slice(2, None)])
+    rounded = weights.in_int8_with_one_scale(matrix)
+    assert rounded.scales.tolist() == [np.abs(matrix).max() / np.float32(127)]
+    assert (rounded.steps == np.rint(matrix / rounded.scales)).all()

@@ -75,7 +75,7 @@ def test_the_sensitive_layer_goes_to_int8(tmp_path):
     assert [layer["precision"] for layer in layers] == ["int4", "int8"]
     assert "sensitive" in layers[1]["reason"]
     assert result.snr(noise(module)) > 30
-    with pytest.raises(CompileError, match="'dynamic' or 'float16'"):
+    with pytest.raises(CompileError, match="choose the mode 'float16'"):
         quantize(module, tmp_path, **INT4, min_snr_db=70)
 
 
