@@ -61,7 +61,7 @@ class Compilation:
     out: Path
     log: PassLog
     report: Report
-    on_stage: Callable[[str], None]
+    on_stage: Callable[[str], None] = lambda stage: None
     imported: Module = field(init=False)
     tracer: Tracer = field(init=False)
     # They join the report only when it is written for the last time, as they are its largest part.
@@ -91,7 +91,13 @@ class Compilation:
         finally:
             seconds = self.report.seconds.get(name, 0) + time.perf_counter() - started
             self.report.seconds[name] = round(seconds, 3)
+            self._record_sections()
         write_report(self.report.to_json(), self.out)
+
+    def _record_sections(self) -> None:
+        for output in self.outputs:
+            if output.backend.section_type:
+                setattr(self.report, output.backend.name, output.artifact.section)
 
     def import_model(self, model: Path) -> Source:
         source = load_source(model, self.settings, self.limits, self.scratch)
@@ -146,16 +152,12 @@ class Compilation:
             artifact = backend.write(order, path)
             self.outputs.append(Output(backend, artifact, path))
             self.report.notes += artifact.notes
-            if backend.section_type:
-                setattr(self.report, backend.name, artifact.section)
 
     def check_outputs(self, reference: Runner, samples: Samples | None) -> None:
         """Then the job has its proof, or has leave to go without."""
         verdict = self.report.verification
         for output in self.outputs:
             verdict = output.check(verdict, reference, samples, self.log)
-            if output.backend.section_type:
-                setattr(self.report, output.backend.name, output.artifact.section)
         self.report.verification = verdict
         if verdict.status != "unverified":
             return
@@ -167,8 +169,10 @@ class Compilation:
             )
         verdict.status = "skipped"
 
-    def describe_deployment(self, program: Program, loads_the_file: bool = True) -> Deployment:
+    def describe_deployment(self, program: Program, is_language_model: bool = False) -> Deployment:
         refuse_if_too_large(program.path, self.settings.min_runtime)
-        deployment = describe_deployment(program.module, program.path, self.device, loads_the_file)
+        deployment = describe_deployment(
+            program.module, program.path, self.device, is_language_model
+        )
         deployment.memory, self.report.deployment = program.memory, deployment
         return deployment

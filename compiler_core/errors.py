@@ -47,6 +47,18 @@ class CompileError(Exception):
         self.message = message
 
 
+class NodeError(CompileError):
+    """A refusal of some of the source's nodes, which a cut may get round."""
+
+    def __init__(self, code: ErrorCode, message: str, nodes: Iterable[str]) -> None:
+        super().__init__(code, message)
+        self.nodes = set(nodes)
+
+    def add_advice(self, advice: str) -> None:
+        self.message += f" {advice}"
+        self.args = (self.message,)
+
+
 def listed(names: Iterable[str], limit: int = 8) -> str:
     """Quote names for a message. Quoting keeps a model's control characters out of logs."""
     rest = iter(names)

@@ -11,8 +11,6 @@ from compiler_core.language.quantization import Quantizer
 from compiler_core.language.weights import in_float32, optimized_without_weights, with_weights
 from compiler_core.settings.gates import check_gates
 
-_ONLY_THE_CPU = "LiteRT's GPU accelerator is known to compute this file wrongly. Run it on the CPU."
-
 
 def compile_language_model(job: Compilation, source: LanguageModel, text: Path | None) -> None:
     """Its float file may not fit in memory, so it is only written if it is the result."""
@@ -43,8 +41,6 @@ def compile_language_model(job: Compilation, source: LanguageModel, text: Path |
         job.write_outputs(program.module, program, conversation.chat)
         job.check_outputs(source.reference, None)
     with job.stage("report"):
-        deployment = job.describe_deployment(program, loads_the_file=False)
-        if (gpu := deployment.delegates.get("gpu")) and gpu.warning:
-            gpu.warning = _ONLY_THE_CPU
+        deployment = job.describe_deployment(program, is_language_model=True)
         deployment.latency = exam.latency if settings.measure_latency else None
         job.report.gates = check_gates(settings.gates, program.figures, deployment)

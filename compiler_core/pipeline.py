@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from compiler_core.devices.checking import check_on_device
 from compiler_core.devices.cpu.latency import measure_latency
 from compiler_core.devices.interface import DeviceFile, Observations
 from compiler_core.devices.old_runtimes.quantized_forms import refuse_late_mode
-from compiler_core.errors import as_compile_error
+from compiler_core.errors import NodeError, as_compile_error
 from compiler_core.importers.huggingface.loader import LanguageModel
-from compiler_core.importers.source import Source
+from compiler_core.importers.remedies import advise_cut
+from compiler_core.importers.source import RefusedNodes, Source
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.ir import Module
 from compiler_core.language_pipeline import compile_language_model
@@ -30,6 +32,7 @@ from compiler_core.reporting.section import StageFailed
 from compiler_core.rewrite import Rewrite, Rule, protect_shared_weights, run_rules
 from compiler_core.settings import Settings, parse_settings
 from compiler_core.settings.gates import check_gates
+from compiler_core.settings.quantization import QuantizationSettings
 from compiler_core.uploads.limits import Limits
 from compiler_core.verify.cases import Case
 from compiler_core.verify.proof import prove
@@ -81,8 +84,30 @@ def _run(job: Compilation, model: Path, samples: Path | None) -> None:
     if isinstance(source, LanguageModel):
         compile_language_model(job, source, samples)
     else:
-        _GraphStages(job).run(source, samples)
+        try:
+            _GraphStages(job).run(source, samples)
+        except NodeError as refusal:
+            flow = source.dataflow(refusal.nodes) if source.dataflow else None
+            advise_cut(refusal, flow, job.settings, partial(_try_cut, job, model))
+            raise
     job.report.sha256 = {each.path.name: each.hand_over(job.out) for each in job.outputs}
+
+
+def _try_cut(failed: Compilation, model: Path, cut: Settings) -> None:
+    """Writes the artifacts in float, unchecked: that shows whether any node is still refused."""
+    settings = cut.model_copy(update={"quantization": QuantizationSettings()})
+    report = report_model().start(settings.in_force())
+    with tempfile.TemporaryDirectory(dir=failed.scratch) as folder:
+        scratch = Path(folder)
+        job = Compilation(settings, failed.limits, scratch, scratch, PassLog(), report)
+        source = job.import_model(model)
+        module, _ = _GraphStages(job).optimize(source, job.log)
+        try:
+            job.write_outputs(module, job.fit(module))
+        except NodeError as error:
+            refusal = RefusedNodes(error.code, error.message, error.nodes)
+            refusal.dataflow = source.dataflow(error.nodes) if source.dataflow else None
+            raise refusal from None
 
 
 @dataclass
@@ -110,7 +135,7 @@ class _GraphStages:
             notes = expand_unwanted_blocks(source.module, mode, job.capabilities, job.log)
             job.report.notes += notes
         with job.stage("optimize"):
-            module, history = self._optimize(source, job.log)
+            module, history = self.optimize(source, job.log)
             job.record_rewrites(history)
         quantizes = quantization.is_wanted(module, job.settings.quantization, source.module)
         with job.stage("emit"):
@@ -132,7 +157,7 @@ class _GraphStages:
         has_own_scales = quantization.has_own_rounding(source.module)
         return self.job.settings.passes_for_integers if has_own_scales else self.job.settings.passes
 
-    def _optimize(
+    def optimize(
         self, source: Source, log: PassLog, stop_after: int | None = None
     ) -> tuple[Module, list[Rewrite]]:
         module = source.module.clone()
@@ -152,7 +177,7 @@ class _GraphStages:
         job = self.job
 
         def replay(count: int) -> tuple[Module, Runner]:
-            earlier, _ = self._optimize(source, PassLog(), stop_after=count)
+            earlier, _ = self.optimize(source, PassLog(), stop_after=count)
             shutil.rmtree(folder := job.scratch / "replay", ignore_errors=True)
             folder.mkdir()
             return earlier, emit_tflite(earlier, folder / PROGRAM, PassLog())

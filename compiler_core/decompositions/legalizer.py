@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from compiler_core.decompositions.library import Decomposition, usual_forms
-from compiler_core.errors import CompileError, ErrorCode, listed
+from compiler_core.errors import ErrorCode, NodeError, listed
 from compiler_core.ir import Module, Node, Op
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.rewrite import Declined, Phase, Rewrite, Rewriter, Rule, run_rules
@@ -85,4 +86,5 @@ def _refuse_what_is_left(module: Module, runtime: Runtime) -> None:
             nodes[objection.reason, node.op.name].append(node.name)
     if nodes:
         faults = (f"{why}, at {listed(names, 2)} ({op})" for (why, op), names in nodes.items())
-        raise CompileError(ErrorCode.UNSUPPORTED_OPERATOR, runtime.refusal("; ".join(faults)))
+        message = runtime.refusal("; ".join(faults))
+        raise NodeError(ErrorCode.UNSUPPORTED_OPERATOR, message, chain(*nodes.values()))

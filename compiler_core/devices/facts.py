@@ -14,13 +14,13 @@ from compiler_core.reporting.deployment import Deployment
 
 
 def describe_deployment(
-    module: Module, path: Path, device: Device, loads_the_file: bool = True
+    module: Module, path: Path, device: Device, is_language_model: bool = False
 ) -> Deployment:
     """`path` is the file that `module` was written to. XNNPACK copies the weights of each
     signature as it loads one, which a language model is too large for."""
     delegates = {
-        "xnnpack": xnnpack.measure(module, path) if loads_the_file else predicted(module, Cpu()),
-        "gpu": predict_for_gpu(module),
+        "xnnpack": predicted(module, Cpu()) if is_language_model else xnnpack.measure(module, path),
+        "gpu": predict_for_gpu(module, is_for_cpu_only=is_language_model),
         "nnapi": predicted(module, NnapiDelegate()),
     }
     if own := device.delegation(module, path):

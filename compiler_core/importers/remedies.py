@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from compiler_core.errors import CompileError
-from compiler_core.importers.cuts import find_cuts
+from compiler_core.errors import CompileError, NodeError
+from compiler_core.importers.cuts import Dataflow, find_cuts
 from compiler_core.importers.interface import Found
 from compiler_core.importers.source import RefusedNodes, Source, UnknownShape, as_settings
 from compiler_core.settings import Settings
@@ -23,34 +23,49 @@ def load_or_advise(found: Found, settings: Settings, limits: Limits, scratch: Pa
     try:
         return load(settings)
     except RefusedNodes as refusal:
-        refusal.with_traceback(None)  # Its frames hold the first import's weights.
-        if advice := _advice(refusal, settings, load):
-            refusal.add_advice(advice)
+        advise_cut(refusal, refusal.dataflow, settings, load)
         raise
 
 
-def _advice(refusal: RefusedNodes, settings: Settings, load: Callable[[Settings], Source]) -> str:
-    pending = list(_cuts_for(refusal, settings))
+def advise_cut(
+    refusal: NodeError,
+    flow: Dataflow | None,
+    settings: Settings,
+    attempt: Callable[[Settings], object],
+) -> None:
+    """`attempt` takes the model as far as it had come, and raises what refuses it."""
+    refusal.with_traceback(None)  # Its frames hold the first attempt's weights.
+    if cut := _working_cut(flow, settings, attempt):
+        # An importer's message ends in another remedy.
+        is_importers = isinstance(refusal, RefusedNodes)
+        opening = "Or compile the part that is left" if is_importers else "You can leave them out"
+        refusal.add_advice(f"{opening} with the settings {cut}.")
+
+
+def _working_cut(
+    flow: Dataflow | None, settings: Settings, attempt: Callable[[Settings], object]
+) -> str:
+    pending = list(_cuts_for(flow, settings))
     for _ in range(_MAX_TRIALS):
         if not pending:
             break
         trial = pending.pop(0)
-        advice = f"Or compile the part that is left with the settings {_changes(settings, trial)}"
+        cut = _changes(settings, trial)
         try:
-            load(trial)
+            attempt(trial)
         except UnknownShape as error:
-            return f"{advice}, and with the shape of {error.name!r} in `input_shapes`."
+            return f"{cut}, and with the shape of {error.name!r} in `input_shapes`"
         except RefusedNodes as error:
-            pending[:0] = _cuts_for(error, trial)
+            pending[:0] = _cuts_for(error.dataflow, trial)
         except CompileError:
             continue
         else:
-            return f"{advice}."
+            return cut
     return ""
 
 
-def _cuts_for(refusal: RefusedNodes, settings: Settings) -> Iterator[Settings]:
-    if (flow := refusal.dataflow) is None:
+def _cuts_for(flow: Dataflow | None, settings: Settings) -> Iterator[Settings]:
+    if flow is None:
         return
     for cut in find_cuts(flow):
         gone = set(flow.inputs) - set(cut.inputs)

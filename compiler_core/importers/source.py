@@ -1,11 +1,11 @@
 """What an importer gives the rest of the compiler."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compiler_core.errors import CompileError, ErrorCode, listed, suggest
+from compiler_core.errors import CompileError, ErrorCode, NodeError, listed, suggest
 from compiler_core.importers.cuts import Dataflow
 from compiler_core.importers.source_nodes import SourceNodes
 from compiler_core.ir import Dim, Dims, Module, Symbol
@@ -37,6 +37,8 @@ class Source:
     files: list[Path] = field(default_factory=list)
     # By default, those of `module`.
     nodes: SourceNodes = field(default_factory=SourceNodes)
+    # The graph around some of those, if the settings can cut it.
+    dataflow: Callable[[Collection[str]], Dataflow] | None = None
 
     def __post_init__(self) -> None:
         self.nodes = self.nodes or SourceNodes.of(self.module)
@@ -106,18 +108,11 @@ def open_size(name: str, axis: int) -> Symbol:
     return Symbol.named(f"{name if name.isidentifier() else ascii(name)}.{axis}")
 
 
-class RefusedNodes(CompileError):
-    """A refusal that a cut may get round."""
+class RefusedNodes(NodeError):
+    """An importer's own refusal."""
 
-    def __init__(self, code: ErrorCode, message: str, nodes: Iterable[str]) -> None:
-        super().__init__(code, message)
-        self.nodes = set(nodes)
-        # The graph around them, from an importer that can be told to cut it.
-        self.dataflow: Dataflow | None = None
-
-    def add_advice(self, advice: str) -> None:
-        self.message += f" {advice}"
-        self.args = (self.message,)
+    # The graph around them, if the importer can be told to cut it.
+    dataflow: Dataflow | None = None
 
 
 class UnsupportedOperators(RefusedNodes):

@@ -8,7 +8,7 @@ from compiler_core.backends.nnapi.geometry import Unsupported
 from compiler_core.backends.nnapi.host import HOST_TYPES, copy, host_calls
 from compiler_core.backends.nnapi.program import Program, Subnet
 from compiler_core.backends.nnapi.subnet import SubnetBuilder, like
-from compiler_core.errors import CompileError, ErrorCode, listed
+from compiler_core.errors import ErrorCode, NodeError, listed
 from compiler_core.ir import DType, Node, Signature, TensorType, Value
 
 
@@ -72,13 +72,14 @@ def build_program(signature: Signature, placements: list[Placement], level: int)
     return program
 
 
-def not_on_nnapi(problems: dict[str, list[str]], level: int | None = None) -> CompileError:
+def not_on_nnapi(problems: dict[str, list[str]], level: int | None = None) -> NodeError:
     lines = "; ".join(f"{what} at {listed(nodes, 3)}" for what, nodes in sorted(problems.items()))
-    return CompileError(
+    return NodeError(
         ErrorCode.UNSUPPORTED_OPERATOR,
         f"The NNAPI target{f' at API level {level}' if level else ''} cannot run: {lines}. Use "
         "the `tflite` target. If they only prepare the inputs or finish the outputs, `inputs` and "
         "`outputs` can cut them off.",
+        (node for nodes in problems.values() for node in nodes),
     )
 
 

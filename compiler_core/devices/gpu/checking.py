@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from compiler_core.devices.gpu.quantized import check_quantized, is_quantized
 from compiler_core.devices.gpu.runner import GpuRunner
-from compiler_core.errors import CompileError, ErrorCode, listed
+from compiler_core.errors import ErrorCode, NodeError, listed
 from compiler_core.ir import Module, Signature
 from compiler_core.ir.costs import macs
 from compiler_core.verify.cases import Case, Claim, Context, Mismatch, Trial
@@ -65,13 +65,14 @@ def _refuse_open_outputs(signature: Signature) -> None:
 
 
 def _refuse_sizes_from_data(module: Module) -> None:
-    for node in (node for graph in module.graphs for node in graph.ordered()):
-        if not all(y.type.is_static for y in node.outputs):
-            raise CompileError(
-                ErrorCode.UNSUPPORTED_OPERATOR,
-                f"The GPU needs fixed shapes, but the size of the result of {node} depends on the "
-                'data. End the model before it with `outputs`, or use `"device": "cpu"`.',
-            )
+    nodes = (node for graph in module.graphs for node in graph.ordered())
+    if unsized := [node for node in nodes if not all(y.type.is_static for y in node.outputs)]:
+        raise NodeError(
+            ErrorCode.UNSUPPORTED_OPERATOR,
+            f"The GPU needs fixed shapes, but the size of the result of {unsized[0]} depends on "
+            'the data. End the model before it with `outputs`, or use `"device": "cpu"`.',
+            (node.name for node in unsized),
+        )
 
 
 def _check_floats(pair: Pair, cases: Sequence[Case], finding: Finding) -> None:

@@ -33,7 +33,7 @@ class GpuAccelerator(Runtime):
         return refusal(node) or miscomputation(node)
 
 
-def predict(module: Module) -> Delegation:
+def predict(module: Module, is_for_cpu_only: bool = False) -> Delegation:
     """The report's entry for a file that was not made for the GPU."""
     entry, runtime = Delegation(method="predicted", fallbacks=[], miscomputed=[]), GpuAccelerator()
     for node in (node for graph in module.graphs for node in graph.ordered()):
@@ -43,9 +43,9 @@ def predict(module: Module) -> Delegation:
                 fallback(node, found.reason)
             )
     if entry.miscomputed:
-        entry.warning = (
-            "LiteRT's GPU accelerator is known to compute this file wrongly. To run it on a GPU, "
-            'compile it with `"device": "gpu"`.'
+        remedy = 'To run it on a GPU, compile it with `"device": "gpu"`.'
+        entry.warning = "LiteRT's GPU accelerator is known to compute this file wrongly. " + (
+            "Run it on the CPU." if is_for_cpu_only else remedy
         )
     return entry
 

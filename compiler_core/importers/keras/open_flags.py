@@ -49,7 +49,7 @@ def _is_trained(layer: Any) -> bool:
 
 
 def _nodes_before(layer: Any) -> set[Any]:
-    pending, found = list(layer.inbound_nodes), set()
+    pending, found = list(layer.inbound_nodes), set[Any]()
     while pending:
         fresh = set(pending.pop().parent_nodes) - found
         found |= fresh
@@ -79,7 +79,7 @@ def _attends_to_itself(node: Any) -> bool:
 
 def _steps_reach_the_end(attention: Any) -> bool:
     """Then each step could see its own future, which a model that predicts it must not."""
-    query, pending, seen = attention.keras_inputs[0], [attention], set()
+    query, pending, seen = attention.keras_inputs[0], [attention], set[Any]()
     while pending:
         node = pending.pop()
         readers = {x for x in node.layer.outbound_nodes if node in x.parent_nodes}

@@ -1,6 +1,7 @@
 """Loads an ONNX model: cut it, screen it, then lower it node by node."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 from onnx import NodeProto, TensorProto
@@ -64,6 +65,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
         reads_shapes=any(slot.name in read for slot in model.graph.input),
         files=[found.path, *reader.files],
         nodes=nodes,
+        dataflow=partial(dataflow, model),
         notes=list(dict.fromkeys([*model.notes, *notes])),
     )
 

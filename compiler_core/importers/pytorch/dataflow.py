@@ -9,9 +9,9 @@ from compiler_core.importers.pytorch.program import Body, Call, Program, Ref, ex
 
 
 def dataflow(
-    program: Program, interface: Interface, calls: list[Call], places: Collection[str]
+    program: Program, interface: Interface, calls: list[Call], refused: Collection[str]
 ) -> Dataflow:
-    """`calls` are those that the outputs need, and `places` those of the refused ones."""
+    """`calls` are those that the outputs need. `refused` has places or labels."""
     results = {name: output.argument for name, output in interface.outputs.items()}
     renamed = {x.name: name for name, x in results.items() if isinstance(x, Ref)}
     flow = Dataflow([*interface.inputs], [*interface.outputs])
@@ -21,6 +21,7 @@ def dataflow(
     for call in calls:
         reads = [name if name in flow.inputs else renamed.get(name, name) for name in call.reads]
         gives = [renamed.get(name, name) for name in call.results if name]
-        is_refused = any(inner.place in places for inner in Body([], [call]).nested_calls())
+        inner = Body([], [call]).nested_calls()
+        is_refused = any(each.place in refused or each.label in refused for each in inner)
         flow.steps.append(Step(reads, gives, is_refused, call.operator != "aten.clone.default"))
     return flow

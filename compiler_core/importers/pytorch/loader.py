@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import torch
@@ -68,6 +69,7 @@ def load(archive: Archive, settings: Settings, limits: Limits) -> Source:
         notes=[*interface.notes, *sizes.notes(), *_precision_notes(interface.body, needs)],
         example=example.inputs if example else None,
         nodes=shared.nodes,
+        dataflow=partial(dataflow, program, interface, needs.calls),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from compiler_core import ops
 from compiler_core.devices.cpu.tunings.loop_large_recurrence import loop_large_recurrence
@@ -66,6 +67,7 @@ def convert(program: Program, settings: Settings) -> Source:
     source = Source(program.format, module, TensorFlowRunner(program, signatures.plans))
     source.nodes = all_nodes(program.graph, signatures.plans.values(), lowerer.nodes)
     source.dropped_signatures = signatures.dropped
+    source.dataflow = partial(dataflow, program, program.entries[0])
     if bridge and bridge.notes:
         source.importer, source.notes = "bridge", bridge.notes
     return source

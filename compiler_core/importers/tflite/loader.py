@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from compiler_core.errors import excerpt
 from compiler_core.importers.interface import Found
 from compiler_core.importers.outline import Outline
 from compiler_core.importers.source import Source, check_names
+from compiler_core.importers.tflite.dataflow import dataflow
 from compiler_core.importers.tflite.interface import cut, ensure_signature
 from compiler_core.importers.tflite.metadata import DESCRIPTION, drop_metadata
 from compiler_core.importers.tflite.parsing import (
@@ -60,7 +61,7 @@ def load(found: Found, settings: Settings, limits: Limits, scratch: Path) -> Sou
             "Some biases had their scales along an axis that they lack, which LiteRT refuses. They "
             "now name axis 0, in the artifact and in the reference."
         )
-    return Source("tflite", module, reference, notes=notes)
+    return Source("tflite", module, reference, notes=notes, dataflow=partial(dataflow, model))
 
 
 def _refuse_if_litert_cannot_parse(path: Path) -> None:

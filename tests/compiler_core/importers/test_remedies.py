@@ -171,3 +171,42 @@ def test_a_layer_of_the_user_is_exported_as_advised(tmp_path, package):
     eval(call, {"tf": tf, "model": model, "folder": str(tmp_path / "advised")})
     (y,) = compile_file(tmp_path / "advised").run("serving_default", x=X).values()
     assert_close(y, X * 2)
+
+
+def selecting_at_the_end(x):
+    """The result's size depends on the data, which no device or target but the CPU takes."""
+    return tf.where(tf.tanh(x @ W, "end") > 0)
+
+
+def in_format(format, folder):
+    if format == "onnx":
+        text = "h = MatMul (x0, w) end = Tanh (h) p = Relu (end) y = NonZero (p)"
+        return onnx_models.saved(onnx_models.model(text, "float[4, 4] x0", {"w": W}), folder)
+    path = save_graph(folder, selecting_at_the_end, (4, 4))
+    return compile_file(path).model if format == "tflite" else path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("format", "given"),
+    [
+        ("graphdef", {"targets": ["tflite", "nnapi"]}),
+        ("graphdef", {"targets": ["tflite", "nnapi"], "quantization": {"mode": "float16"}}),
+        ("onnx", {"device": "microcontroller"}),
+        ("onnx", {"device": "gpu"}),
+        ("tflite", {"device": "microcontroller"}),
+    ],
+)
+def test_a_device_or_a_target_advises_a_cut_too(tmp_path, format, given):
+    path = in_format(format, tmp_path)
+    settings = advised_settings(refusal(path, "unsupported_operator", **given))
+    (result,) = compile_file(path, **given, **settings).run(x0=X).values()
+    assert result.shape == (4, 4) and ((result > 0) == (X @ W > 0)).all()
+
+
+def test_a_device_advises_no_cut_that_it_would_refuse_too(tmp_path):
+    def model(x):
+        return tf.reduce_sum(tf.boolean_mask(x @ W, x[:, 0] > 0) @ W.T @ (W + 1))
+
+    failed = refusal(save_graph(tmp_path, model, (4, 4)), "unsupported_operator", targets=["nnapi"])
+    assert "with the settings" not in failed.error.message
