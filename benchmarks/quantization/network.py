@@ -70,8 +70,7 @@ class Network:
     def classes(self, variant: str, samples: Samples) -> np.ndarray:
         """The class that the file picks for each sample."""
         run = Interpreter(str(self.file(variant)), num_threads=1).get_signature_runner()
-        inputs = run.get_input_details()
-        arrays = {name: _stored(x, inputs[name]) for name, x in self._named(samples).items()}
+        arrays = self._named(samples)
         count = len(next(iter(arrays.values())))
         results = (run(**{name: x[at, None] for name, x in arrays.items()}) for at in range(count))
         return np.array([scores.argmax() for result in results for scores in result.values()])
@@ -85,9 +84,3 @@ class Network:
     def _saved_samples(self, folder: Path) -> Path:
         np.savez(folder / "samples.npz", **self._named(self.samples))
         return folder / "samples.npz"
-
-
-def _stored(real: np.ndarray, details: dict[str, Any]) -> np.ndarray:
-    """The peer's files take int8."""
-    scale, zero_point = details["quantization"]
-    return np.clip(np.rint(real / scale) + zero_point, -128, 127).astype(np.int8) if scale else real
