@@ -37,7 +37,9 @@ def run_rules(
     On each node, the rules of the phases that have begun are tried in the order given.
     Runs are repeatable, so `stop_after` gives the module as it stood after that many rewrites.
     """
-    run = _Run(rules, log, phase, stop_after)
+    run = _Run(
+        [rule for rule in rules if rule.phase is not Phase.QUANTIZED], log, phase, stop_after
+    )
     done: set[Graph] = set()
     while graphs := [graph for graph in module.graphs if graph not in done]:
         for graph in graphs:

@@ -26,6 +26,8 @@ class Phase(IntEnum):
     FINISH = 4
     # Only the order of the nodes changes, so nothing runs again.
     SCHEDULE = 5
+    # Apart from the others: the quantizer applies these, once, to the integer nodes that it made.
+    QUANTIZED = 6
 
 
 @dataclass(frozen=True)

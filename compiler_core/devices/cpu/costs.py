@@ -33,6 +33,7 @@ class CostTable(StrictModel):
     version: int
     lanes: int
     product_tile: int
+    int8_depth: int
     depthwise_taps: list[int]
     cache_bytes: int
     shared_cache_bytes: int

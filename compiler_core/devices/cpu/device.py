@@ -23,10 +23,14 @@ from compiler_core.devices.cpu.tunings.convert_transposed_convolution import (
     convert_transposed_convolution,
 )
 from compiler_core.devices.cpu.tunings.convert_uneven_split import convert_uneven_split
-from compiler_core.devices.cpu.tunings.flatten_narrow_padding import flatten_narrow_padding
+from compiler_core.devices.cpu.tunings.flatten_narrow_padding import (
+    flatten_narrow_padding,
+    flatten_padding_after_quantizing,
+)
 from compiler_core.devices.cpu.tunings.loop_large_recurrence import loop_large_recurrence
 from compiler_core.devices.cpu.tunings.move_product_before_steps import move_product_before_steps
 from compiler_core.devices.cpu.tunings.move_product_out_of_loop import move_product_out_of_loop
+from compiler_core.devices.cpu.tunings.pack_pixels_as_channels import pack_pixels_as_channels
 from compiler_core.devices.cpu.tunings.resize_plane_by_plane import resize_plane_by_plane
 from compiler_core.devices.cpu.tunings.split_joint_layer import split_joint_layer
 from compiler_core.devices.cpu.tunings.split_large_depthwise import split_large_depthwise
@@ -42,7 +46,13 @@ class Cpu(Device):
     name, title = "cpu", "CPU"
     operators = COSTS.kernels
     cost_version = COSTS.version
-    integer_tunings = (convert_pointwise_pool, convert_to_strided_slice, convert_channel_stride)
+    integer_tunings = (
+        convert_pointwise_pool,
+        convert_to_strided_slice,
+        convert_channel_stride,
+        flatten_padding_after_quantizing,
+        pack_pixels_as_channels,
+    )
     speed_tunings = (convert_to_winograd, unroll_small_recurrence)
     tunings = (
         *integer_tunings,

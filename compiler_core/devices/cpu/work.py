@@ -6,7 +6,8 @@ elements do. As in all costs, an open size counts as 1.
 
 import math
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
+from operator import mul
 
 from compiler_core import ops
 from compiler_core.devices.cpu.costs import COSTS, Kernel, Precision
@@ -19,6 +20,7 @@ from compiler_core.ir.costs import byte_size, element_count, macs, sizes
 Work = dict[str, float]
 # A composite operator becomes about this many, each a pass over its result.
 _PASSES_OF_A_COMPOSITE = 4
+_SHORT_ROW = 4
 
 
 def nanoseconds(node: Node) -> float:
@@ -83,8 +85,7 @@ def _in_xnnpack(node: Node, kernel: Kernel) -> Work:
         case "reduction":
             own = _reduction(node)
         case "transpose":
-            run = _transposed_run(node)
-            own = {"transposed": results} if run == 1 else {"transposed_run": results / run}
+            own = _transposition(node)
         case "padding":
             own = {"padded_run": results / _padded_run(x, y)}
         case "copy":
@@ -95,7 +96,10 @@ def _in_xnnpack(node: Node, kernel: Kernel) -> Work:
             own = {"transcendental": results}
         case _:
             own = {"broadcast_run": results / _broadcast_run(node)}
-            own["arithmetic"] = results if isinstance(node.op, ops.Binary) else 0
+            if isinstance(node.op, ops.Mul) and precision(node) == "int8":
+                own["rescaled_product"] = results
+            elif isinstance(node.op, ops.Binary):
+                own["arithmetic"] = results
     return own | _traffic(node, kernel)
 
 
@@ -116,6 +120,8 @@ def _product(node: Node) -> Work:
     is_narrow = is_convolution and columns <= COSTS.lanes
     filled = _filled(columns, COSTS.lanes if is_narrow else COSTS.product_tile)
     products, results = macs(node) * filled / columns, element_count(y) * filled / columns
+    if is_convolution and precision(node) == "int8":
+        products *= _filled(_depth(weights), COSTS.int8_depth) / _depth(weights)
     if isinstance(node.op, ops.TransposeConv):
         return {"deconvolution": products, "deconvolution_result": results}
     done = {"narrow_product" if is_narrow else "product": products, "product_result": results}
@@ -210,6 +216,16 @@ def _padded_run(x: Value, y: Value) -> int:
         lambda pair: pair[0] == pair[1], zip(sizes(x)[::-1], sizes(y)[::-1], strict=True)
     )
     return max(math.prod(size for size, _ in kept), _depth(y))
+
+
+def _transposition(node: Node) -> Work:
+    run, y = _transposed_run(node), node.output
+    runs = element_count(y) / run
+    if precision(node) != "int8" or run not in (1, 2, 4) or not isinstance(node.op, ops.Transpose):
+        return {"transposed" if run == 1 else "transposed_run": runs}
+    # Such a run is one element to the kernel, which writes each short row by itself.
+    row = next((size for size in accumulate(sizes(y)[::-1], mul) if size > run), run) // run
+    return {"transposed": runs, "transposed_run": runs / row if row <= _SHORT_ROW else 0}
 
 
 def _transposed_run(node: Node) -> int:

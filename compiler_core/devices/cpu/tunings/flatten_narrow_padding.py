@@ -12,8 +12,19 @@ def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
 
     pad(x[n, h, w, c], width by p)  →  reshape(pad(reshape(x, [n, h, w·c]), last axis by p·c))
     """
+    return _flatten(node, edit, refusal_to_grow(edit)) if is_float(node.output) else None
+
+
+@rule(ops.Pad, phase=Phase.QUANTIZED)
+def flatten_padding_after_quantizing(node: Node, edit: Rewriter) -> Declined | None:
+    """As `flatten_narrow_padding`, for the integer modes. Done any earlier, it would hide the
+    channels from equalization."""
+    return _flatten(node, edit, None)
+
+
+def _flatten(node: Node, edit: Rewriter, refusal: Declined | None) -> Declined | None:
     x, margins, result = node.inputs[0], node.inputs[1].data, node.output
-    if margins is None or x.rank != 4 or not is_float(x):
+    if margins is None or x.rank != 4:
         return None
     (batch, height, width, depth), margins = x.shape, margins.reshape(4, 2)
     if not (isinstance(height, int) and isinstance(width, int) and isinstance(depth, int)):
@@ -25,7 +36,7 @@ def flatten_narrow_padding(node: Node, edit: Rewriter) -> Declined | None:
     # The reshape would only add an axis, and `move_pad_to_convolution` would undo this.
     if depth == 1 and feeds_only_windows(result):
         return None
-    if refusal := refusal_to_grow(edit):
+    if refusal:
         return refusal
 
     rows = reshaped(edit, x, (batch, height, width * depth))
