@@ -160,16 +160,15 @@ class Output:
             )
         return None
 
-    def is_comfortable(self, score: Score, ambition: float = 1) -> bool:
-        """Whether the score has come this share of the way from the floor to the aim."""
-        margin_db = _AIM_DB * ambition
-        if self.min_snr_db and score.least_snr_db < self.min_snr_db + margin_db:
+    def is_comfortable(self, score: Score) -> bool:
+        """Whether the score meets the aim."""
+        if self.min_snr_db and score.least_snr_db < self.min_snr_db + _AIM_DB:
             return False
-        if self._is_flattened(score, margin_db):
+        if self._is_flattened(score, _AIM_DB):
             return False
         if self._is_real and not self.is_classifier:
             return True
-        aim = 1 - (1 - self.min_agreement) * (1 - ambition * (1 - _AIM_DISAGREEMENT))
+        aim = 1 - (1 - self.min_agreement) * _AIM_DISAGREEMENT
         return not self.min_agreement or (score.expected_agreement or 0) >= aim
 
     def describe(self, score: Score) -> OutputAccuracy:

@@ -8,9 +8,6 @@ from compiler_core.quantize.trials import Bench, Data, Loaded
 from compiler_core.settings.quantization import QuantizationSettings
 from compiler_core.verify.running import Kernels, Tensors
 
-# The ambition below which accuracy comes before speed: halfway from the floor to the aim.
-HALFWAY = 0.5
-
 Scores = dict[Output, Score]
 # Which of a signature's samples to run.
 Choice = Callable[[Data], list[int]]
@@ -54,10 +51,12 @@ class Budget:
             )
         return sum(score.noise for score in scores.values())
 
-    def is_comfortable(self, module: Module, ambition: float = 1) -> bool:
-        with self.bench.loaded(module) as model:
-            scores = self._score(model, lambda data: data.tuning, lambda data: data.held_back)
-        return all(output.is_comfortable(score, ambition) for output, score in scores.items())
+    def is_comfortable(self, module: Module) -> bool:
+        """Whether it meets the aim."""
+        return all(output.is_comfortable(score) for output, score in self._on_all(module).items())
+
+    def meets_floor(self, module: Module) -> bool:
+        return not any(output.shortfall(score) for output, score in self._on_all(module).items())
 
     def judge(self, module: Module) -> dict[Kernels, Scores]:
         """On the samples that calibration never saw, under both sets of kernels."""
@@ -66,6 +65,10 @@ class Budget:
                 kernels: self._score(model, lambda data: data.held_back, kernels=kernels)
                 for kernels in Kernels
             }
+
+    def _on_all(self, module: Module) -> Scores:
+        with self.bench.loaded(module) as model:
+            return self._score(model, lambda data: data.tuning, lambda data: data.held_back)
 
     def _score(self, model: Loaded, *choices: Choice, kernels: Kernels = Kernels.XNNPACK) -> Scores:
         results: dict[str, dict[int, Tensors]] = {key: {} for key in self.bench.data}

@@ -10,6 +10,7 @@ from compiler_core.ir import Array, Graph, Module, Node
 from compiler_core.quantize.debias import Debiaser
 from compiler_core.quantize.encoding import Encoding
 from compiler_core.quantize.loops import run_rounds
+from compiler_core.quantize.sensitivity import channel_sensitivities
 from compiler_core.quantize.spec import constant_weights, key
 from compiler_core.quantize.statistics import Moments, Spread, channel_sums
 from compiler_core.quantize.trials import Bench
@@ -31,6 +32,11 @@ class Calibration:
     @cached_property
     def debiaser(self) -> Debiaser:
         return Debiaser(self.module, self.bench)
+
+    @cached_property
+    def sensitivities(self) -> dict[str, Array]:
+        by_graph = (channel_sensitivities(graph, self.spreads) for graph in self.module.graphs)
+        return {name: weights for found in by_graph for name, weights in found.items()}
 
     def rounding_shifts(self, forms: dict[str, Encoding]) -> dict[str, Array]:
         """How far rounding moves the mean of each channel, where consumers can see it."""

@@ -48,6 +48,9 @@ class ChannelFlow:
         self.entries, self.exits = list[End](), list[End]()
         # Activations x · gate(x), whose gate needs x restored.
         self.gates: list[End] = []
+        # Products of an image and a gate for each channel, as in squeeze and excitation. The gate
+        # can take one set of factors off the image, and put another on the result.
+        self.gated_images, self.gated_results = list[End](), list[End]()
         # Products of queries and keys, in which the factors of two channels must cancel.
         self.pairs: list[tuple[End, End]] = []
         # From a tensor to one that gets its factors.
@@ -76,6 +79,8 @@ class ChannelFlow:
             return ()
         if constant_weights(node) is not None:
             return () if key(node.output) in self._frozen else self._layer(node)
+        if image := excited_image(node):
+            return self._excitation(node, image)
         if not any(x in self.numbers for x in inputs):
             return ()
         if isinstance(op, ops.BatchMatMul):
@@ -135,8 +140,15 @@ class ChannelFlow:
         self.links.append((x, node.output))
         return [x]
 
+    def _excitation(self, node: Node, image: Value) -> Collection[Value]:
+        self.gated_results.append(End(node, node.output, self._new_channels(node.output)))
+        if (numbers := self.along_last_axis(image)) is None:
+            return ()
+        self.gated_images.append(End(node, image, numbers))
+        return [image]
+
     def _gated(self, node: Node) -> Collection[Value]:
-        """Features times a gate: a swish, squeeze and excitation, or a mask."""
+        """Features times a gate: a swish, or a mask."""
         left, right = node.inputs
         full = [x for x in node.inputs if x in self.numbers and x.shape == node.output.shape]
         full.sort(key=_is_activated)
@@ -196,6 +208,19 @@ class ChannelFlow:
             self._merged[number] = self._merged[self._merged[number]]
             number = self._merged[number]
         return number
+
+
+def excited_image(node: Node) -> Value | None:
+    """x, if the node is x[batch, height, width, channels] · gate[batch, 1, 1, channels]."""
+    if node.op != ops.Mul() or node.output.rank != 4:
+        return None
+    if not isinstance(depth := node.output.shape[3], int) or depth == 1:
+        return None
+    for image, gate in (node.inputs, node.inputs[::-1]):
+        is_gate = gate.data is None and gate.shape[1:] == (1, 1, depth) != image.shape[1:]
+        if is_gate and image.shape == node.output.shape:
+            return image
+    return None
 
 
 def _treats_channels_apart(node: Node) -> bool:

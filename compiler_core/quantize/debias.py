@@ -4,6 +4,8 @@ Each correction changes what later layers see. So the quantized graph runs in Li
 from one layer to the next, and each layer is corrected before it runs.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from compiler_core import ops
@@ -50,9 +52,17 @@ class Debiaser:
                     if sum(found[-1] for found in sums[tap]) >= _FEWEST_ROWS:
                         self._means[layer] = _means(sums[tap])
 
-    def correct(self, module: Module, journal: Journal) -> None:
+    def correct(self, module: Module, is_wanted: Callable[[Node], bool], journal: Journal) -> None:
         """`module` was quantized from the exact one, and is changed in place."""
         for signature in {signature.graph: signature for signature in module.signatures}.values():
+            layers = {
+                node
+                for node in signature.graph
+                if isinstance(node.op, ops.Linear) and node.output.tap in self._means
+                if is_wanted(node)
+            }
+            if not layers:
+                continue
             sets = list(self._bench.data[signature.key].read(self._samples[signature.key]))
             known = {
                 value: [as_input(inputs[name], value.type) for inputs in sets]
@@ -60,15 +70,17 @@ class Debiaser:
             }
             del sets
             if known:
-                self._walk(signature.graph, known, journal)
+                self._walk(signature.graph, layers, known, journal)
 
-    def _walk(self, graph: Graph, known: dict[Value, list[Array]], journal: Journal) -> None:
+    def _walk(
+        self, graph: Graph, layers: set[Node], known: dict[Value, list[Array]], journal: Journal
+    ) -> None:
         waiting: list[Node] = []
         done: set[Node] = set()
         for node in graph.ordered():
             if node.op.has_effects or node.op.subgraphs:
                 return  # State and calls cannot be cut apart.
-            if isinstance(node.op, ops.Linear) and node.output.tap in self._means:
+            if node in layers:
                 if node.inputs[0] not in known:
                     done.update(waiting)
                     known |= self._run(waiting, known, done)

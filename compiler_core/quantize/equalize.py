@@ -15,7 +15,7 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.ir import Array, Graph, Module, Node, Trait, Value
 from compiler_core.quantize.calibration import Calibration
-from compiler_core.quantize.channel_flow import ChannelFlow, End
+from compiler_core.quantize.channel_flow import ChannelFlow, End, excited_image
 from compiler_core.quantize.encoding import along
 from compiler_core.quantize.journal import Journal, keyed, keyed_like
 from compiler_core.quantize.regions import Region, find_regions
@@ -49,7 +49,8 @@ class _Rescaling:
         self._nodes = {key(node.outputs[0]): node for node in graph if node.outputs}
 
     def apply(self, regions: list[Region]) -> None:
-        regions = [r for r in regions if key((r.sources or r.sinks)[0].node.output) in self._nodes]
+        regions = [r for r in regions if key(r.ends[0].node.output) in self._nodes]
+        self._scale_excitations(regions)
         for region in regions:
             self._add_products(region.entries, 1 / region.factors, DIVIDED)
             self._add_products(region.exits, region.factors, RESTORED)
@@ -78,6 +79,21 @@ class _Rescaling:
     def _node(self, end: End) -> Node:
         return self._nodes[key(end.node.outputs[0])]
 
+    def _scale_excitations(self, regions: list[Region]) -> None:
+        """Each gate takes the factors off its image, and puts those of the result on."""
+        ratios = defaultdict[Node, list[Array]](list)
+        for region in regions:
+            for end in region.gated_images:
+                ratios[self._node(end)].append(region.factors[end.numbers])
+            for end in region.gated_results:
+                ratios[self._node(end)].append(1 / region.factors[end.numbers])
+        for node, factors in ratios.items():
+            with self._journal.editing(self._graph, node, _NAME) as edit:
+                (gate,) = (x for x in node.inputs if x is not excited_image(node))
+                scaled = keyed(_times_factors(edit, gate, np.prod(factors, 0)), node, "gate")
+                inputs = [scaled if x is gate else x for x in node.inputs]
+                self._nodes[key(node.output)] = edit.rebuild(node, inputs=inputs)
+
     def _add_products(self, ends: list[End], factors: Array, role: str) -> None:
         """Each end's node reads its tensor times the factors. Nodes share the product."""
         products: dict[str, Value] = {}
@@ -96,10 +112,19 @@ class _Rescaling:
 def _unscale_gate(edit: Rewriter, node: Node, factors: Array) -> None:
     x = node.inputs[0]
     if not node.op.has(Trait.HARD_GATED):
-        edit.rebuild(node, inputs=[keyed(edit(ops.Mul(), x, factors), node, "unscaled")])
+        edit.rebuild(node, inputs=[keyed(_times_factors(edit, x, factors), node, "unscaled")])
         return
-    # x · s / 6 + 1 / 2 in one operator.
-    weights, bias = factors.reshape(1, 1, 1, -1) / 6, np.full_like(factors, 0.5)
-    ramp = keyed(edit(ops.DepthwiseConv2D(), x, weights, bias), node, "ramp")
+    ramp = keyed(_depthwise(edit, x, factors / 6, offset=0.5), node, "ramp")
     gate = keyed(edit(ops.Relu0To1(), ramp), node, "gate")
     edit.rebuild(node, ops.Mul(), [x, gate])
+
+
+def _times_factors(edit: Rewriter, x: Value, factors: Array) -> Value:
+    """In int8 a depthwise layer is faster than a MUL, and it does not round the factors."""
+    return _depthwise(edit, x, factors) if x.rank == 4 else edit(ops.Mul(), x, factors)
+
+
+def _depthwise(edit: Rewriter, x: Value, factors: Array, offset: float = 0) -> Value:
+    """x · factors + offset, in one operator."""
+    weights, bias = factors.reshape(1, 1, 1, -1), np.full_like(factors, offset)
+    return edit(ops.DepthwiseConv2D(), x, weights, bias)

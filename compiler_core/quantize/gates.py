@@ -1,11 +1,14 @@
 """Which regions to equalize, where that adds operators to their activations."""
 
 from itertools import accumulate
+from typing import TypeVar
 
 from compiler_core.quantize.budget import Budget
 from compiler_core.quantize.integer import IntegerScheme
 from compiler_core.quantize.regions import Region
 from compiler_core.quantize.spec import key
+
+T = TypeVar("T")
 
 _SAMPLES = 8
 # The gates that save the last of the noise cost the most for it.
@@ -26,16 +29,31 @@ def choices_of_regions(
     saved = {region: region.saving * _noise(region, scheme, budget) for region in costs}
     by_worth = sorted(costs, key=lambda region: -saved[region] / costs[region])
 
-    in_time = []
-    for region in by_worth:
-        if costs[region] <= time_left:
-            in_time.append(region)
-            time_left -= costs[region]
+    in_time = best_in_time(by_worth, saved, costs, time_left)
     thorough = by_worth[: count_to_save_most([saved[region] for region in by_worth])]
     return [
         [region for region in regions if not region.gates or region in gated]
         for gated in (in_time, in_time + thorough)
     ]
+
+
+def best_in_time(
+    by_worth: list[T], saved: dict[T, float], costs: dict[T, float], time: float
+) -> list[T]:
+    """Cheap ones could leave no time for one that saves more than all of them, so the one that
+    saves the most is also tried first."""
+
+    def as_many_as_fit(order: list[T]) -> list[T]:
+        taken, left = [], time
+        for each in order:
+            if costs[each] <= left:
+                taken.append(each)
+                left -= costs[each]
+        return taken
+
+    largest = max(by_worth, key=lambda each: (costs[each] <= time, saved[each]))
+    orders = by_worth, [largest, *(each for each in by_worth if each != largest)]
+    return max(map(as_many_as_fit, orders), key=lambda taken: sum(saved[each] for each in taken))
 
 
 def count_to_save_most(savings: list[float]) -> int:

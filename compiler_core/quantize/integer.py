@@ -66,10 +66,9 @@ class IntegerScheme:
         return module
 
     @property
-    def _corrects_biases(self) -> bool:
+    def _can_correct_biases(self) -> bool:
         # A model that was trained with its rounding has the biases that it needs.
-        is_calibrated = bool(self.calibration.spreads) and not self._constraints.trained_scales
-        return is_calibrated and self.techniques.bias_correction
+        return bool(self.calibration.spreads) and not self._constraints.trained_scales
 
     def _lower(self, promoted: Collection[Unit]) -> tuple[Module, Journal]:
         dtypes = {
@@ -95,8 +94,11 @@ class IntegerScheme:
             lower(graph, plan, journal, io_types(module, graph, settings))
         for body in loops.values():
             lower(body, plan, journal, IoTypes())
-        if self._corrects_biases:
-            self.calibration.debiaser.correct(module, journal)
+        if self._can_correct_biases and any(map(self.techniques.corrects, module.nodes())):
+            self.calibration.debiaser.correct(module, self.techniques.corrects, journal)
+        for graph in entry_graphs(module):
+            for node in graph.ordered():
+                journal.apply(self._constraints.tunings, graph, node)
         return module, journal
 
     @cached_property
@@ -108,7 +110,8 @@ class IntegerScheme:
             fixed = fixed_output(value.producer, dtype) if value.producer else None
             if form := fixed or self._parameters.encoding(key(value), dtype):
                 forms[key(value)] = form
-        shifts = self.calibration.rounding_shifts(forms) if self._corrects_biases else {}
+        is_corrected = self._can_correct_biases and self.techniques.bias_correction
+        shifts = self.calibration.rounding_shifts(forms) if is_corrected else {}
         return {name: (form, shifts.get(name)) for name, form in forms.items()}
 
 

@@ -4,12 +4,13 @@ It builds many candidates and keeps one. So the edits of each are recorded, and 
 to the final model are written to the log.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from compiler_core.ir import Graph, Node, SourceTensor, Value
 from compiler_core.quantize.spec import key
 from compiler_core.reporting.passlog import PassLog
+from compiler_core.rewrite import Rule
 from compiler_core.rewrite.rewriter import Change, Rewriter
 
 PHASE = "quantize"
@@ -27,6 +28,16 @@ class Journal:
         yield edit
         if change := edit.finish(node):
             self._changes.append((name, change))
+
+    def apply(self, rules: Sequence[Rule], graph: Graph, node: Node) -> bool:
+        """Whether one of them changed the node."""
+        count = len(self._changes)
+        for rule in rules:
+            if node in graph and isinstance(node.op, rule.roots):
+                with self.editing(graph, node, rule.name) as edit:
+                    edit.device = rule.device
+                    rule.apply(node, edit)
+        return len(self._changes) > count
 
     def write_to(self, log: PassLog) -> None:
         for name, change in self._changes:

@@ -1,14 +1,16 @@
 """What a module's nodes cost the device in int8 and in float, by its cost table."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from compiler_core import ops
-from compiler_core.devices.stand_ins import int8_twins, int8_type, lone_node
+from compiler_core.devices.stand_ins import int8_stand_in, int8_twins, int8_type, lone_node
 from compiler_core.ir import DType, Module, Node, Op, Trait, Value
 from compiler_core.ir.costs import element_count
-from compiler_core.quantize.spec import activations
+from compiler_core.quantize.journal import Journal
+from compiler_core.quantize.spec import activations, entry_graphs
+from compiler_core.rewrite import Rule
 from compiler_core.rewrite.device import DeviceModel
 
 # Accuracy above the floor may cost this share of the time of a plain int8 file, and this many
@@ -16,6 +18,8 @@ from compiler_core.rewrite.device import DeviceModel
 _ALLOWED_SHARE, _ALLOWED_NANOSECONDS = 0.03, 3000
 # On a smaller tensor, no kernel is slow enough to pay for two conversions.
 _FEW_ELEMENTS = 4096
+# A fallback kernel splits the delegate's graph and runs on one thread, so its time counts double.
+_FALLBACK_PENALTY = 2
 
 
 def allowed_time(module: Module, device: DeviceModel) -> float:
@@ -24,11 +28,31 @@ def allowed_time(module: Module, device: DeviceModel) -> float:
     return plain * (1 + _ALLOWED_SHARE) + _ALLOWED_NANOSECONDS
 
 
+def saved_by_tunings(
+    module: Module, device: DeviceModel, rules: Sequence[Rule]
+) -> dict[str, float]:
+    """The time that each node gains from them once it is in int8, by the key of its output."""
+    savings = {}
+    for graph in entry_graphs(int8_stand_in(module, 0)):
+        time = device.cost(list(graph))
+        for node in graph.ordered():
+            name = node.outputs[0].tap if node.outputs else None
+            if name and Journal().apply(rules, graph, node):
+                before, time = time, device.cost(list(graph))
+                savings[name] = before - time
+    return savings
+
+
 class Latency:
-    def __init__(self, module: Module, device: DeviceModel) -> None:
+    def __init__(self, module: Module, device: DeviceModel, savings: Mapping[str, float]) -> None:
+        """`savings` are those of the device's tunings."""
         self._device, self._twins = device, int8_twins(module, 0, _as_lowered)
         self._in_int8 = {node: device.cost([twin]) for node, twin in self._twins.items()}
         self._in_float = {node: device.cost([node]) for node in self._twins}
+        for node in self._twins:
+            if isinstance(node.op, ops.Transpose):  # Wider elements are never quicker to move.
+                self._in_float[node] = max(self._in_float[node], self._in_int8[node])
+            self._in_int8[node] -= sum(savings.get(y.tap or "", 0) for y in node.outputs)
         tensors = dict.fromkeys(value for node in self._twins for value in activations(node))
         self._conversions = {
             x: device.cost([lone_node(ops.Quantize(DType.INT8), x.type)]) for x in tensors
@@ -38,7 +62,8 @@ class Latency:
         """Whether the device has a kernel of its own for the node in float alone."""
         is_large = sum(map(element_count, node.inputs[:1])) >= _FEW_ELEMENTS
         is_refused = self._device.objection(self._twins[node]) is not None
-        return is_large and is_refused and self._device.objection(node) is None
+        is_quick = self._in_float[node] < _FALLBACK_PENALTY * self._in_int8[node]
+        return is_large and is_refused and is_quick and self._device.objection(node) is None
 
     def total(self, in_float: Collection[Node]) -> float:
         return self._time(self._twins, in_float, ())
@@ -48,11 +73,15 @@ class Latency:
         return self._time(more, in_float, more) - self._time(more, in_float, ())
 
     def of_gate(self, x: Value) -> float:
-        """Equalizing across x · gate(x) turns one lookup into two products and a lookup."""
-        depth = x.shape[-1]
+        """Equalizing across x · gate(x) adds two operators to its one lookup: x is unscaled for the
+        gate, and the product is no longer part of the lookup."""
+        depth, type = x.shape[-1], int8_type(x.type)
         assert isinstance(depth, int)
-        product = lone_node(ops.Mul(), int8_type(x.type), np.zeros(depth, np.int8))
-        return 2 * self._device.cost([product])
+        product = unscaling = lone_node(ops.Mul(), type, np.zeros(depth, np.int8))
+        if x.rank == 4:
+            constants = np.zeros((1, 1, 1, depth), np.int8), np.zeros(depth, np.int32)
+            unscaling = lone_node(ops.DepthwiseConv2D(), type, *constants)
+        return self._device.cost([unscaling, product])
 
     def _time(
         self, nodes: Iterable[Node], in_float: Collection[Node], more: Collection[Node]

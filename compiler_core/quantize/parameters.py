@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from compiler_core import ops
-from compiler_core.ir import DType, Graph
+from compiler_core.ir import DType, Graph, Node
 from compiler_core.quantize.calibration import Calibration
 from compiler_core.quantize.encoding import Encoding
 from compiler_core.quantize.prepare import Constraints
@@ -28,11 +28,19 @@ _INT16_HEADROOM = 2
 
 @dataclass(frozen=True)
 class Techniques:
-    bias_correction: bool = True
+    bias_correction: bool = False
+    # Apart from the other layers, where it helps less often.
+    depthwise_bias_correction: bool = True
     range_clipping: bool = True
     # Counts an error from clipping for less than one from rounding, which suits long tails.
     tight_clipping: bool = False
     error_aware_rounding: bool = True
+
+    def corrects(self, node: Node) -> bool:
+        """Whether it is a layer whose bias is to be corrected."""
+        if isinstance(node.op, ops.DepthwiseConv2D):
+            return self.depthwise_bias_correction
+        return self.bias_correction and isinstance(node.op, ops.Linear)
 
 
 class Parameters:
@@ -60,11 +68,11 @@ class Parameters:
         if dtype is DType.INT16:
             low, high = spread.extremes
             return Encoding.covering((low * _INT16_HEADROOM, high * _INT16_HEADROOM), dtype)
-        clips = self._techniques.range_clipping and name not in self._unclipped
+        if not self._techniques.range_clipping or name in self._unclipped:
+            return Encoding.covering(spread.likely_range, dtype)
         cost = 0.25 if self._techniques.tight_clipping else 2
-        return Encoding.covering(
-            spread.least_error_range(cost) if clips else spread.likely_range, dtype
-        )
+        sensitivities = self._calibration.sensitivities.get(name)
+        return Encoding.covering(spread.least_error_range(cost, sensitivities), dtype)
 
     def _round_weights(self, name: str) -> Rounded:
         node = self._by_key[name]

@@ -43,7 +43,7 @@ class Placer:
         self._excluded = {node for node in self._nodes if constraints.excludes(node)}
         self.obstacles = dict(self._find_obstacles())
         device = constraints.device
-        self.latency = Latency(calibration.module, device) if device else None
+        self.latency = Latency(calibration.module, device, constraints.savings) if device else None
         self._by_rule = self._apply_rules()
         self.units = list(self._find_units())
 
@@ -57,6 +57,7 @@ class Placer:
                 if node in self._by_rule:
                     placed[node] = replace(placed[node], is_by_rule=True)
         if not self._constraints.settings.integer_only and self._calibration.spreads:
+            placed |= _pads_before_float_layers(placed)
             integer = [node for node in self._nodes if node in placed and not placed[node].reason]
             islands = connected(integer, activations)
             # Converting to integers and back pays only around a layer, if the model has any.
@@ -175,6 +176,21 @@ class Placer:
                 yield Unit(f"{first.name} (weights)", keys, (first,), not settings.integer_only)
             around = dict.fromkeys(node for value in group for node in neighbours(value))
             yield Unit(group[0].name, frozenset(map(key, group)), tuple(around), can_promote)
+
+
+def _pads_before_float_layers(placed: dict[Node, Placement]) -> dict[Node, Placement]:
+    """A runtime makes a PAD part of the convolution after it, unless a conversion lies between."""
+
+    def is_float_layer(node: Node) -> bool:
+        is_layer = isinstance(node.op, ops.Convolution)
+        return is_layer and node in placed and placed[node].precision == _FLOAT
+
+    return {
+        node: Placement(_FLOAT, "it pads for a layer in float")
+        for node, placement in placed.items()
+        if isinstance(node.op, ops.Pad) and not placement.reason
+        if all(map(is_float_layer, node.output.users))
+    }
 
 
 def _gains(node: Node) -> bool:

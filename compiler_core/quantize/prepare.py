@@ -42,6 +42,9 @@ class Constraints:
     # If the device's costs are times: the device, and what the int8 file should take at most.
     device: DeviceModel | None = None
     allowed_time: float = math.inf
+    # The device's rewrites for integer nodes, and by key, the time that they save.
+    tunings: Sequence[Rule] = ()
+    savings: dict[str, float] = field(default_factory=dict)
     # By name, the source's layers that round their input as they run; and whether all others are
     # to stay as they are.
     dynamic_layers: frozenset[str] = frozenset()

@@ -1,5 +1,6 @@
 """The order in which to promote units: the most noise removed for its cost first."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import astuple, dataclass
@@ -41,6 +42,8 @@ class Deadline:
     latency: Latency
     allowed: float
     in_float: Collection[Node]
+    # If not, time only counts in the order of the promotions.
+    is_binding: bool = True
 
 
 class Promotions:
@@ -66,7 +69,9 @@ class Promotions:
         """Ever larger sets to promote, passing over what does not fit or saves too little."""
         steps, promoted = [start], {node for unit in start for node in unit.nodes}
         in_float = promoted | set(deadline.in_float if deadline else ())
-        time_left = deadline.allowed - deadline.latency.total(in_float) if deadline else 0.0
+        time_left = math.inf
+        if deadline and deadline.is_binding:
+            time_left = deadline.allowed - deadline.latency.total(in_float)
         spent = self.cost(promoted)
 
         def offer(unit: Unit) -> _Offer:

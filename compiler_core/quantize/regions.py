@@ -5,7 +5,7 @@ channel had a scale to itself.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,17 +17,17 @@ from compiler_core.quantize.channel_flow import FOREIGN, ChannelFlow, End
 from compiler_core.quantize.encoding import along
 from compiler_core.quantize.groups import connected
 from compiler_core.quantize.spec import constant_weights, keeps_scale, key, passes_range_through
-from compiler_core.quantize.statistics import Spread
+from compiler_core.quantize.statistics import WELL_OBSERVED, Spread
 from compiler_core.quantize.visibility import clamp_of
 
 # Room for inputs that drive a channel further than any sample did.
 _HEADROOM = 1.25
-# With fewer observations than this a channel's range is a guess, and is only half evened out.
-_WELL_OBSERVED = 1000
 # A tensor with this many times fewer rows than another was pooled, and says little about ranges.
 _POOLED = 16
 # How much of the unevenness moves into the next weights, which have only 8 bits themselves.
 _STRENGTHS = (1, 0.75, 0.5, 0.25)
+# The quantiles of a tensor's channels by which it is compared with the others of its region.
+_USUAL_CHANNELS = (1, 0.9, 0.5)
 # Error-aware rounding leaves about this share of the weights' noise.
 _UNCOMPENSATED = 0.5
 # The noise that an added operator must save. A gate rounds once more; a float product does not.
@@ -44,9 +44,15 @@ class Region:
     entries: list[End] = field(default_factory=list)
     exits: list[End] = field(default_factory=list)
     gates: list[End] = field(default_factory=list)
+    gated_images: list[End] = field(default_factory=list)
+    gated_results: list[End] = field(default_factory=list)
     factors: Array = field(default_factory=lambda: np.ones(0, np.float32))
     # The share of its noise that the factors remove.
     saving: float = 0.0
+
+    @property
+    def ends(self) -> list[End]:
+        return [*self.sources, *self.gated_results, *self.sinks]
 
 
 def find_regions(
@@ -112,6 +118,8 @@ class _Solver:
             entries=own(flow.entries),
             exits=own(flow.exits),
             gates=own(flow.gates),
+            gated_images=own(flow.gated_images),
+            gated_results=own(flow.gated_results),
         )
         self._queries, self._keys = (own([pair[side] for pair in flow.pairs]) for side in (0, 1))
         self._is_free = ~flow.is_pinned[self._channels]
@@ -119,17 +127,22 @@ class _Solver:
     def solve(self) -> Region | None:
         region = self._region
         watched = [*self._vectors, *(sink.node.output for sink in region.sinks)]
-        is_known = all(
-            self._spread(value).is_finite and len(self._spread(value).low) == value.shape[-1]
-            for value in watched
-        )
-        if not self._is_free.any() or not is_known or not (ranges := self._ranges()):
+        is_known = all(self._spread(value).is_by_channel for value in watched)
+        if not self._is_free.any() or not is_known:
             return None
+        if not (ranges := self._ranges(lambda spread: (spread.low, spread.high))):
+            return None
+        expected = self._ranges(lambda spread: spread.expected_extremes)
         balance = self._balance(ranges)
-        candidates = [self._factors(ranges, strength, balance) for strength in _STRENGTHS]
+        candidates = [
+            self._factors(expected, shares, strength, balance)
+            for shares in self._shares(expected)
+            for strength in _STRENGTHS
+        ]
         noises = [self._noise(ranges, factors) for factors in candidates]
         before, after = self._noise(ranges, np.ones(len(balance))), min(noises)
-        products = {end.value for end in (*region.entries, *region.exits)}
+        ends = *region.entries, *region.exits, *region.gated_images, *region.gated_results
+        products = {end.value for end in ends}
         price = _WORTH_A_GATE * len(region.gates) + _WORTH_A_PRODUCT * len(products)
         helps = after < 0.8 * before and before - after > price
         if not helps and (balance == 1).all():
@@ -144,7 +157,7 @@ class _Solver:
     def _spread(self, value: Value) -> Spread:
         return self._spreads[key(value)]
 
-    def _ranges(self) -> list[_Range]:
+    def _ranges(self, extremes_of: Callable[[Spread], tuple[Array, Array]]) -> list[_Range]:
         def neighbours(value: Value) -> list[Node]:
             return [n for n in (value.producer, *value.users) if n and n not in self._in_float]
 
@@ -156,8 +169,9 @@ class _Solver:
             if known := [value for value in group if value in self._vectors]:
                 low, high = np.zeros((2, len(self._channels)))
                 for value in known:
-                    np.minimum.at(low, self._vectors[value], self._spread(value).low)
-                    np.maximum.at(high, self._vectors[value], self._spread(value).high)
+                    own_low, own_high = extremes_of(self._spread(value))
+                    np.minimum.at(low, self._vectors[value], own_low)
+                    np.maximum.at(high, self._vectors[value], own_high)
                 ranges.append(_Range(low, high, max(self._spread(v).rows for v in known)))
         most_rows = max((each.rows for each in ranges), default=0)
         return [each for each in ranges if each.rows * _POOLED >= most_rows]
@@ -185,16 +199,33 @@ class _Solver:
         """Whether no factor may exceed 1."""
         return bool(self._region.gates) or any(map(_clamp_bounds, self._region.tensors))
 
-    def _factors(self, ranges: list[_Range], strength: float, balance: Array) -> Array:
+    def _shares(self, ranges: list[_Range]) -> Iterator[Array]:
+        """Of its range, what each channel needs in the tensor where it needs the most.
+
+        Beside one tensor's outlier, its other channels seem to need little, and then stay coarse
+        there. So each tensor is also measured by a more usual channel.
+        """
+        needs, is_free = [each.needs() for each in ranges], self._is_free
+        if not is_free.any():
+            yield np.ones(len(is_free))
+            return
+        for quantile in _USUAL_CHANNELS if len(ranges) > 1 else (1,):
+            usual = [max(np.quantile(need[is_free], quantile), 1e-30) for need in needs]
+            shares = np.max([need / level for need, level in zip(needs, usual, strict=True)], 0)
+            yield shares / shares[is_free].max(initial=1e-30)
+
+    def _factors(
+        self, ranges: list[_Range], shares: Array, strength: float, balance: Array
+    ) -> Array:
         is_free, needs = self._is_free, [each.needs() for each in ranges]
-        shares = np.max([need / need[is_free].max(initial=1e-30) for need in needs], 0)
-        if max(each.rows for each in ranges) < _WELL_OBSERVED:
+        if max(each.rows for each in ranges) < WELL_OBSERVED:
             strength /= 2
         shares = np.minimum(_HEADROOM * shares, 1) ** strength
         factors = np.clip(np.ceil(shares * 255), 2, 255) / 255  # Exact in int8.
         for value, channels in self._vectors.items():
             for bound in _clamp_bounds(value):  # It must stay where it is, or out of reach.
-                reach = self._spread(value).high if bound > 0 else self._spread(value).low
+                low, high = self._spread(value).expected_extremes
+                reach = high if bound > 0 else low
                 np.maximum.at(factors, channels, np.minimum(_HEADROOM * reach / bound, 1))
         if not self._is_bounded():  # The free channels fill the range that the others set.
             levels = [
@@ -210,8 +241,8 @@ class _Solver:
     def _noise(self, ranges: list[_Range], factors: Array) -> float:
         steps = sum(each.width(factors) ** 2 for each in ranges)
         noise = 0.0
-        for end in self._region.exits:
-            noise += steps * _per_range(self._spread(end.value)) @ factors[end.numbers] ** 2
+        for end in (*self._region.exits, *self._region.gated_images):
+            noise += steps * self._spread(end.value).weight_of_noise @ factors[end.numbers] ** 2
         for sink in self._region.sinks:
             noise += self._noise_of_layer(sink, steps, factors[sink.numbers])
         return float(noise)
@@ -221,7 +252,7 @@ class _Solver:
         op, weights = sink.node.op, constant_weights(sink.node)
         assert weights is not None and isinstance(op, ops.Linear)
         weights = weights * factors.astype(np.float32)
-        shows = _per_range(self._spread(sink.node.output)).astype(np.float32)
+        shows = self._spread(sink.node.output).weight_of_noise.astype(np.float32)
         noise = steps * np.sum(np.square(weights) * along(shows, op.channel_axis, weights.ndim))
         if isinstance(op, ops.DepthwiseConv2D):  # Each channel's weights have their own scale.
             return float(noise)
@@ -229,12 +260,6 @@ class _Solver:
         taps = weights[0].size // len(factors)
         signal = taps * np.sum(self._spread(sink.value).variances / factors**2)
         return float(noise + _UNCOMPENSATED * signal * (shows @ widths**2))
-
-
-def _per_range(spread: Spread) -> Array:
-    """How much a unit of noise in each channel counts."""
-    reach = (spread.high - spread.low).astype(float)
-    return np.asarray((reach > 0) / (reach + 0.1 * reach.mean() + 1e-15) ** 2 / len(reach))
 
 
 def _clamp_bounds(value: Value) -> list[float]:

@@ -6,17 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from compiler_core.ir.costs import macs
 from compiler_core.progress import counted
-from compiler_core.quantize.budget import HALFWAY, Budget, Scores, shortfalls
+from compiler_core.quantize.budget import Budget, Scores, shortfalls
 from compiler_core.quantize.promotion import Cost, Deadline, Promotions
 from compiler_core.quantize.scheme import Scheme, Unit
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.verify.running import Kernels
 
 # The work is counted in trials and never in seconds, so that the result is repeatable.
-_FIRST_SPANS, _TRIALS = 10, 64
-# Calibration samples, and others: only those show a range that is too narrow.
-_SAMPLES_PER_TRIAL = 4, 4
+_FIRST_SPANS, _SMALL_MODEL_MACS = 10, 300e6
 # A span with less than this share of all noise is not worth taking apart.
 _NEGLIGIBLE = 0.01
 # The noisiest few are left out of that sum, or they would hide what remains once they are promoted.
@@ -30,12 +29,27 @@ _FOR_THE_INT4_FLOOR = Cost(macs=1, weights=1, activations=1)
 _MACS_WITH_RULES = 0.1
 
 
+@dataclass(frozen=True)
+class _Effort:
+    trials: int
+    # Of the calibration samples, and as many others: only those show a range that is too narrow.
+    samples: int
+
+
+_USUAL_EFFORT, _FOR_SMALL_MODELS = _Effort(trials=64, samples=4), _Effort(trials=128, samples=16)
+
+
 @dataclass(frozen=True, eq=False)
 class Span:
     """Neighbouring units, and the noise at the outputs when only they are rounded."""
 
     units: list[Unit]
     noise: float
+
+    @property
+    def is_narrow(self) -> bool:
+        """If not, most of its units may be harmless, and only the floor justifies a guess."""
+        return len(self.units) <= 3
 
 
 @dataclass
@@ -53,25 +67,24 @@ def search(
         plain = SearchResult([], budget.judge(scheme.build([])))
         if not shortfalls(plain.verdict):
             return plain
-    ranking = _rank(scheme, budget)
+    is_small = sum(map(macs, scheme.module.nodes())) <= _SMALL_MODEL_MACS
+    ranking = _rank(scheme, budget, _FOR_SMALL_MODELS if is_small else _USUAL_EFFORT)
     noises = {unit: span.noise / len(span.units) for span in ranking for unit in span.units}
     promotions, audible = Promotions(scheme, noises), _NEGLIGIBLE / 4 * sum(noises.values())
     limit = _FOR_COMFORT
     if by_rule := promotions.cost([n for n, p in scheme.place([]).items() if p.is_by_rule]).macs:
         limit = replace(limit, macs=max(0, _MACS_WITH_RULES - by_rule))
 
-    def fewest(steps: list[list[Unit]], ambition: float) -> list[Unit]:
-        def suffices(index: int) -> bool:
-            return budget.is_comfortable(scheme.build(steps[index]), ambition)
-
-        return steps[_first(len(steps), suffices)]
-
-    promoted = fewest(promotions.steps([], limit, audible, deadline), 1)
-    if deadline and not budget.is_comfortable(scheme.build(promoted), HALFWAY):
-        promoted = fewest(promotions.steps(promoted, limit, audible), HALFWAY)
+    located = {unit: noises[unit] for span in ranking if span.is_narrow for unit in span.units}
+    options = Promotions(scheme, located).steps([], limit, audible, deadline)
+    promoted = options[
+        _first(len(options), lambda i: budget.is_comfortable(scheme.build(options[i])))
+    ]
 
     is_int4 = budget.settings.mode in ("int4", "none")  # `none` searches only for own blocks.
-    steps = promotions.steps(promoted, _FOR_THE_INT4_FLOOR if is_int4 else _FOR_THE_FLOOR, 0)
+    limit = _FOR_THE_INT4_FLOOR if is_int4 else _FOR_THE_FLOOR
+    overtime = deadline and replace(deadline, is_binding=False)
+    steps = promotions.steps(promoted, limit, 0, overtime)
     judged = cache(lambda index: budget.judge(scheme.build(steps[index])))
     chosen = 0
     if shortfalls(judged(0)):
@@ -85,16 +98,17 @@ def _first(count: int, suffices: Callable[[int], bool]) -> int:
     return bisect_left(range(count - 1), True, key=suffices)
 
 
-def _rank(scheme: Scheme, budget: Budget) -> list[Span]:
+def _rank(scheme: Scheme, budget: Budget, effort: _Effort) -> list[Span]:
     """Damage is usually concentrated, so keep halving the noisiest span."""
 
     def measured(units: list[Unit], parts: int) -> list[Span]:
         size = max(1, math.ceil(len(units) / parts))
         pieces = [units[start : start + size] for start in range(0, len(units), size)]
-        return [Span(p, budget.noise(scheme.isolate(p), *_SAMPLES_PER_TRIAL)) for p in pieces]
+        samples = effort.samples, effort.samples
+        return [Span(p, budget.noise(scheme.isolate(p), *samples)) for p in pieces]
 
     spans = measured(scheme.units, _FIRST_SPANS)
-    for _ in counted(range((_TRIALS - len(spans)) // 2), "finding sensitive layers"):
+    for _ in counted(range((effort.trials - len(spans)) // 2), "finding sensitive layers"):
         divisible = [span for span in spans if len(span.units) > 1]
         worst = max(divisible, key=lambda span: span.noise, default=None)
         if worst is None or worst.noise <= _NEGLIGIBLE * _left_after_worst(spans):

@@ -22,7 +22,7 @@ from compiler_core.quantize.io_types import check_io_names
 from compiler_core.quantize.joined_outputs import protect_outputs
 from compiler_core.quantize.journal import PHASE, Journal
 from compiler_core.quantize.last_layers import standardize_outputs
-from compiler_core.quantize.latency import allowed_time
+from compiler_core.quantize.latency import allowed_time, saved_by_tunings
 from compiler_core.quantize.own_blocks import OwnBlocksScheme, has_own_blocks
 from compiler_core.quantize.parameters import Techniques
 from compiler_core.quantize.placement import Placer
@@ -42,7 +42,7 @@ from compiler_core.quantize.weight_only import WeightScheme, layers_with_offset
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.reporting.quantization import QuantizationSection
 from compiler_core.reporting.section import StageFailed
-from compiler_core.rewrite import Rule, run_rules
+from compiler_core.rewrite import Phase, Rule, run_rules
 from compiler_core.rewrite.device import DeviceModel
 from compiler_core.settings.quantization import QuantizationSettings
 from compiler_core.verify.running import CannotRun, Runner
@@ -138,6 +138,7 @@ class _Quantization:
         has_own_scales = self.settings.mode == "none"
         try:
             prepared, constraints = prepare(self.bench, self.settings, passes, target, self.log)
+            constraints.tunings = [rule for rule in passes if rule.phase is Phase.QUANTIZED]
             constraints.dynamic_layers = self.dynamic_layers
             constraints.shrinks_no_others = self.section.mode == "none"
             budget = Budget(self.bench, self.settings, self.typical)
@@ -230,6 +231,7 @@ class _Quantization:
         if self.device:
             constraints.device = self.device
             constraints.allowed_time = allowed_time(module, self.device)
+            constraints.savings = saved_by_tunings(module, self.device, constraints.tunings)
         calibration = calibrate(module, self.bench, constraints.loops(module))
         placer = Placer(calibration, constraints)
         if self.settings.integer_only:

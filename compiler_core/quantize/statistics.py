@@ -14,6 +14,10 @@ _SHIFT, _BINS = 19, 2**13
 _BINNED_PER_SAMPLE = 2**15
 _MAX_CHANNELS = 2**14
 _ENOUGH_FOR_TAILS = 20_000
+# A channel is expected to go at most this many times further than any sample drove it.
+_MOST_ROOM = 3
+# With fewer rows than this, a channel's range is a guess.
+WELL_OBSERVED = 1000
 _SHRINKS = 2 ** -np.arange(0, 5, 0.125)
 
 # Rounding errors are traded within blocks of this many weights, which keeps the cost linear.
@@ -27,6 +31,7 @@ class Spread:
     def __init__(self, value: Value, visible: Bounds) -> None:
         last = value.shape[-1] if value.rank else 1
         self._channels = last if isinstance(last, int) and 0 < last <= _MAX_CHANNELS else 1
+        self._has_each_channel = self._channels == last
         # Nothing lies beyond the bounds of the clamp that made it, either.
         floor, ceiling = clamp_of(value)
         low, high = np.clip(visible[0], floor, ceiling), np.clip(visible[1], floor, ceiling)
@@ -35,6 +40,8 @@ class Spread:
         self._visible = np.asarray(low, np.float32), np.asarray(high, np.float32)
         self.low, self.high = np.zeros((2, self._channels), np.float32)
         self.rows = 0
+        # The number of samples, and the sums of their extremes.
+        self._samples, self._extremes = 0, np.zeros((2, self._channels))
         self.is_finite = True
         self._counts = np.zeros(_BINS, np.int64)
         # Of the rows in the histogram: their number, and each channel's sum and sum of squares.
@@ -51,6 +58,8 @@ class Spread:
         self.is_finite &= bool(np.isfinite(low).all() and np.isfinite(high).all())
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
         self.rows += len(rows)
+        self._samples += 1
+        self._extremes += np.minimum(low, 0), np.maximum(high, 0)
         if rows.size > _BINNED_PER_SAMPLE:
             rows = rows[random.integers(len(rows), size=_BINNED_PER_SAMPLE // self._channels)]
         rows = np.clip(rows, *self._visible)
@@ -63,6 +72,31 @@ class Spread:
         self.is_finite &= bool(np.isfinite(array).all())
         self.low = np.minimum(self.low, array.min(initial=0))
         self.high = np.maximum(self.high, array.max(initial=0))
+
+    @property
+    def is_by_channel(self) -> bool:
+        """Whether each channel has a finite range of its own."""
+        return self._has_each_channel and self.is_finite
+
+    @property
+    def reach(self) -> Array:
+        """The width of each channel's range."""
+        return (self.high - self.low).astype(float)
+
+    @property
+    def expected_extremes(self) -> tuple[Array, Array]:
+        """Each channel's, with room for other inputs. A channel that few samples drive has not
+        shown how far it goes, so the room grows with the extreme's lead over the usual sample."""
+        extremes, usual = np.array([self.low, self.high]), self._extremes / max(self._samples, 1)
+        leads = np.divide(extremes, usual, np.ones_like(usual), where=usual != 0)
+        low, high = extremes * np.sqrt(np.clip(leads, 1, _MOST_ROOM**2))
+        return low, high
+
+    @property
+    def weight_of_noise(self) -> Array:
+        """How much a unit of noise in each channel counts, if all channels matter alike."""
+        reach = self.reach
+        return np.asarray((reach > 0) / (reach + 0.1 * reach.mean() + 1e-15) ** 2 / len(reach))
 
     @property
     def means(self) -> Array:
@@ -92,8 +126,9 @@ class Spread:
             min(widened(high, bins[bins < _BINS // 2]), max(high, float(self._visible[1].max()))),
         )
 
-    def least_error_range(self, clipping_cost: float) -> Range:
-        """The range in which 256 steps give the least error from rounding and clipping."""
+    def least_error_range(self, clipping_cost: float, sensitivities: Array | None = None) -> Range:
+        """The range in which 256 steps give the least error from rounding and clipping. Rounding
+        meets all channels, and clipping only the widest, which count by their `sensitivities`."""
         (bins,) = self._counts.nonzero()
         low, high = self.likely_range
         if self._counts.sum() < _ENOUGH_FOR_TAILS:
@@ -104,10 +139,20 @@ class Spread:
         lows, highs = low * _SHRINKS, high * _SHRINKS
         below = np.minimum(edges - lows[:, None], 0) ** 2 @ counts
         above = np.maximum(edges - highs[:, None], 0) ** 2 @ counts
+        if sensitivities is not None:
+            below *= _weight_of_clipped(lows[:, None] - self.low, sensitivities)
+            above *= _weight_of_clipped(self.high - highs[:, None], sensitivities)
         rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * counts[bins > 0].sum()
         errors = rounding + clipping_cost * (below[:, None] + above)
         i, j = np.unravel_index(errors.argmin(), errors.shape)
         return float(lows[i]), float(highs[j])
+
+
+def _weight_of_clipped(excess: Array, sensitivities: Array) -> Array:
+    """For each limit: how much the channels beyond it count, as a share of the average channel.
+    `excess` is [limits, channels]."""
+    clipped = np.maximum(excess, 0) ** 2 + 1e-30
+    return np.asarray(clipped @ sensitivities / clipped.sum(1) / sensitivities.mean())
 
 
 class Moments:

@@ -12,6 +12,9 @@ from compiler_core.backends.capabilities import UNRESTRICTED
 from compiler_core.backends.nnapi.backend import NnapiBackend
 from compiler_core.devices.knobs import enabled_passes
 from compiler_core.quantize import stage
+from compiler_core.quantize.calibration import calibrate
+from compiler_core.quantize.prepare import prepare
+from compiler_core.quantize.trials import Bench, Data
 from compiler_core.reporting.passlog import PassLog, describe
 from compiler_core.settings.quantization import QuantizationSettings
 from compiler_core.uploads.limits import Limits
@@ -66,6 +69,18 @@ def noise(module, count=None, seed=0):
         return random.normal(size=[count, *shape] if count else shape).astype(np.float32)
 
     return {name: array(value) for s in module.signatures for name, value in s.input_values.items()}
+
+
+def calibrated(module, tmp_path, samples=None):
+    samples = samples or noise(module, 60)
+    data = Data.split(
+        lambda indices: ({name: array[i] for name, array in samples.items()} for i in indices),
+        len(samples["x0"]),
+        module.signatures[0],
+    )
+    bench = Bench(module, {"main": data}, tmp_path)
+    prepared, rules = prepare(bench, QuantizationSettings(mode="int8"), [], UNRESTRICTED, PassLog())
+    return calibrate(prepared, bench), rules
 
 
 def quantize(

@@ -7,8 +7,8 @@ from compiler_core import ops
 from compiler_core.devices.cpu.xnnpack import observe
 from compiler_core.devices.registry import DEVICES
 from compiler_core.errors import CompileError
-from compiler_core.ir import DType
-from compiler_core.quantize.gates import count_to_save_most
+from compiler_core.ir import DType, Origin
+from compiler_core.quantize.gates import best_in_time, count_to_save_most
 from tests.compiler_core.quantize.test_budget import layer
 from tests.compiler_core.quantize.test_techniques import is_equalized
 from tests.helpers.nets import BATCH, Net
@@ -140,6 +140,25 @@ def test_what_xnnpack_lacks_in_int8_is_computed_in_float(tmp_path):
     assert "faster in float" in str(timed.report["layers"]) and not observe(timed.model).refused
 
 
+def test_a_softmax_over_two_scores_stays_in_int8(tmp_path):
+    net = Net()
+    scores = net(ops.FullyConnected(), net.input(4096, 8), net.weights(2, 8).data / 4)
+    module = net.module(net(ops.Softmax(), scores))
+    result = quantize(module, tmp_path, noise(module, 4), device=CPU, mode="int8", **NO_BUDGET)
+    assert result.precisions == ["int8", "int8"]
+
+
+@pytest.mark.parametrize(("exclude", "precision"), [([], "int8"), (["last"], "float32")])
+def test_padding_has_the_precision_of_its_layer(tmp_path, exclude, precision):
+    net = Net()
+    x = net(ops.Conv2D(), net.input(1, 6, 6, 3), net.weights(8, 1, 1, 3))
+    x = net(ops.Pad(), x, net.ints([[0, 0], [1, 1], [1, 1], [0, 0]]))
+    net.origin = Origin("last")
+    module = net.module(net(ops.Conv2D(), x, net.weights(1, 3, 3, 8)))
+    result = quantize(module, tmp_path, noise(module, 8), mode="int8", exclude=exclude, **NO_BUDGET)
+    assert result.precisions == ["int8", precision, precision]
+
+
 def swishes(loudness):
     """Two uneven tensors under a swish: a large one, and then a small one."""
     net = Net()
@@ -162,10 +181,17 @@ def test_equalization_adds_only_the_gates_that_there_is_time_for(tmp_path):
         quantize(module, tmp_path, noise(module, 8), device=device, mode="int8", **NO_BUDGET)
         for device in (CPU, None)
     )
-    assert plain.operators.count("MUL") - timed.operators.count("MUL") == 1
-    assert timed.operators[-5:-2] == ["MUL", "LOGISTIC", "MUL"]
+    unscaling = "DEPTHWISE_CONV_2D"
+    assert plain.operators.count(unscaling) - timed.operators.count(unscaling) == 1
+    assert timed.operators[-6:-2] == ["CONV_2D", unscaling, "LOGISTIC", "MUL"]
 
 
 @pytest.mark.parametrize("loudest", [10, 1000])
 def test_one_very_noisy_gate_does_not_hide_the_others(loudest):
     assert count_to_save_most([loudest, 8, 6, 5, 0.5, 0.5]) == 4
+
+
+@pytest.mark.parametrize(("large", "expected"), [(20, ["large"]), (11, ["cheap", "other"])])
+def test_cheap_gates_do_not_crowd_out_one_that_saves_more(large, expected):
+    saved, costs = {"cheap": 8, "other": 4, "large": large}, {"cheap": 1, "other": 1, "large": 10}
+    assert best_in_time(list(saved), saved, costs, 10) == expected

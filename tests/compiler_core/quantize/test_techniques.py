@@ -2,21 +2,15 @@ import numpy as np
 import pytest
 
 from compiler_core import ops
-from compiler_core.backends.capabilities import UNRESTRICTED
 from compiler_core.ir import DType
-from compiler_core.quantize.calibration import calibrate
 from compiler_core.quantize.equalize import equalized, uneven_regions
 from compiler_core.quantize.integer import IntegerScheme
 from compiler_core.quantize.journal import Journal
 from compiler_core.quantize.parameters import Techniques
-from compiler_core.quantize.prepare import prepare
 from compiler_core.quantize.statistics import Spread
-from compiler_core.quantize.trials import Bench, Data
 from compiler_core.quantize.visibility import visible_bounds
-from compiler_core.reporting.passlog import PassLog
-from compiler_core.settings.quantization import QuantizationSettings
 from tests.helpers.nets import BATCH, Net, run_module
-from tests.helpers.quantizing import NO_BUDGET, noise, quantize, snr
+from tests.helpers.quantizing import NO_BUDGET, calibrated, noise, quantize, snr
 
 GAINS = np.float32([60, 1, 0.7, 2])
 ACTIVATIONS = {
@@ -41,18 +35,6 @@ def uneven(between, gains=GAINS, also_output=False):
     return net.module(y, *[x][:also_output])
 
 
-def calibrated(module, tmp_path, samples=None):
-    samples = samples or noise(module, 60)
-    data = Data.split(
-        lambda indices: ({name: array[i] for name, array in samples.items()} for i in indices),
-        len(samples["x0"]),
-        module.signatures[0],
-    )
-    bench = Bench(module, {"main": data}, tmp_path)
-    prepared, rules = prepare(bench, QuantizationSettings(mode="int8"), [], UNRESTRICTED, PassLog())
-    return calibrate(prepared, bench), rules
-
-
 def is_equalized(module, tmp_path):
     calibration, _ = calibrated(module, tmp_path)
     regions = uneven_regions(calibration, set(), ())
@@ -60,6 +42,25 @@ def is_equalized(module, tmp_path):
     inputs = noise(module)
     assert snr(run_module(module, inputs)["y0"], run_module(result, inputs)["y0"]) > 90
     return bool(regions)
+
+
+def closing_gate(net, x):
+    """Shuts the loud channel nearly, so that it is the quiet one afterwards."""
+    pooled, weights = net(ops.Mean((1, 2), True), x), net.weights(4, 1, 1, 4).data / GAINS / 4
+    gate = net(ops.Logistic(), net(ops.Conv2D(), pooled, weights, np.float32([-5, 2, 2, 2])))
+    return net(ops.Mul(), gate, x)
+
+
+def test_a_gate_that_shuts_a_loud_channel_parts_two_regions(tmp_path):
+    module = uneven(closing_gate)
+    calibration, _ = calibrated(module, tmp_path)
+    before, after = uneven_regions(calibration, set(), ())
+    assert before.gated_images and after.gated_results
+    assert before.factors[1:].argmax() == 0 and after.factors[1:].argmin() == 0
+    inputs = noise(module)
+    for regions in ([before], [after], [before, after]):
+        result = equalized(calibration.module, regions, Journal())
+        assert snr(run_module(module, inputs)["y0"], run_module(result, inputs)["y0"]) > 90
 
 
 @pytest.mark.parametrize("between", ACTIVATIONS)
@@ -122,6 +123,36 @@ def test_a_range_drops_a_thin_tail_but_not_a_pile_at_the_edge():
     assert chosen(np.minimum(tailed, 6), ops.Relu6()) == (0, 6)
 
 
+def test_a_channel_that_few_samples_drive_gets_more_room():
+    net = Net()
+    spread, random = Spread(net.input(1, 2), (-np.inf, np.inf)), np.random.default_rng(0)
+    for index in range(16):
+        spread.add(np.float32([[4, 4 if index < 4 else 0]]), random)
+    np.testing.assert_allclose(spread.expected_extremes, [[0, 0], [4, 8]])
+
+
+def loud_but_unheard(net, last):
+    """Under a swish, with a first channel that the layer after it hardly reads."""
+    weights = net.weights(4, 1, 1, 3).data * GAINS.reshape(4, 1, 1, 1) / 2
+    x = ACTIVATIONS["swish"](net, net(ops.Conv2D(), net.input(BATCH, 16, 16, 3), weights))
+    return net.module(last(x))
+
+
+def test_a_loud_channel_that_counts_for_little_is_clipped(tmp_path):
+    net = Net()
+    weights = net.weights(2, 1, 1, 4).data / np.float32([3000, 1, 1, 1])
+    module = loud_but_unheard(net, lambda x: net(ops.Conv2D(), x, weights))
+    assert gain_from("range_clipping", module, tmp_path, noise(module, 90)["x0"][:, 0]) > 6
+
+
+def test_channels_count_alike_before_an_operator_that_mixes_them_in_other_ways(tmp_path):
+    net = Net()
+    module = loud_but_unheard(net, lambda x: net(ops.Transpose((0, 3, 1, 2)), x))
+    calibration, _ = calibrated(module, tmp_path)
+    (transpose,) = (n for n in calibration.module.nodes() if isinstance(n.op, ops.Transpose))
+    assert transpose.inputs[0].tap not in calibration.sensitivities
+
+
 def gain_from(technique, module, tmp_path, samples):
     calibration, rules = calibrated(module, tmp_path, {"x0": samples[:-32, None]})
     inputs, results = {"x0": samples[-32:]}, []
@@ -134,8 +165,11 @@ def gain_from(technique, module, tmp_path, samples):
     return results[0] - results[1]
 
 
-@pytest.mark.parametrize("op", [ops.Conv2D, ops.DepthwiseConv2D])
-def test_bias_correction_restores_what_rounds_to_zero(tmp_path, op):
+@pytest.mark.parametrize(
+    ("op", "technique"),
+    [(ops.Conv2D, "bias_correction"), (ops.DepthwiseConv2D, "depthwise_bias_correction")],
+)
+def test_bias_correction_restores_what_rounds_to_zero(tmp_path, op, technique):
     net = Net()
     weights = np.abs(net.weights(1, 3, 3, 8).data) * np.float32([0.001] + [1] * 7)
     module = net.module(
@@ -148,7 +182,7 @@ def test_bias_correction_restores_what_rounds_to_zero(tmp_path, op):
     )
     samples = np.random.default_rng(0).uniform(0.1, 0.2, (90, 6, 6, 8)).astype(np.float32)
     samples[..., 0] *= 1000
-    assert gain_from("bias_correction", module, tmp_path, samples) > 10
+    assert gain_from(technique, module, tmp_path, samples) > 10
 
 
 def test_error_aware_rounding_uses_correlated_inputs(tmp_path):
