@@ -104,7 +104,7 @@ def cifar(asked: argparse.Namespace, work: Path) -> list[str]:
 def corpus(asked: argparse.Namespace, work: Path) -> list[str]:
     passed, misses = 0, []
     for case in sorted(asked.shared.glob(f"corpus/*/{asked.only}")):
-        if (samples := _photos_for(case, asked.shared)) is None:
+        if (samples := _photos_for(case, asked.shared, "calibration")) is None:
             continue
         label = f"{case.parent.name}.{case.name}"
         network = Network.of_corpus(case, work / label, samples)
@@ -116,14 +116,19 @@ def corpus(asked: argparse.Namespace, work: Path) -> list[str]:
                 misses.append(f"{label}: {error.message}")
             print(f"{label:52} {error.code}", flush=True)
             continue
+        passed += 1
+        has_peer = asked.peer and network.quantize_by_peer(asked.peer)
+        unseen = _photos_for(case, asked.shared, "evaluation")
+        assert unseen is not None
+        ratios = (
+            f"{variant} {network.least_snr_db(variant, unseen):.1f} dB"
+            for variant in (["default", "peer"] if has_peer else ["default"])
+        )
         print(
-            f"{label:52} within budget, {len(found['lifted'])} tensors lifted, "
-            f"{found['int8_mac_share']:.0%} int8 MACs, size {network.size('default'):.0%}",
+            f"{label:52} within budget, {found['int8_mac_share']:.0%} int8 MACs, "
+            f"size {network.size('default'):.0%}; on other photos: {', '.join(ratios)}",
             flush=True,
         )
-        passed += 1
-        if asked.peer:
-            network.quantize_by_peer(asked.peer)
     print(f"{passed} of {passed + len(misses)} float image networks are within budget")
     return misses
 
@@ -132,13 +137,13 @@ def _imagenet_photos(shared: Path) -> list[Samples]:
     return [for_imagenet(shared / _PHOTOS / part) for part in ("calibration", "evaluation")]
 
 
-def _photos_for(case: Path, shared: Path) -> np.ndarray | None:
+def _photos_for(case: Path, shared: Path, part: str) -> np.ndarray | None:
     """None unless the case is a network of one float image."""
     if not (case / "io.npz").exists() or case.name.startswith("trap_"):
         return None
     arrays = np.load(case / "io.npz")
     inputs = [arrays[key] for key in arrays if key.startswith("in:")]
-    return photos_like(inputs[0], shared / _PHOTOS / "calibration") if len(inputs) == 1 else None
+    return photos_like(inputs[0], shared / _PHOTOS / part) if len(inputs) == 1 else None
 
 
 def main() -> int:

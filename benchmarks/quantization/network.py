@@ -4,6 +4,8 @@ import json
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from compiler_core.pipeline import compile_model
+from compiler_core.quantize.accuracy import decibels
 from compiler_core.settings import parse_settings
 
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -69,11 +72,25 @@ class Network:
 
     def classes(self, variant: str, samples: Samples) -> np.ndarray:
         """The class that the file picks for each sample."""
+        results = self._results(variant, samples)
+        return np.array([scores.argmax() for result in results for scores in result.values()])
+
+    def least_snr_db(self, variant: str, samples: Samples) -> float:
+        """Of the output that is furthest from the float file's."""
+        powers = defaultdict[str, np.ndarray](lambda: np.zeros(2))
+        pairs = zip(self._results("float", samples), self._results(variant, samples), strict=True)
+        for expected, actual in pairs:
+            for name, want in expected.items():
+                powers[name] += [
+                    np.square(x, dtype=float).sum() for x in (want, actual[name] - want)
+                ]
+        return min(decibels(signal, noise) for signal, noise in powers.values())
+
+    def _results(self, variant: str, samples: Samples) -> Iterator[dict[str, np.ndarray]]:
         run = Interpreter(str(self.file(variant)), num_threads=1).get_signature_runner()
         arrays = self._named(samples)
-        count = len(next(iter(arrays.values())))
-        results = (run(**{name: x[at, None] for name, x in arrays.items()}) for at in range(count))
-        return np.array([scores.argmax() for result in results for scores in result.values()])
+        for at in range(len(next(iter(arrays.values())))):
+            yield run(**{name: x[at, None] for name, x in arrays.items()})
 
     def _named(self, samples: Samples) -> dict[str, np.ndarray]:
         if isinstance(samples, dict):
