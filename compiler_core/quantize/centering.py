@@ -16,7 +16,7 @@ from compiler_core.passes.analysis.matching import activation_of
 from compiler_core.quantize.calibration import Calibration
 from compiler_core.quantize.encoding import along
 from compiler_core.quantize.journal import Journal
-from compiler_core.quantize.spec import constant_weights, entry_graphs, key
+from compiler_core.quantize.spec import constant_weights, entry_graphs, key, weighs_each_channel
 from compiler_core.quantize.statistics import WELL_OBSERVED, Spread
 from compiler_core.rewrite import Rewriter
 
@@ -40,7 +40,7 @@ def off_centre_layers(calibration: Calibration, frozen: set[str]) -> dict[str, M
         if not _is_free(layer, frozen) or activation_of(layer) is not ops.Activation.NONE:
             continue
         spread, readers = calibration.spreads[key(layer.output)], _readers(layer.output)
-        can_undo = all(_is_free(node, frozen) and _reads_all_channels(node) for node in readers)
+        can_undo = all(_is_free(node, frozen) and weighs_each_channel(node) for node in readers)
         if readers and can_undo and _is_off_centre(spread):
             middles = (spread.low + spread.high) / 2
             if readers == layer.output.users and not any(map(_pads, readers)):
@@ -100,10 +100,6 @@ def _readers(x: Value) -> list[Node]:
 def _is_free(node: Node, frozen: set[str]) -> bool:
     is_layer = isinstance(node.op, _LAYERS) and constant_weights(node) is not None
     return is_layer and key(node.output) not in frozen
-
-
-def _reads_all_channels(layer: Node) -> bool:
-    return layer.inputs[0].shape[-1] == layer.inputs[1].shape[-1]
 
 
 def _pads(layer: Node) -> bool:

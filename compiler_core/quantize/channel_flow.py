@@ -13,7 +13,7 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, Dim, Graph, Node, Trait, Value
-from compiler_core.quantize.spec import constant_weights, is_real, key
+from compiler_core.quantize.spec import constant_weights, is_real, key, weighs_each_channel
 
 # The channel of elements that no layer can rescale.
 FOREIGN = 0
@@ -106,9 +106,9 @@ class ChannelFlow:
             self._pinned.update(np.unique(self.numbers[x]).tolist())
 
     def _layer(self, node: Node) -> Collection[Value]:
-        x, weights, y = *node.inputs[:2], node.output
+        x, y = node.inputs[0], node.output
         self.sources.append(End(node, y, self._new_channels(y)))
-        if not x.rank or x.shape[-1] != weights.shape[-1]:
+        if not weighs_each_channel(node):
             return ()
         if (numbers := self.along_last_axis(x)) is not None:
             self.sinks.append(End(node, x, numbers))

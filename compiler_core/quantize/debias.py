@@ -14,7 +14,7 @@ from compiler_core.ir.costs import peak_memory
 from compiler_core.ir.subgraphs import extract_graph
 from compiler_core.quantize.encoding import decode, encode
 from compiler_core.quantize.journal import Journal
-from compiler_core.quantize.spec import constant_weights, key
+from compiler_core.quantize.spec import constant_weights, key, weighs_each_channel
 from compiler_core.quantize.statistics import Moments, channel_sums, window_indices
 from compiler_core.quantize.trials import Bench, as_input
 from compiler_core.quantize.visibility import Bounds, visible_bounds
@@ -123,7 +123,7 @@ def _is_correctable(node: Node, visible: dict[Value, Bounds]) -> bool:
     # An input that is cut off where nothing sees it has another mean, and that is no error.
     if any(np.isfinite(bound).any() for bound in visible[node.inputs[0]]):
         return False
-    return bool(node.inputs[0].shape[-1] == weights.shape[-1])
+    return weighs_each_channel(node)
 
 
 def _correct(edit: Rewriter, node: Node, inputs: list[Array], exact_means: Array) -> Node:

@@ -50,10 +50,11 @@ class _Rescaling:
 
     def apply(self, regions: list[Region]) -> None:
         regions = [r for r in regions if key(r.ends[0].node.output) in self._nodes]
-        self._scale_excitations(regions)
         for region in regions:
             self._add_products(region.entries, 1 / region.factors, DIVIDED)
             self._add_products(region.exits, region.factors, RESTORED)
+        # Only now, as a gate may be an exit, which is found by its key.
+        self._scale_excitations(regions)
         # A layer may end one region and start the next, so its factors are gathered first.
         multipliers = defaultdict[Node, list[tuple[int, Array]]](list)
         for region in regions:

@@ -10,7 +10,7 @@ import numpy as np
 
 from compiler_core import ops
 from compiler_core.ir import Array, Graph, Node, Trait, Value
-from compiler_core.quantize.spec import constant_weights
+from compiler_core.quantize.spec import constant_weights, weighs_each_channel
 from compiler_core.quantize.statistics import Spread
 
 _OVER_PIXELS = ops.Pad, ops.Pool2D, ops.Resize, ops.Mean, ops.Reshaping
@@ -21,7 +21,7 @@ def channel_sensitivities(graph: Graph, spreads: Mapping[str, Spread]) -> dict[s
     known = {
         value: spread
         for value in (*graph.inputs, *(y for node in graph.ordered() for y in node.outputs))
-        if (spread := spreads.get(value.tap or "")) and spread.is_by_channel
+        if (spread := spreads.get(value.tap or "")) and spread.is_by_channel and value.rank
     }
     found: dict[Value, Array] = {}
     for x in reversed(known):
@@ -40,7 +40,7 @@ def _seen_through(
         return None
     depth, weights = len(known[x].low), constant_weights(user)
     counts = found.get(user.output, result.weight_of_noise)
-    if weights is not None and weights.shape[-1] == depth == x.shape[-1]:
+    if weights is not None and weighs_each_channel(user):
         squares = np.square(weights)
         if isinstance(user.op, ops.DepthwiseConv2D):
             return np.asarray(squares.sum((0, 1, 2)) * counts)

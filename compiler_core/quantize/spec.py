@@ -60,6 +60,12 @@ def constant_weights(node: Node) -> Array | None:
     return weights.data if weights.data.size else None
 
 
+def weighs_each_channel(layer: Node) -> bool:
+    """Whether the last axis of its weights has the channels of its input, one for one."""
+    x, weights = layer.inputs[:2]
+    return not isinstance(layer.op, ops.Conv3D) and x.shape[-1] == weights.shape[-1]
+
+
 def reads_table(node: Node) -> bool:
     """Whether it looks rows up in a large constant, as an embedding does."""
     table = node.inputs[0].data if isinstance(node.op, ops.Gather) else None

@@ -63,6 +63,32 @@ def test_a_gate_that_shuts_a_loud_channel_parts_two_regions(tmp_path):
         assert snr(run_module(module, inputs)["y0"], run_module(result, inputs)["y0"]) > 90
 
 
+def test_a_float_product_gets_back_the_factors_of_its_gate(tmp_path):
+    net = Net()
+    x = net.input(BATCH, 8, 8, 4)
+    weights = net.weights(4, 1, 1, 4).data * GAINS.reshape(4, 1, 1, 1)
+    gate = net(ops.Conv2D(), net(ops.Mean((1, 2), True), x), weights)
+    image = net(ops.Conv2D(), x, weights)
+    last = net.weights(1, 3, 3, 4).data / GAINS**2
+    module = net.module(net(ops.DepthwiseConv2D(), net(ops.Mul(), image, gate), last))
+    calibration, _ = calibrated(module, tmp_path)
+    in_float = [node for node in calibration.module.nodes() if isinstance(node.op, ops.Mul)]
+    regions = uneven_regions(calibration, set(), in_float)
+    assert any(r.exits for r in regions) and any(r.gated_images for r in regions)
+    inputs, result = noise(module), equalized(calibration.module, regions, Journal())
+    assert snr(run_module(module, inputs)["y0"], run_module(result, inputs)["y0"]) > 90
+
+
+def test_a_3d_convolution_has_its_input_channels_on_another_axis(tmp_path):
+    net = Net()
+    weights = net.weights(4, 3).data * GAINS[:, None]
+    x = net(ops.FullyConnected(keep_num_dims=True), net.input(BATCH, 4, 4, 4, 3), weights)
+    module = net.module(net(ops.Conv3D(), x, net.weights(2, 2, 2, 4, 4).data / GAINS[:, None]))
+    assert not is_equalized(module, tmp_path)
+    result = quantize(module, tmp_path, noise(module, 30), mode="int8", **NO_BUDGET)
+    assert result.precisions[-1] == "float32" and result.snr(noise(module)) > 20
+
+
 @pytest.mark.parametrize("between", ACTIVATIONS)
 def test_equalization_keeps_the_function_and_lowers_the_error(tmp_path, between):
     module = uneven(ACTIVATIONS[between])
@@ -151,6 +177,14 @@ def test_channels_count_alike_before_an_operator_that_mixes_them_in_other_ways(t
     calibration, _ = calibrated(module, tmp_path)
     (transpose,) = (n for n in calibration.module.nodes() if isinstance(n.op, ops.Transpose))
     assert transpose.inputs[0].tap not in calibration.sensitivities
+
+
+def test_a_scalar_has_no_channels(tmp_path):
+    net = Net()
+    x = net(ops.Conv2D(), net.input(1, 8, 8, 3), net.weights(4, 1, 1, 3))
+    level = net(ops.Logistic(), net(ops.Mean((0, 1, 2, 3)), x))
+    module = net.module(net(ops.Conv2D(), net(ops.Mul(), x, level), net.weights(2, 1, 1, 4)))
+    assert quantize(module, tmp_path, noise(module, 30), mode="int8").snr(noise(module)) > 20
 
 
 def gain_from(technique, module, tmp_path, samples):
