@@ -7,7 +7,7 @@ from functools import cache
 from compiler_core import ops
 from compiler_core.ir import DType, Graph, Node
 from compiler_core.quantize.calibration import Calibration
-from compiler_core.quantize.encoding import Encoding
+from compiler_core.quantize.encoding import Encoding, Range
 from compiler_core.quantize.prepare import Constraints
 from compiler_core.quantize.rounding import (
     Rounded,
@@ -16,10 +16,12 @@ from compiler_core.quantize.rounding import (
     round_to_nearest,
     round_to_own_grid,
 )
+from compiler_core.quantize.scores import ranges_for_scores
 from compiler_core.quantize.spec import (
     constant_weights,
     key,
 )
+from compiler_core.quantize.statistics import Spread
 from compiler_core.quantize.trained_ranges import range_of_branch
 
 # int16 has steps to spare for inputs beyond the samples.
@@ -57,6 +59,9 @@ class Parameters:
         graphs = constraints.graphs(calibration.module)
         self._by_key = {key(n.outputs[0]): n for graph in graphs for n in graph if n.outputs}
         self._unclipped = set(_unclipped(graphs))
+        self._least_ranges: dict[str, Range] = {}
+        for graph in graphs:
+            self._least_ranges |= ranges_for_scores(graph, calibration.spreads)
         self.encoding, self.weights = cache(self._choose_encoding), cache(self._round_weights)
 
     def _choose_encoding(self, name: str, dtype: DType) -> Encoding | None:
@@ -66,13 +71,18 @@ class Parameters:
         if (spread := self._calibration.spreads.get(name)) is None or not spread.is_finite:
             return None
         if dtype is DType.INT16:
-            low, high = spread.extremes
-            return Encoding.covering((low * _INT16_HEADROOM, high * _INT16_HEADROOM), dtype)
+            low, high = (extreme * _INT16_HEADROOM for extreme in spread.extremes)
+        else:
+            low, high = self._range_in_int8(name, spread)
+        lowest, highest = self._least_ranges.get(name, (0, 0))
+        return Encoding.covering((min(low, lowest), max(high, highest)), dtype)
+
+    def _range_in_int8(self, name: str, spread: Spread) -> Range:
         if not self._techniques.range_clipping or name in self._unclipped:
-            return Encoding.covering(spread.likely_range, dtype)
+            return spread.likely_range
         cost = 0.25 if self._techniques.tight_clipping else 2
         sensitivities = self._calibration.sensitivities.get(name)
-        return Encoding.covering(spread.least_error_range(cost, sensitivities), dtype)
+        return spread.least_error_range(cost, sensitivities)
 
     def _round_weights(self, name: str) -> Rounded:
         node = self._by_key[name]

@@ -24,6 +24,8 @@ from compiler_core.reporting.quantization import TechniqueGain
 _SAMPLES = 24, 24
 # A smaller gain may be chance, and is not worth a risk.
 _CLEAR_GAIN_DB = 1.0
+# A smaller loss may be chance too, so a technique that usually helps stays.
+_CLEAR_LOSS_DB = 0.25
 
 
 def tune(
@@ -112,7 +114,7 @@ class _Tuning:
         noise = self._noise(other)
         gain = decibels(self._least_noise, noise) if self._least_noise != noise else 0.0
         gain = round(gain if other_has_it else -gain, 2)
-        helps = gain > 0
+        helps = gain > (0 if other_has_it else -_CLEAR_LOSS_DB)
         if helps == other_has_it:
             self.best, self._least_noise = other, noise
         self.findings[name] = TechniqueGain(kept=helps, gain_db=gain)

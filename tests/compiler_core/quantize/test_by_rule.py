@@ -195,3 +195,17 @@ def test_one_very_noisy_gate_does_not_hide_the_others(loudest):
 def test_cheap_gates_do_not_crowd_out_one_that_saves_more(large, expected):
     saved, costs = {"cheap": 8, "other": 4, "large": large}, {"cheap": 1, "other": 1, "large": 10}
     assert best_in_time(list(saved), saved, costs, 10) == expected
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize("mode", ["int8", "int16x8"])
+def test_a_score_that_stayed_low_on_the_samples_can_rise(tmp_path, mode, layers):
+    net = Net()
+    x = net.input(1, 8, 8, 16)
+    logits = net(ops.Conv2D(), x, np.full((1, 1, 1, 16), 0.2, np.float32), np.float32([-4]))
+    if layers == 2:
+        logits = net(ops.Conv2D(), logits, np.full((1, 1, 1, 1), 0.9, np.float32))
+    scores = net(ops.Logistic(), net(ops.Reshape(), logits, net.ints([1, 64])))
+    module = net.module(net(ops.Reshape(), scores, net.ints([64])))
+    result = quantize(module, tmp_path, noise(module, 30), mode=mode, **NO_BUDGET)
+    assert result.snr({"x0": np.full((1, 8, 8, 16), 2, np.float32)}) > 30

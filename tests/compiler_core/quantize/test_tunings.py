@@ -24,14 +24,18 @@ def small_layers_count(monkeypatch):
     monkeypatch.setattr(choosing, "COSTS", choosing.COSTS.model_copy(update={"least_gain": 0}))
 
 
-def first_layer(width=32, depth=3, window=3, margins=(0, 0), nchw=False, batch=1, **attributes):
+def first_layer(
+    width=32, depth=3, window=3, margins=(0, 0), nchw=False, batch=1, classes=300, **attributes
+):
     net = Net()
     x = net.input(batch, *((depth, 31, width) if nchw else (31, width, depth)))
     x = net(ops.Transpose((0, 2, 3, 1)), x) if nchw else x
     if any(margins):
         x = net(ops.Pad(), x, net.ints([(0, 0), margins[::-1], margins, (0, 0)]))
     weights = net.weights(32, window, window, depth)
-    return net.module(net(ops.Conv2D(**attributes), x, weights, net.weights(32)))
+    y = net(ops.Conv2D(**attributes), x, weights, net.weights(32))
+    rest = net(ops.FullyConnected(), net(ops.Mean((1, 2)), y), net.weights(classes, 32))
+    return net.module(y, rest)
 
 
 def tuned(rule, module, tmp_path, samples=None):
@@ -80,8 +84,9 @@ def test_a_first_layer_reads_pixels_as_channels(tmp_path, layer, kernel, nchw):
         {"stride": (2, 2), "dilation": (2, 2)},
         {"stride": (3, 3), "width": 33},
         {"padding": SAME},
+        {"window": 5, "depth": 1, "padding": SAME, "classes": 2},
     ],
-    ids=["deep", "odd", "dilated", "long stride", "no gain"],
+    ids=["deep", "odd", "dilated", "long stride", "no gain", "tiny file"],
 )
 def test_packing_declines(tmp_path, layer):
     assert tuned(PACK, first_layer(**layer), tmp_path) is None

@@ -7,10 +7,14 @@ from compiler_core import ops
 from compiler_core.devices.cpu.choosing import cost_of, is_negligible, sketch
 from compiler_core.devices.cpu.costs import COSTS
 from compiler_core.ir import Array, Builder, DType, Node, Quantization, Value, is_static
-from compiler_core.ir.costs import sizes
+from compiler_core.ir.costs import element_count, sizes
 from compiler_core.passes.analysis.reshaping import reshaped
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
+# About what a channel takes in the file: its weights, its bias, and their scales and zero points.
+_CHANNEL_BYTES = 64
+# The copies may take this share of the graph's weights.
+_GROWTH = 0.25
 _TO_CHANNELS_LAST = ops.Transpose((0, 2, 3, 1))
 
 
@@ -48,6 +52,12 @@ def pack_pixels_as_channels(node: Node, edit: Rewriter) -> Declined | None:
     counts = [n for n in range(max(stride, 2), most + 1, stride) if _divides(n, node, op, source)]
     if not counts:
         return Declined("the pixels do not divide evenly")
+    room = _GROWTH * sum(
+        element_count(x) for n in edit.graph for x in n.inputs if x.data is not None
+    )
+    counts = [n for n in counts if (n // stride - 1) * sizes(kernel)[0] * _CHANNEL_BYTES <= room]
+    if not counts:
+        return Declined("copies of its channels would grow the file")
 
     forms = (partial(_packed, node, source, count) for count in counts)
     form = min(forms, key=lambda form: cost_of(sketch(form, source.image)))
