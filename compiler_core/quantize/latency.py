@@ -15,17 +15,21 @@ from compiler_core.rewrite.device import DeviceModel
 
 # Accuracy above the floor may cost this share of the time of a plain int8 file, and this many
 # nanoseconds, which matter only to a tiny model.
-_ALLOWED_SHARE, _ALLOWED_NANOSECONDS = 0.03, 3000
+_ALLOWED_SHARE, _ALLOWED_NANOSECONDS = 0.04, 3000
+# Of the time that tunings save, this share stays saved. Accuracy may have the rest.
+_KEPT_SAVINGS = 0.5
 # On a smaller tensor, no kernel is slow enough to pay for two conversions.
 _FEW_ELEMENTS = 4096
 # A fallback kernel splits the delegate's graph and runs on one thread, so its time counts double.
 _FALLBACK_PENALTY = 2
 
 
-def allowed_time(module: Module, device: DeviceModel) -> float:
+def allowed_time(module: Module, device: DeviceModel, savings: Mapping[str, float]) -> float:
     """A little more than with every operator in its own int8 kernel."""
     plain = device.cost(list(int8_twins(module, zero_point=1).values()))
-    return plain * (1 + _ALLOWED_SHARE) + _ALLOWED_NANOSECONDS
+    return (
+        plain * (1 + _ALLOWED_SHARE) + _ALLOWED_NANOSECONDS - _KEPT_SAVINGS * sum(savings.values())
+    )
 
 
 def saved_by_tunings(

@@ -230,8 +230,8 @@ class _Quantization:
             constraints.for_outputs = protect_outputs(module, budget.outputs, constraints)
         if self.device:
             constraints.device = self.device
-            constraints.allowed_time = allowed_time(module, self.device)
             constraints.savings = saved_by_tunings(module, self.device, constraints.tunings)
+            constraints.allowed_time = allowed_time(module, self.device, constraints.savings)
         calibration = calibrate(module, self.bench, constraints.loops(module))
         placer = Placer(calibration, constraints)
         if self.settings.integer_only:

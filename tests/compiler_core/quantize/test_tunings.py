@@ -25,16 +25,28 @@ def small_layers_count(monkeypatch):
 
 
 def first_layer(
-    width=32, depth=3, window=3, margins=(0, 0), nchw=False, batch=1, classes=300, **attributes
+    width=32,
+    depth=3,
+    window=3,
+    margins=(0, 0),
+    nchw=False,
+    batch=1,
+    filters=32,
+    classes=400,
+    **attributes,
 ):
     net = Net()
     x = net.input(batch, *((depth, 31, width) if nchw else (31, width, depth)))
     x = net(ops.Transpose((0, 2, 3, 1)), x) if nchw else x
     if any(margins):
         x = net(ops.Pad(), x, net.ints([(0, 0), margins[::-1], margins, (0, 0)]))
-    weights = net.weights(32, window, window, depth)
-    y = net(ops.Conv2D(**attributes), x, weights, net.weights(32))
-    rest = net(ops.FullyConnected(), net(ops.Mean((1, 2)), y), net.weights(classes, 32))
+    weights = net.weights(filters, window, window, depth)
+    y = net(ops.Conv2D(**attributes), x, weights, net.weights(filters))
+    rest = net(
+        ops.FullyConnected(),
+        net(ops.Mean((1, 2)), y),
+        net.weights(classes * 32 // filters, filters),
+    )
     return net.module(y, rest)
 
 
@@ -68,6 +80,7 @@ def tuned(rule, module, tmp_path, samples=None):
         ({"stride": (2, 2), "window": 5, "margins": (1, 2), "padding": SAME}, None),
         ({"stride": (4, 4), "window": 4, "depth": 2}, (32, 4, 1, 8)),
         ({"window": 5, "depth": 1, "padding": SAME}, None),
+        ({"depth": 8, "filters": 8}, (16, 3, 2, 16)),
     ],
 )
 def test_a_first_layer_reads_pixels_as_channels(tmp_path, layer, kernel, nchw):

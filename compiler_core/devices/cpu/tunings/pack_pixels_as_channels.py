@@ -6,13 +6,13 @@ import numpy as np
 from compiler_core import ops
 from compiler_core.devices.cpu.choosing import cost_of, is_negligible, sketch
 from compiler_core.devices.cpu.costs import COSTS
-from compiler_core.ir import Array, Builder, DType, Node, Quantization, Value, is_static
+from compiler_core.ir import Array, Builder, DType, Graph, Node, Quantization, Value, is_static
 from compiler_core.ir.costs import element_count, sizes
 from compiler_core.passes.analysis.reshaping import reshaped
 from compiler_core.rewrite import Declined, Phase, Rewriter, rule
 
-# About what a channel takes in the file: its weights, its bias, and their scales and zero points.
-_CHANNEL_BYTES = 64
+# What a channel takes in the file beside its weights: its bias, scales and zero points.
+_CHANNEL_BYTES = 28
 # The copies may take this share of the graph's weights.
 _GROWTH = 0.25
 _TO_CHANNELS_LAST = ops.Transpose((0, 2, 3, 1))
@@ -30,8 +30,8 @@ class _Input:
 
 @rule(ops.Conv2D, phase=Phase.QUANTIZED)
 def pack_pixels_as_channels(node: Node, edit: Rewriter) -> Declined | None:
-    """Let an int8 convolution of at most four input channels read neighbouring pixels as channels.
-    XNNPACK multiplies eight channels at once, however few there are, so a network's first layer
+    """Let an int8 convolution with few channels take neighbouring pixels as channels. XNNPACK
+    reads 8 channels and computes 16 at once, however few there are, so a network's first layer
     gains most. A transpose from NCHW before it then moves several pixels at once too.
 
         conv(x[h, w, 3], k[3, 3], stride 2)  →  conv(x[h, w / 2, 6], k[3, 2], stride (2, 1))
@@ -39,7 +39,11 @@ def pack_pixels_as_channels(node: Node, edit: Rewriter) -> Declined | None:
     op, (x, kernel, *_) = node.op, node.inputs
     assert isinstance(op, ops.Conv2D)
     depth, stride = sizes(kernel)[3], op.stride[1]
-    if x.dtype is not DType.INT8 or 2 * depth > COSTS.int8_depth or is_negligible(node):
+    if x.dtype is not DType.INT8 or is_negligible(node):
+        return None
+    to_fill_reads = COSTS.int8_depth // max(depth, 1)
+    to_fill_results = COSTS.lanes // max(sizes(kernel)[0], 1)
+    if max(to_fill_reads, to_fill_results) < 2:
         return None
     if any(constant.data is None for constant in node.inputs[1:]):
         return Declined("its weights are computed")
@@ -48,14 +52,11 @@ def pack_pixels_as_channels(node: Node, edit: Rewriter) -> Declined | None:
     if not is_static(x.shape[1:]):
         return Declined("the height or the width is open")
     source = _input_of(node, op)
-    most = COSTS.int8_depth // depth
+    most = max(to_fill_reads, to_fill_results * stride)
     counts = [n for n in range(max(stride, 2), most + 1, stride) if _divides(n, node, op, source)]
     if not counts:
         return Declined("the pixels do not divide evenly")
-    room = _GROWTH * sum(
-        element_count(x) for n in edit.graph for x in n.inputs if x.data is not None
-    )
-    counts = [n for n in counts if (n // stride - 1) * sizes(kernel)[0] * _CHANNEL_BYTES <= room]
+    counts = [count for count in counts if _fits_the_file(count // stride, kernel, edit.graph)]
     if not counts:
         return Declined("copies of its channels would grow the file")
 
@@ -87,6 +88,13 @@ def _divides(count: int, node: Node, op: ops.Conv2D, source: _Input) -> bool:
     covered, (_, (left, _)) = sizes(node.output)[2] * op.stride[1], source.margins
     read = covered - op.stride[1] + sizes(node.inputs[1])[2] - left
     return not width % count and not covered % count and read > width - count
+
+
+def _fits_the_file(copies: int, kernel: Value, graph: Graph) -> bool:
+    weights = sum(element_count(x) for node in graph for x in node.inputs if x.data is not None)
+    # Zeros make a shifted copy about twice as wide.
+    copy_bytes = 2 * element_count(kernel) + _CHANNEL_BYTES * sizes(kernel)[0]
+    return (copies - 1) * copy_bytes <= _GROWTH * weights
 
 
 def _packed(node: Node, source: _Input, count: int, build: Builder, image: Value) -> Value:
