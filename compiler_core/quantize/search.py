@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -14,8 +14,7 @@ from compiler_core.quantize.scheme import Scheme, Unit
 from compiler_core.reporting.passlog import PassLog
 from compiler_core.verify.running import Kernels
 
-# The work is counted in trials and never in seconds, so that the result is repeatable.
-_FIRST_SPANS, _SMALL_MODEL_MACS = 10, 300e6
+_FIRST_SPANS = 10
 # A span with less than this share of all noise is not worth taking apart.
 _NEGLIGIBLE = 0.01
 # The noisiest few are left out of that sum, or they would hide what remains once they are promoted.
@@ -31,12 +30,15 @@ _MACS_WITH_RULES = 0.1
 
 @dataclass(frozen=True)
 class _Effort:
+    """It is counted in trials and never in seconds, so that the result is repeatable."""
+
     trials: int
     # Of the calibration samples, and as many others: only those show a range that is too narrow.
     samples: int
 
 
 _USUAL_EFFORT, _FOR_SMALL_MODELS = _Effort(trials=64, samples=4), _Effort(trials=128, samples=16)
+_SMALL_MODEL_MACS = 300e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,28 +71,46 @@ def search(
             return plain
     is_small = sum(map(macs, scheme.module.nodes())) <= _SMALL_MODEL_MACS
     ranking = _rank(scheme, budget, _FOR_SMALL_MODELS if is_small else _USUAL_EFFORT)
-    noises = {unit: span.noise / len(span.units) for span in ranking for unit in span.units}
-    promotions, audible = Promotions(scheme, noises), _NEGLIGIBLE / 4 * sum(noises.values())
+    for_the_aim = _reach_for_aim(scheme, budget, ranking, deadline)
+    promoted, verdict = _reach_floor(scheme, budget, ranking, deadline, for_the_aim)
+    log.summary("quantize", "search", spans=len(ranking), lifted_tensors=len(promoted))
+    return SearchResult(promoted, verdict, ranking)
+
+
+def _reach_for_aim(
+    scheme: Scheme, budget: Budget, ranking: list[Span], deadline: Deadline | None
+) -> list[Unit]:
+    """The fewest that meet the aim, or else all that are worth their cost and fit in the time."""
+    promotions = Promotions(scheme, _noises(span for span in ranking if span.is_narrow))
+    audible = _NEGLIGIBLE / 4 * sum(span.noise for span in ranking)
     limit = _FOR_COMFORT
     if by_rule := promotions.cost([n for n, p in scheme.place([]).items() if p.is_by_rule]).macs:
         limit = replace(limit, macs=max(0, _MACS_WITH_RULES - by_rule))
+    steps = promotions.steps([], limit, audible, deadline)
+    return steps[_first(len(steps), lambda i: budget.is_comfortable(scheme.build(steps[i])))]
 
-    located = {unit: noises[unit] for span in ranking if span.is_narrow for unit in span.units}
-    options = Promotions(scheme, located).steps([], limit, audible, deadline)
-    promoted = options[
-        _first(len(options), lambda i: budget.is_comfortable(scheme.build(options[i])))
-    ]
 
+def _reach_floor(
+    scheme: Scheme,
+    budget: Budget,
+    ranking: list[Span],
+    deadline: Deadline | None,
+    start: list[Unit],
+) -> tuple[list[Unit], dict[Kernels, Scores]]:
+    """As few more as the floor needs, whatever time they take, and the verdict with them."""
     is_int4 = budget.settings.mode in ("int4", "none")  # `none` searches only for own blocks.
     limit = _FOR_THE_INT4_FLOOR if is_int4 else _FOR_THE_FLOOR
     overtime = deadline and replace(deadline, is_binding=False)
-    steps = promotions.steps(promoted, limit, 0, overtime)
+    steps = Promotions(scheme, _noises(ranking)).steps(start, limit, 0, overtime)
     judged = cache(lambda index: budget.judge(scheme.build(steps[index])))
     chosen = 0
     if shortfalls(judged(0)):
         chosen = _first(len(steps), lambda i: not shortfalls(judged(i)))
-    log.summary("quantize", "search", spans=len(ranking), lifted_tensors=len(steps[chosen]))
-    return SearchResult(steps[chosen], judged(chosen), ranking)
+    return steps[chosen], judged(chosen)
+
+
+def _noises(spans: Iterable[Span]) -> dict[Unit, float]:
+    return {unit: span.noise / len(span.units) for span in spans for unit in span.units}
 
 
 def _first(count: int, suffices: Callable[[int], bool]) -> int:

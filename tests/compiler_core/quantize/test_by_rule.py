@@ -209,3 +209,24 @@ def test_a_score_that_stayed_low_on_the_samples_can_rise(tmp_path, mode, layers)
     module = net.module(net(ops.Reshape(), scores, net.ints([64])))
     result = quantize(module, tmp_path, noise(module, 30), mode=mode, **NO_BUDGET)
     assert result.snr({"x0": np.full((1, 8, 8, 16), 2, np.float32)}) > 30
+
+
+@pytest.mark.slow
+def test_only_the_floor_justifies_more_time(tmp_path):
+    net, random = Net(), np.random.default_rng(0)
+    weights = net.weights(32, 3, 3, 32).data / 20
+    x = net(ops.Conv2D(), net.input(1, 32, 32, 32), weights - weights.mean(3, keepdims=True))
+    # Most of the MACs and weights, so that the first layer is within the limits for the aim.
+    module = net.module(net(ops.Conv2D(stride=(2, 2)), x, net.weights(400, 5, 5, 32)))
+    # The first layer cancels what a pixel's channels share, which takes up the input's range.
+    shared = 20 * random.normal(size=(12, 1, 32, 32, 1)).astype(np.float32)
+    samples = {"x0": noise(module, 12)["x0"] + shared}
+
+    def report(device, floor):
+        return quantize(
+            module, tmp_path, samples, device=device, mode="int8", min_snr_db=floor
+        ).report
+
+    plain = report(CPU, 0)["outputs"][0]["snr_db"]
+    assert report(None, plain - 3)["lifted"] and report(CPU, plain + 3)["lifted"]
+    assert not report(CPU, plain - 3)["lifted"]
