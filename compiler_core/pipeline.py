@@ -29,7 +29,7 @@ from compiler_core.reporting.passlog import PassLog
 from compiler_core.reporting.quantization import QuantizationSection
 from compiler_core.reporting.report import write_report
 from compiler_core.reporting.section import StageFailed
-from compiler_core.rewrite import Rewrite, Rule, protect_shared_weights, run_rules
+from compiler_core.rewrite import Phase, Rewrite, Rule, protect_shared_weights, run_rules
 from compiler_core.settings import Settings, parse_settings
 from compiler_core.settings.gates import check_gates
 from compiler_core.settings.quantization import QuantizationSettings
@@ -233,6 +233,8 @@ class _GraphStages:
             raise
         section.float_bytes = verified.figures.bytes
         job.report.quantization = section
+        tunings = {rule.name for rule in settings.passes if rule.phase is Phase.QUANTIZED}
+        job.report.rewrites |= {name: n for name, n in job.log.rewrites.items() if name in tunings}
         keeps_interface = not settings.quantization.has_integer_io
         if not keeps_interface:
             why = "it describes the inputs and outputs from before `io_type` made them integers"

@@ -90,6 +90,7 @@ class _Rescaling:
                 ratios[self._node(end)].append(1 / region.factors[end.numbers])
         for node, factors in ratios.items():
             with self._journal.editing(self._graph, node, _NAME) as edit:
+                edit.explain(_NAME, "the gate rescales channels that were evened out")
                 (gate,) = (x for x in node.inputs if x is not excited_image(node))
                 scaled = keyed(_times_factors(edit, gate, np.prod(factors, 0)), node, "gate")
                 inputs = [scaled if x is gate else x for x in node.inputs]
@@ -111,6 +112,7 @@ class _Rescaling:
 
 
 def _unscale_gate(edit: Rewriter, node: Node, factors: Array) -> None:
+    edit.explain(_NAME, "the channels were evened out, and the gate needs them as they were")
     x = node.inputs[0]
     if not node.op.has(Trait.HARD_GATED):
         edit.rebuild(node, inputs=[keyed(_times_factors(edit, x, factors), node, "unscaled")])

@@ -19,6 +19,7 @@ PHASE = "quantize"
 class Journal:
     def __init__(self) -> None:
         self._changes: list[tuple[str, Change]] = []
+        self._refusals: list[tuple[str, Graph, Node, str]] = []
 
     @contextmanager
     def editing(self, graph: Graph, node: Node, name: str) -> Iterator[Rewriter]:
@@ -36,12 +37,18 @@ class Journal:
             if node in graph and isinstance(node.op, rule.roots):
                 with self.editing(graph, node, rule.name) as edit:
                     edit.device = rule.device
-                    rule.apply(node, edit)
+                    if declined := rule.apply(node, edit):
+                        self._refusals.append((rule.name, graph, node, declined.reason))
         return len(self._changes) > count
 
     def write_to(self, log: PassLog) -> None:
         for name, change in self._changes:
-            log.rewrote(PHASE, name, change.removed, change.added, None, change.successions)
+            log.rewrote(
+                PHASE, name, change.removed, change.added, change.reason, change.successions
+            )
+        for name, graph, node, reason in self._refusals:
+            if node in graph:
+                log.declined(PHASE, name, node, reason)
 
 
 def keyed(value: Value, node: Node, role: str) -> Value:

@@ -31,7 +31,7 @@ _INT16_HEADROOM = 2
 @dataclass(frozen=True)
 class Techniques:
     bias_correction: bool = False
-    # Apart from the other layers, where it helps less often.
+    # It helps these layers more often than the others.
     depthwise_bias_correction: bool = True
     range_clipping: bool = True
     # Counts an error from clipping for less than one from rounding, which suits long tails.

@@ -1,5 +1,6 @@
 """The report's account of a quantized model, and of one that missed its budget."""
 
+import json
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -28,7 +29,7 @@ from compiler_core.verify.running import Kernels
 
 _ENOUGH_SAMPLES = 100
 _LAYER_SAMPLES = 4
-_RANKED_SHOWN = 12
+_RANKED_SHOWN, _CULPRITS_TO_EXCLUDE = 12, 3
 # An integer mode must reach one of these shares.
 _LEAST_MACS, _LEAST_WEIGHTS = 0.01, 0.1
 _USUAL_SHARE = 0.5
@@ -124,8 +125,12 @@ def mac_shares(module: Module, placed: dict[Node, Placement]) -> dict[str, float
 def budget_error(
     result: SearchResult, settings: QuantizationSettings, typical: bool
 ) -> CompileError:
-    culprits = [unit.name for span in result.ranking[:4] for unit in span.units]
+    culprits = [unit for span in result.ranking[:4] for unit in span.units]
     remedies = [] if typical else ["give typical `samples`, since these inputs were made up"]
+    # `exclude` takes the names of nodes, and a tensor is rounded for all those around it.
+    worst = [unit for unit in culprits if unit.can_promote][:_CULPRITS_TO_EXCLUDE]
+    if names := list(dict.fromkeys(node.name for unit in worst for node in unit.nodes)):
+        remedies.append(f"add {json.dumps(names, ensure_ascii=False)} to `exclude`")
     if settings.integer_only:
         if settings.allow_int16 is False:
             remedies.append("set `allow_int16`")
@@ -148,8 +153,8 @@ def budget_error(
         ErrorCode.ACCURACY_NOT_MET,
         f"Quantization loses too much accuracy{tried}: "
         f"{'; '.join(shortfalls(result.verdict)[:3])}. Most of the error comes from "
-        f"{listed(culprits, 5)}. You can {'; '.join(remedies)}; or lower `min_snr_db` or "
-        "`min_top1_agreement`.",
+        f"{listed([unit.name for unit in culprits], 5)}. You can {'; '.join(remedies)}; or lower "
+        "`min_snr_db` or `min_top1_agreement`.",
     )
 
 

@@ -1,6 +1,7 @@
 """The pass log: one stream of events, written as JSON lines and as text for people."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, fields
@@ -24,6 +25,8 @@ class PassLog:
     def __init__(self, files: tuple[TextIO, TextIO] | None = None) -> None:
         self.events: list[Event] = []
         self.ledger = Ledger()
+        # By pass.
+        self.rewrites = Counter[str]()
         self._files = files
 
     @staticmethod
@@ -45,6 +48,7 @@ class PassLog:
         reason: str | None = None,
         successions: Sequence[Succession] = (),
     ) -> None:
+        self.rewrites[name] += 1
         if after != before:  # The same nodes on both sides were only put in another order.
             self.ledger.note_rewrite(name, after, successions, reason or "")
         old, new = [describe(n) for n in before], [describe(n) for n in after]

@@ -1,3 +1,6 @@
+import json
+import re
+
 import numpy as np
 import pytest
 
@@ -67,6 +70,17 @@ def test_the_user_sets_the_floor(tmp_path):
     module = fragile(0)
     with pytest.raises(CompileError, match="floor of 70 dB"):
         quantize(module, tmp_path, noise(module, 20), mode="int8", min_snr_db=70)
+
+
+def test_a_missed_floor_names_nodes_that_exclude_takes(tmp_path):
+    module = fragile(1000)
+    samples = noise(module, 20)
+    with pytest.raises(CompileError) as caught:
+        quantize(module, tmp_path, samples, mode="int8", min_snr_db=70)
+    names = json.loads(re.findall(r"add (\[.*\]) to `exclude`", caught.value.message)[0])
+    result = quantize(module, tmp_path, samples, mode="int8", exclude=names[:2])
+    excluded = [x for x in result.report["layers"] if x["reason"] == "excluded by the settings"]
+    assert [x["name"] for x in excluded] == names[:2] and names[0] == "up"
 
 
 def test_scores_do_not_die_beside_boxes(tmp_path):

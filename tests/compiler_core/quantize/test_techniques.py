@@ -9,6 +9,7 @@ from compiler_core.quantize.journal import Journal
 from compiler_core.quantize.parameters import Techniques
 from compiler_core.quantize.statistics import Spread
 from compiler_core.quantize.visibility import visible_bounds
+from compiler_core.reporting.passlog import PassLog
 from tests.helpers.nets import BATCH, Net, run_module
 from tests.helpers.quantizing import NO_BUDGET, calibrated, noise, quantize, snr
 
@@ -97,6 +98,16 @@ def test_equalization_keeps_the_function_and_lowers_the_error(tmp_path, between)
     finding = result.report["techniques"]["equalization"]
     assert finding["kept"] and finding["gain_db"] > 8
     assert set(result.precisions) == {"int8"} and result.snr(noise(module)) > 24
+
+
+@pytest.mark.parametrize("between", [ACTIVATIONS["swish"], closing_gate])
+def test_the_log_says_why_equalization_adds_a_layer(tmp_path, between):
+    calibration, _ = calibrated(uneven(between), tmp_path)
+    journal, log = Journal(), PassLog()
+    equalized(calibration.module, uneven_regions(calibration, set(), ()), journal)
+    journal.write_to(log)
+    (growth,) = (event for event in log.events if len(event["after"]) > len(event["before"]))
+    assert "evened out" in growth["reason"]
 
 
 def test_equalization_leaves_a_clamp_where_channels_reach_it(tmp_path):

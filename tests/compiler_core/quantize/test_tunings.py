@@ -1,5 +1,7 @@
 """The CPU's tunings for quantized graphs must not change one bit of the result."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ from compiler_core.quantize.integer import IntegerScheme
 from compiler_core.quantize.latency import saved_by_tunings
 from compiler_core.quantize.parameters import Techniques
 from tests.helpers import litert
+from tests.helpers.compiling import compile_file
 from tests.helpers.nets import BATCH, Net, write_module
 from tests.helpers.quantizing import calibrated, noise
 
@@ -109,6 +112,19 @@ def test_packing_needs_the_width(tmp_path):
     module = first_layer(width=Symbol.named("width"), stride=(2, 2))
     samples = np.random.default_rng(0).normal(size=(4, 1, 31, 32, 3)).astype(np.float32)
     assert tuned(PACK, module, tmp_path, {"x0": samples}) is None
+
+
+@pytest.mark.parametrize(
+    ("width", "is_on", "logged"),
+    [(32, True, ["rewrote"]), (33, True, ["declined"]), (32, False, [])],
+)
+def test_a_job_tells_what_packing_did(tmp_path, width, is_on, logged):
+    module = first_layer(width, stride=(2, 2))
+    path, samples = write_module(module, tmp_path / "float.tflite"), noise(module, 4)
+    job = compile_file(path, samples, quantization={"mode": "int8"}, knobs={PACK.name: is_on})
+    events = map(json.loads, (job.model.parent / "passes.jsonl").read_text().splitlines())
+    assert [event["event"] for event in events if event["pass"] == PACK.name] == logged
+    assert job.report["rewrites"].get(PACK.name, 0) == logged.count("rewrote")
 
 
 def test_the_time_that_packing_saves_is_known_beforehand(tmp_path):
