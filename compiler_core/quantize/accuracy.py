@@ -67,8 +67,10 @@ class Score:
         if self.usual_error is not None:
             return self.usual_error**2
         if self.worst_snr_db is not None:
-            snr = self.least_snr_db
-            if self.variation_snr_db is not None:  # Shifted, so that the two floors coincide.
+            snr = self.worst_snr_db  # The others are shifted, so that the floors coincide.
+            if self.octave_snr_db is not None:
+                snr = min(snr, self.octave_snr_db + _OCTAVE_MARGIN_DB)
+            if self.variation_snr_db is not None:
                 snr = min(snr, self.variation_snr_db + DEFAULT_SNR_DB - _LEAST_VARIATION_DB)
             return float(10 ** (-snr / 10))
         return 1 - (1.0 if self.agreement is None else self.agreement)

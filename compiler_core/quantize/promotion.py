@@ -13,7 +13,9 @@ from compiler_core.quantize.scheme import Scheme, Unit
 # Promoting even the smallest tensor adds conversions.
 _LEAST_COST = 0.005
 # Where time is limited, it is this much scarcer than the rest.
-_WEIGHT_OF_TIME = 5
+_WEIGHT_OF_TIME = 2.5
+# Floats amid int8 take longer than the cost table says, as they push other tensors from the cache.
+_TIME_MARGIN = 2
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,9 @@ class Promotions:
             nodes = [node for node in unit.nodes if node not in promoted]
             freed = (u for u in self._around(nodes) if promoted.issuperset({*u.nodes} - {*nodes}))
             noise, cost = sum(self._noises[each] for each in freed), self.cost(nodes)
-            time = deadline.latency.added(in_float, nodes) if deadline else 0.0
-            time_share = max(time, 0) / deadline.allowed if deadline else 0
+            added = deadline.latency.added(in_float, nodes) if deadline else 0.0
+            time = _TIME_MARGIN * max(added, 0)
+            time_share = time / deadline.allowed if deadline else 0
             price = _LEAST_COST + cost.total + _WEIGHT_OF_TIME * time_share
             return _Offer(nodes, noise, cost, time, noise / price)
 
