@@ -10,7 +10,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 # The most that the default file may take, of the time of the peer's and of the float one.
 _OF_THE_PEER, _OF_FLOAT = 1.05, {"deit": 1.15, "timm": 1.0}
-_TURNS = 15
+# The place of an interpreter's memory changes its time by a few percent, so there are several.
+_INTERPRETERS, _TURNS = 5, 9
 
 
 def _loaded(path: Path) -> Interpreter:
@@ -30,12 +31,13 @@ def _milliseconds(interpreter: Interpreter) -> float:
 
 def latencies(folder: Path) -> dict[str, float]:
     """By the name of each file. They run in turns, so that the machine's load meets all alike."""
-    models = {path.stem: _loaded(path) for path in sorted(folder.glob("*.tflite"))}
-    turns = [
-        [min(_milliseconds(model) for _ in range(3)) for model in models.values()]
-        for _ in range(_TURNS)
-    ]
-    return dict(zip(models, np.median(turns, 0), strict=True))
+    paths, turns = sorted(folder.glob("*.tflite")), []
+    for _ in range(_INTERPRETERS):
+        models = [_loaded(path) for path in paths]
+        turns += [
+            [min(_milliseconds(model) for _ in range(3)) for model in models] for _ in range(_TURNS)
+        ]
+    return dict(zip((path.stem for path in paths), np.median(turns, 0), strict=True))
 
 
 def time_files(work: Path, pattern: str = "*") -> list[str]:

@@ -15,7 +15,7 @@ from compiler_core.rewrite.device import DeviceModel
 
 # Accuracy above the floor may cost this share of the time of a plain int8 file, and this many
 # nanoseconds, which matter only to a tiny model.
-_ALLOWED_SHARE, _ALLOWED_NANOSECONDS = 0.04, 3000
+_ALLOWED_SHARE, _ALLOWED_NANOSECONDS = 0.02, 3000
 # Of the time that tunings save, this share stays saved. Accuracy may have the rest.
 _KEPT_SAVINGS = 0.5
 # On a smaller tensor, no kernel is slow enough to pay for two conversions.
