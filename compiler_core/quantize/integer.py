@@ -1,6 +1,7 @@
 """The modes that compute in integers: builds their candidates for the search."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 
 from compiler_core import ops
@@ -49,6 +50,13 @@ class IntegerScheme:
         if log:
             journal.write_to(log)
         return module.clone()
+
+    def without_bias_correction(self) -> "IntegerScheme | None":
+        """None if it corrects no bias as it is."""
+        if not any(map(self.techniques.corrects, self.module.nodes())):
+            return None
+        plain = replace(self.techniques, bias_correction=False, depthwise_bias_correction=False)
+        return IntegerScheme(self.calibration, self._constraints, plain)
 
     def isolate(self, units: Collection[Unit]) -> Module:
         module, journal = self.module.clone(), Journal()

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from compiler_core.ir import Node
 from compiler_core.ir.costs import byte_size, macs
@@ -27,14 +27,19 @@ class Cost:
     activations: float
 
     @property
-    def total(self) -> float:
-        return self.macs + self.weights + self.activations
+    def _shares(self) -> tuple[float, float, float]:
+        return self.macs, self.weights, self.activations
+
+    def price(self, spent: "Cost", limit: "Cost") -> float:
+        """Each share gets dearer as it runs out, or one alone would end the promotions."""
+        shares = zip(self._shares, spent._shares, limit._shares, strict=True)
+        return sum(own * most / max(most - used, 1e-9) for own, used, most in shares)
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+        return Cost(*map(sum, zip(self._shares, other._shares, strict=True)))
 
     def within(self, limit: "Cost") -> bool:
-        return all(mine <= most for mine, most in zip(astuple(self), astuple(limit), strict=True))
+        return all(mine <= most for mine, most in zip(self._shares, limit._shares, strict=True))
 
 
 @dataclass(frozen=True)
@@ -81,10 +86,12 @@ class Promotions:
             freed = (u for u in self._around(nodes) if promoted.issuperset({*u.nodes} - {*nodes}))
             noise, cost = sum(self._noises[each] for each in freed), self.cost(nodes)
             added = deadline.latency.added(in_float, nodes) if deadline else 0.0
-            time = _TIME_MARGIN * max(added, 0)
-            time_share = time / deadline.allowed if deadline else 0
-            price = _LEAST_COST + cost.total + _WEIGHT_OF_TIME * time_share
-            return _Offer(nodes, noise, cost, time, noise / price)
+            return _Offer(nodes, noise, cost, _TIME_MARGIN * max(added, 0))
+
+        def worth(offer: _Offer) -> float:
+            time_share = offer.time / deadline.allowed if deadline else 0
+            price = _LEAST_COST + offer.cost.price(spent, limit) + _WEIGHT_OF_TIME * time_share
+            return offer.noise / price
 
         def fits(offer: _Offer) -> bool:
             in_time = offer.time <= max(time_left, 0)
@@ -93,7 +100,7 @@ class Promotions:
 
         offers = {unit: offer(unit) for unit in self._noises}
         while True:
-            by_worth = sorted(offers, key=lambda unit: -offers[unit].worth)
+            by_worth = sorted(offers, key=lambda unit: -worth(offers[unit]))
             if (best := next((unit for unit in by_worth if fits(offers[unit])), None)) is None:
                 return steps
             taken = offers[best]
@@ -116,7 +123,6 @@ class _Offer:
     noise: float
     cost: Cost
     time: float
-    worth: float
 
 
 def _amounts(node: Node) -> tuple[int, int, int]:

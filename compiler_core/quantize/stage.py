@@ -148,7 +148,7 @@ class _Quantization:
                 result = SearchResult([], budget.judge(scheme.build([])))
             else:
                 scheme = self._scheme(prepared, constraints, budget)
-                result = search(scheme, budget, self.log, _deadline(scheme, constraints))
+                scheme, result = self._search(scheme, constraints, budget)
             self._describe(scheme, result)
         except CannotRun as error:
             if has_own_scales:
@@ -241,6 +241,22 @@ class _Quantization:
         if Feature.PER_CHANNEL_DENSE in constraints.target.costly_features:
             return share_dense_scales(scheme, constraints, budget, self.log)
         return scheme
+
+    def _search(
+        self, scheme: Scheme, constraints: Constraints, budget: Budget
+    ) -> tuple[Scheme, SearchResult]:
+        result = search(scheme, budget, self.log, _deadline(scheme, constraints))
+        if not shortfalls(result.verdict) or not isinstance(scheme, IntegerScheme):
+            return scheme, result
+        # The corrections are estimates. Their error may be what remains once the worst is in float.
+        if uncorrected := scheme.without_bias_correction():
+            second = search(uncorrected, budget, self.log, _deadline(uncorrected, constraints))
+            if not shortfalls(second.verdict):
+                for name, finding in self.section.techniques.items():
+                    finding.kept &= not name.endswith("bias_correction")
+                self.log.summary(PHASE, "bias_correction", kept=False, reason="it misses the floor")
+                return uncorrected, second
+        return scheme, result
 
     def _describe(self, scheme: Scheme, result: SearchResult) -> None:
         section, placed = self.section, scheme.place(result.promoted)

@@ -10,6 +10,7 @@ from compiler_core.ir import Origin
 from compiler_core.ir.subgraphs import build_subgraph
 from compiler_core.quantize.accuracy import Output
 from compiler_core.quantize.classifiers import weigh_evidence
+from compiler_core.quantize.promotion import Cost
 from compiler_core.settings.quantization import QuantizationSettings
 from tests.helpers import litert
 from tests.helpers.nets import BATCH, Net
@@ -292,3 +293,9 @@ def test_entries_that_are_small_by_chance_are_no_slice():
     output = classes(rows)
     score = output.score(dict(enumerate(rows[:, None] + 0.02)))
     assert score.worst_slice is None and output.shortfall(score) is None
+
+
+def test_a_share_gets_dearer_as_it_runs_out():
+    limit, spent = Cost(0.5, 0.5, 1), Cost(macs=0, weights=0.4, activations=0)
+    assert Cost(0.1, 0, 0).price(spent, limit) == pytest.approx(0.1)
+    assert Cost(0, 0.1, 0).price(spent, limit) == pytest.approx(0.5)
