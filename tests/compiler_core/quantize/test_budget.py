@@ -8,6 +8,7 @@ from compiler_core import ops
 from compiler_core.errors import CompileError
 from compiler_core.ir import Origin
 from compiler_core.ir.subgraphs import build_subgraph
+from compiler_core.quantize import debias
 from compiler_core.quantize.accuracy import Output
 from compiler_core.quantize.classifiers import weigh_evidence
 from compiler_core.quantize.promotion import Cost
@@ -299,3 +300,22 @@ def test_a_share_gets_dearer_as_it_runs_out():
     limit, spent = Cost(0.5, 0.5, 1), Cost(macs=0, weights=0.4, activations=0)
     assert Cost(0.1, 0, 0).price(spent, limit) == pytest.approx(0.1)
     assert Cost(0, 0.1, 0).price(spent, limit) == pytest.approx(0.5)
+
+
+def test_a_correction_that_goes_astray_does_not_fail_the_job(tmp_path, monkeypatch):
+    def astray_once_promoted(edit, node, inputs, exact_means):
+        x, weights, bias = node.inputs
+        return edit.rebuild(node, inputs=[x, weights, bias.data + 5]) if x.dtype.is_float else node
+
+    monkeypatch.setattr(debias, "_correct", astray_once_promoted)
+    net, random = Net(), np.random.default_rng(0)
+    edges = np.tile(np.float32([1, -1]).reshape(1, 1, 2, 1), 4)
+    x = net(ops.DepthwiseConv2D(), net.input(1, 8, 8, 4), edges, net.weights(4))
+    module = net.module(net(ops.Conv2D(), x, net.weights(16, 3, 3, 4)))
+    # A brightness that the edges cancel takes up the input's range.
+    brightness = 40 * random.uniform(-1, 1, (20, 1, 8, 1, 1)).astype(np.float32)
+    samples = {"x0": noise(module, 20)["x0"] + brightness}
+    result = quantize(module, tmp_path, samples, mode="int8", min_snr_db=30)
+    assert result.report["status"] == "passed" and result.report["lifted"]
+    assert not result.report["techniques"]["depthwise_bias_correction"]["kept"]
+    assert any(event.get("reason") == "it misses the floor" for event in result.log.events)
