@@ -71,6 +71,24 @@ def imagenet(asked: argparse.Namespace, work: Path) -> list[str]:
     return misses
 
 
+def int4(asked: argparse.Namespace, work: Path) -> list[str]:
+    """It has no targets."""
+    calibration, evaluation = _imagenet_photos(asked.shared)
+    case = asked.shared / "corpus/onnx/timm_mobilenetv2_100"
+    network = Network.of_corpus(case, work / case.name, calibration)
+    network.compile("float")
+    truth = network.classes("float", evaluation)
+    for variant in ("int4_no_samples", "int4_no_budget", "int4"):
+        share = network.compile(variant)["quantization"]["mac_shares"].get("int4", 0)
+        agreement = np.mean(network.classes(variant, evaluation) == truth)
+        print(
+            f"{variant:20} agreement {agreement:.3f}, size {network.size(variant):.1%}, "
+            f"{share:.0%} of MACs in int4",
+            flush=True,
+        )
+    return []
+
+
 def transformers(asked: argparse.Namespace, work: Path) -> list[str]:
     exported = work / "exported"
     if not (exported / f"distilbert.{asked.format}").exists():
@@ -147,7 +165,7 @@ def _photos_for(case: Path, shared: Path, part: str) -> np.ndarray | None:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (imagenet, transformers, cifar, corpus)}
+    parts = {part.__name__: part for part in (imagenet, int4, transformers, cifar, corpus)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="The folder with corpus/ and datasets/.")
     parser.add_argument("part", choices=parts)

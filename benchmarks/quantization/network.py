@@ -17,11 +17,16 @@ from compiler_core.pipeline import compile_model
 from compiler_core.quantize.accuracy import decibels
 from compiler_core.settings import parse_settings
 
+_NO_BUDGET = {"min_snr_db": 0, "min_top1_agreement": 0}
 VARIANTS: dict[str, dict[str, Any]] = {
     "float": {},
     "default": {"mode": "int8"},
     "integer_only": {"mode": "int8", "integer_only": True, "min_top1_agreement": 0},
+    "int4_no_samples": {"mode": "int4"} | _NO_BUDGET,
+    "int4_no_budget": {"mode": "int4"} | _NO_BUDGET,
+    "int4": {"mode": "int4"},
 }
+_WITHOUT_SAMPLES = "float", "int4_no_samples"
 # Stacked on the first axis: for the only input, or by name.
 Samples = np.ndarray | dict[str, np.ndarray]
 
@@ -55,7 +60,7 @@ class Network:
         out, started = self.folder / variant, time.process_time()
         self.file(variant).unlink(missing_ok=True)
         with tempfile.TemporaryDirectory() as scratch:
-            samples = None if variant == "float" else self._saved_samples(Path(scratch))
+            samples = None if variant in _WITHOUT_SAMPLES else self._saved_samples(Path(scratch))
             report = compile_model(self.source, out, settings, samples)
         (out / "model.tflite").rename(self.file(variant))
         return report | {"cpu_seconds": time.process_time() - started}
