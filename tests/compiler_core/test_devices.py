@@ -19,7 +19,7 @@ from compiler_core.devices.registry import DEVICES
 from compiler_core.errors import CompileError
 from compiler_core.passes.order import ORDER
 from compiler_core.reporting.passlog import PassLog
-from compiler_core.rewrite import run_rules
+from compiler_core.rewrite import Phase, run_rules
 from tests.compiler_core.passes.test_sequence_tunings import recurrence, rolled, unrolled
 from tests.helpers import litert
 from tests.helpers.nets import Net, Optimized, run_module, write_module
@@ -140,7 +140,10 @@ def test_portable_leaves_out_all_that_is_tuned_to_the_cpu():
 
     default, portable = fired("default"), fired("portable")
     tunings = {rule.name for rule in Cpu.tunings if rule.default}
-    assert tunings <= default and not tunings & portable
+    after_quantizing = {rule.name for rule in Cpu.tunings if rule.phase is Phase.QUANTIZED}
+    assert tunings - after_quantizing <= default and not tunings & portable
+    assert after_quantizing <= {rule.name for rule in enabled_passes({}, "default")}
+    assert not after_quantizing & {rule.name for rule in enabled_passes({}, "portable")}
     assert "fuse_l2_normalization" in portable - default
 
 
