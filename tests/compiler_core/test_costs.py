@@ -7,7 +7,7 @@ from benchmarks.costs.cases import draw_cases
 from compiler_core import ops
 from compiler_core.devices.cpu.costs import COSTS
 from compiler_core.devices.cpu.device import Cpu
-from compiler_core.devices.cpu.work import nanoseconds, work
+from compiler_core.devices.cpu.work import nanoseconds, precision, work
 from compiler_core.ir import Origin
 from compiler_core.nn.loops import counted_loop
 from tests.helpers.nets import BATCH, Net
@@ -15,8 +15,10 @@ from tests.helpers.nets import BATCH, Net
 
 @pytest.mark.slow
 def test_the_benchmark_fits_every_rate():
-    units = {unit for _, case in draw_cases() for node in case.nodes() for unit in work(node)}
-    assert all(set(rates) == units for rates in COSTS.nanoseconds.values())
+    nodes = [node for _, case in draw_cases() for node in case.nodes()]
+    in_float = {unit for node in nodes if precision(node) == "float32" for unit in work(node)}
+    assert set(COSTS.nanoseconds["float32"]) == in_float
+    assert set(COSTS.nanoseconds["int8"]) == {unit for node in nodes for unit in work(node)}
 
 
 def test_the_fit_finds_the_rates_and_none_below_zero():

@@ -368,7 +368,7 @@ def _sequence(net):
 
 
 def _signal(net):
-    """Recurrent layers that are spelled out, after a roll; and an image through a group norm."""
+    """Recurrent layers that are spelled out, after a roll; a group norm; and a large LSTM."""
     steps, width = 8, 256
     frames = net("Tanh", net.input("frames", [steps, net.pick(1, "batch"), width]))
     shift = net.pick(1, 2, 3)
@@ -395,4 +395,7 @@ def _signal(net):
     groups = net("Reshape", image, [0, 4, -1])
     normal = net("InstanceNormalization", groups, np.ones(4), np.zeros(4), epsilon=0.01)
     mapped = _conv(net, _activation(net, net("Reshape", normal, [1, 32, 12, 12])), 32, 4)
-    return [(unrolled, 2), (looped, 2), (mapped, 4)]
+
+    gates = [net.weights(1, 4 * width, size, fan_in=size) for size in (4, width)]
+    large = net("LSTM", net.input("features", [12, 1, 4]), *gates, hidden_size=width)
+    return [(unrolled, 2), (looped, 2), (mapped, 4), (large, 4)]
